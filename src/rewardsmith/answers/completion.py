@@ -1,0 +1,118 @@
+"""The one reading of a completion that every reward shares."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from rewardsmith.answers.final import FinalAnswer, find_final_answer
+
+Layout = Literal["think_answer", "think"]
+Messages = Sequence[Mapping[str, Any]]
+
+TAG = re.compile(r"</?(?:think|answer)>")
+LAYOUT_TAGS: dict[Layout, tuple[str, ...]] = {
+    "think_answer": ("<think>", "</think>", "<answer>", "</answer>"),
+    "think": ("<think>", "</think>"),
+}
+
+
+@dataclass(frozen=True)
+class Completion:
+    """A model's output, split into its reasoning and its response."""
+
+    text: str
+    """The whole output, with the `<think>` in front if the prompt supplied one."""
+    reasoning: str
+    response: str
+    """What stands outside the reasoning."""
+    finished: bool
+    """False when generation was cut off at the length limit."""
+    layout: Layout
+
+    @cached_property
+    def answer_blocks(self) -> list[str]:
+        """The text inside each pair of answer tags. The end of a finished completion closes an open pair."""
+        pieces = self.response.split("<answer>")[1:]
+        blocks = [piece.partition("</answer>")[0].strip() for piece in pieces if "</answer>" in piece]
+        if pieces and self.finished and "</answer>" not in pieces[-1]:
+            blocks.append(pieces[-1].strip())
+        return list(dict.fromkeys(block for block in blocks if block))
+
+    @cached_property
+    def answer_text(self) -> str:
+        """The answer as free text, for rewards that read all of it. Empty when there is none, or several."""
+        if self.answer_blocks:
+            return self.answer_blocks[0] if len(self.answer_blocks) == 1 else ""
+        return TAG.sub("", self.response).strip() if self.finished else ""
+
+    @cached_property
+    def final_answer(self) -> FinalAnswer | None:
+        return find_final_answer(self.answer_blocks, TAG.sub("\n", self.response), self.finished)
+
+    @cached_property
+    def layout_fault(self) -> str | None:
+        """The first way in which the text departs from its layout, or None."""
+        expected = LAYOUT_TAGS[self.layout]
+        tags = TAG.findall(self.text)
+        for tag in expected:
+            if (count := tags.count(tag)) != 1:
+                return f"{tag} appears {count} times" if count else f"{tag} is missing"
+        if tuple(tags) != expected:
+            return f"the tags are not exactly {' '.join(expected)}"
+        before, reasoning, *rest = (part.strip() for part in TAG.split(self.text))
+        between, answer, after = rest if self.layout == "think_answer" else ("", rest[0], "")
+        if before or between or after:
+            return "there is text outside the tags"
+        if not re.search(r"\w", reasoning):
+            return "the reasoning is empty"
+        if not answer:
+            return "the answer is empty"
+        return None if self.finished else "the completion was cut off"
+
+
+def read_completion(
+    output: str | Messages, *, starts_in_reasoning: bool = False, finished: bool = True, layout: Layout = "think_answer"
+) -> Completion:
+    text = output if isinstance(output, str) else _assistant_text(output)
+    if starts_in_reasoning and (isinstance(output, str) or not text.startswith("<think>")):
+        text = "<think>" + text
+    reasoning: list[str] = []
+    response: list[str] = []
+    thinking = False
+    for piece in re.split(r"(</?think>)", text):
+        if piece == "</think>" and not thinking and not reasoning:
+            # Nobody opened the block, but what came before its end was still reasoning.
+            reasoning, response = response, []
+        if piece in ("<think>", "</think>"):
+            thinking = piece == "<think>"
+        else:
+            (reasoning if thinking else response).append(piece)
+    return Completion(text, "\n".join(reasoning), "\n".join(response), finished, layout)
+
+
+def opens_reasoning(prompt: str | Messages | None) -> bool:
+    """Whether a prompt leaves the model inside `<think>`, as the templates of many reasoning models do."""
+    if not prompt:
+        return False
+    text = prompt if isinstance(prompt, str) else message_text(prompt[-1])
+    return text.rstrip().endswith("<think>")
+
+
+def is_messages(value: object) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, Mapping) for item in value)
+
+
+def message_text(message: Mapping[str, Any]) -> str:
+    content = message.get("content")
+    if is_messages(content):
+        return "".join(part.get("text") or "" for part in message["content"])
+    return "" if content is None else str(content)
+
+
+def _assistant_text(messages: Messages) -> str:
+    """The last assistant turn as the model wrote it. Response parsers move the reasoning to a field of its own."""
+    turn = next((turn for turn in reversed(messages) if turn.get("role", "assistant") == "assistant"), {})
+    reasoning = turn.get("reasoning_content") or turn.get("reasoning") or turn.get("thinking")
+    return (f"<think>{reasoning}</think>" if reasoning else "") + message_text(turn)

@@ -1,0 +1,136 @@
+"""Compare two single expressions or equations, with math-verify's parser. Slow: this runs in the math workers."""
+
+import random
+import re
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+import sympy
+from latex2sympy2_extended import NormalizationConfig, normalize_latex
+from math_verify import verify
+from math_verify.parser import parse_latex_cached
+from sympy.core.function import AppliedUndef
+
+from rewardsmith.answers.numbers import ANSWER_DIGITS, GOLD_DIGITS, numbers_equal, read_number
+from rewardsmith.answers.structure import split
+from rewardsmith.answers.units import same_unit, split_unit
+
+_NORMALIZATION = NormalizationConfig(basic_latex=True, malformed_operators=True, nits=True, boxed="none")
+_Y = sympy.Symbol("y", real=True)
+_COUNTERS = ("k", "m", "n")
+_TRIAL_SCALES = (1, 1, 1, -1, -1, 5, 5, -5, 0, 0, 0, 200, -200)
+
+
+class UnreadableError(Exception):
+    """The text is not mathematics that the parser knows."""
+
+
+@lru_cache(maxsize=4096)
+def parse(latex: str) -> Any:
+    """The expression without its unit, with decimals as exact fractions."""
+    value = split_unit(latex)[0].replace("^\\circ", "")
+    if base := re.fullmatch(r"(\w+)_\{?(\d+)\}?", value) if value[:1].isdigit() else None:
+        return sympy.Symbol(f"{base[1]} in base {base[2]}")  # The parser would drop the base.
+    try:
+        parsed = parse_latex_cached(normalize_latex(value, _NORMALIZATION))
+    except Exception as error:  # The parser raises bare Exception for a syntax error.
+        raise UnreadableError(latex) from error
+    parsed = parsed.xreplace({number: sympy.Rational(str(number)) for number in parsed.atoms(sympy.Float)})
+    # It reads a(b + c) as a call. Only f, g and h name functions by convention.
+    return parsed.replace(
+        lambda node: isinstance(node, AppliedUndef) and len(node.args) == 1 and node.name not in "fgh",
+        lambda node: sympy.Symbol(node.name.lower(), real=True) * node.args[0],
+    )
+
+
+def expressions_equal(gold: str, answer: str) -> bool:
+    gold, answer = _exact_side(gold), _exact_side(answer)
+    gold_number, answer_number = read_number(gold), read_number(answer)
+    if gold_number and answer_number:
+        return numbers_equal(gold_number, answer_number)
+    if gold.replace(" ", "") == answer.replace(" ", ""):
+        return True
+    if not same_unit(split_unit(gold)[1], split_unit(answer)[1]):
+        return False
+    expected, given = parse(gold), parse(answer)
+    if _is_equation(expected) and _is_equation(given) and len(expected.free_symbols) > 1:
+        return _same_curve(expected, given)
+    if _is_equation(given) and not _is_equation(expected):
+        return expressions_equal(gold, _last_side(answer))
+    if isinstance(expected, sympy.Eq) and isinstance(given, sympy.Expr):
+        if values_equal(expected.lhs.doit(), expected.rhs.doit()):
+            return expressions_equal(_last_side(gold), answer)  # The gold shows its working.
+        if _Y in expected.free_symbols - given.free_symbols and given.free_symbols:
+            return _same_curve(expected, sympy.Eq(_Y, given))
+    if not isinstance(expected, sympy.Expr) or not isinstance(given, sympy.Expr):
+        return bool(verify(expected, given, timeout_seconds=None))
+
+    expected, given = expected.doit(), given.doit()
+    if "\\circ" in gold and given.has(sympy.pi):
+        expected *= sympy.pi / 180
+    elif "\\circ" in answer and expected.has(sympy.pi):
+        given *= sympy.pi / 180
+    for number, exact, digits in ((gold_number, given, GOLD_DIGITS), (answer_number, expected, ANSWER_DIGITS)):
+        if number and exact.is_number and exact.is_real and number.last_place:
+            nearby = Fraction(str(exact.evalf(40))) * (100 if number.percent else 1)
+            if nearby * 10**20 % 1 and number.is_rounding_of(nearby, digits):
+                return True
+    return values_equal(expected, given)
+
+
+def values_equal(gold: Any, answer: Any) -> bool:
+    """Compare by value first: math-verify rounds to fixed decimals, which makes all tiny values equal."""
+    if gold == answer:
+        return True
+    symbols = sorted(gold.free_symbols | answer.free_symbols, key=str)
+    rng = random.Random(0)
+    agreements = 0
+    for scale in _TRIAL_SCALES if symbols else (1,):
+        point = {symbol: _trial_value(symbol, scale, rng) for symbol in symbols}
+        agrees = _agree(gold.xreplace(point), answer.xreplace(point), real_only=bool(symbols) and not gold.has(sympy.I))
+        if agrees is False:
+            return False
+        agreements += agrees is True
+    return agreements >= (3 if symbols else 1) or bool(verify(gold, answer, timeout_seconds=None))
+
+
+def _trial_value(symbol: Any, scale: int, rng: random.Random) -> Any:
+    """A positive integer for n, m and k. Otherwise a fraction, of either sign where `scale` is 0."""
+    if symbol.name in _COUNTERS:
+        return sympy.Integer(rng.randint(2, 12))
+    return sympy.Rational(rng.randint(1, 996), 997) * (scale or rng.choice((-3, 3)))
+
+
+def _agree(gold: Any, answer: Any, real_only: bool) -> bool | None:
+    """Whether two constants are equal, or None outside their domain."""
+    difference = gold - answer
+    if difference.is_Rational:
+        return bool(difference == 0)
+    values = [value.evalf(30, maxn=300) for value in (gold, answer, difference)]
+    if not all(value.is_number and value.is_finite and (value.is_real or not real_only) for value in values):
+        return None
+    return bool(abs(values[2]) <= min(abs(values[0]) or 1, 1) * sympy.Float("1e-60"))
+
+
+def _same_curve(gold: Any, answer: Any) -> bool:
+    """Two equations that differ by a constant factor."""
+    ratio = sympy.simplify((gold.lhs - gold.rhs).doit() / (answer.lhs - answer.rhs).doit())
+    return bool(ratio.is_number and ratio.is_finite and ratio != 0) or bool(verify(gold, answer, timeout_seconds=None))
+
+
+def _is_equation(parsed: Any) -> bool:
+    return isinstance(parsed, sympy.Eq) or (isinstance(parsed, sympy.And) and parsed.has(sympy.Eq))
+
+
+def _last_side(latex: str) -> str:
+    sides = split(latex, "=")
+    if len(sides) < 2:
+        raise UnreadableError(latex)
+    return sides[-1]
+
+
+def _exact_side(latex: str) -> str:
+    """The exact part of "\\sqrt{2} \\approx 1.41", or the value of "x \\approx 1.41"."""
+    first, *rest = split(latex, r"\\approx") or [latex]
+    return rest[0] if rest and first.isalpha() else first

@@ -1,0 +1,86 @@
+"""Read a gold as data sets store it: a number, bare LaTeX, a word, or a worked solution that marks its result."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from rewardsmith.answers.completion import is_messages, read_completion
+from rewardsmith.answers.final import REACH, find_marked_answer
+from rewardsmith.answers.notation import restore_backslashes, tidy
+from rewardsmith.answers.numbers import Number, read_number
+from rewardsmith.answers.values import find_values, has_prose
+from rewardsmith.answers.words import plain_words
+
+_PLACEHOLDERS = {"n/a", "nan", "null", "proof", "not found", "notfound"}
+_QUALIFIER = re.compile(r"\b(?:or|and|only|for (?:all|some|any)\b.*|where\b.*)")
+
+
+class UnusableGoldError(Exception):
+    """The row holds nothing that an answer could be compared with."""
+
+
+@dataclass(frozen=True)
+class Gold:
+    text: str
+    """The value, as tidied LaTeX."""
+    number: Number | None = None
+    words: str | None = None
+    """Set when the gold is a word, a short phrase or a choice letter."""
+
+
+def read_gold(stored: object) -> Gold:
+    return _read(_as_text(stored))
+
+
+def _as_text(stored: object) -> str:
+    match stored:
+        case None:
+            return ""
+        case float():
+            return repr(float(stored)) if math.isfinite(stored) else ""
+        case list() | tuple() if is_messages(stored):
+            return read_completion(stored).text
+        case list() | tuple():
+            return ", ".join(map(_as_text, stored))
+        case dict():
+            raise UnusableGoldError("the gold is a mapping, not a value")
+    return str(stored)
+
+
+@lru_cache(maxsize=4096)
+def _read(stored: str) -> Gold:
+    text = restore_backslashes(stored).strip()
+    if not text:
+        raise UnusableGoldError("the row has no gold")
+    solution = read_completion(text)
+    marked = solution.final_answer if solution.answer_blocks else find_marked_answer(solution.response, finished=True)
+    if marked:
+        text = ", ".join(dict.fromkeys(marked.values)) or marked.text
+    if len(text) <= REACH:
+        latex, words = tidy(text), plain_words(text)
+        if number := read_number(latex):
+            return Gold(latex, number=number)
+        if _is_a_phrase(words, text):
+            return Gold(latex, words=words)
+        if words not in _PLACEHOLDERS and _is_mathematics(text):
+            return Gold(latex)
+    raise UnusableGoldError("the gold holds no answer: give a value, or a solution with \\boxed{} or ####")
+
+
+def _is_a_phrase(words: str, text: str) -> bool:
+    """A choice letter or a few words. Other short runs of letters, such as x or abc, may be mathematics."""
+    if re.fullmatch(r"[^\W\d_]+(?:[ '-][^\W\d_]+){0,3}", words) is None or words in _PLACEHOLDERS:
+        return False
+    is_a_sentence = words.count(" ") > 1 and text.endswith(".")
+    return not is_a_sentence and not tidy(text).startswith("-") and not re.search(r"[α-ω]", words)
+
+
+def _is_mathematics(text: str) -> bool:
+    """Values with at most a label or a unit each, as opposed to sentences that mention values."""
+    if not has_prose(_QUALIFIER.sub("", text)):
+        return bool(re.search(r"[^\W_]|[∞∅]", re.sub(r"\\text\s*\{[^{}]*\}", "", text)))
+    values = find_values(text)
+    words = len(re.findall(r"(?<![\\a-zA-Z])[A-Za-z]{3,}", _QUALIFIER.sub("", text)))
+    labelled = re.match(r"\W*\d|[\w ]{1,30}[:=]", text)
+    return bool(values and labelled) and words <= 2 * len(values) and "\n" not in text

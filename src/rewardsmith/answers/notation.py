@@ -1,0 +1,79 @@
+"""Bring the many ways of writing mathematics to one plain LaTeX."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+
+from rewardsmith.answers.values import FUNCTIONS
+
+_SYMBOLS = str.maketrans(
+    {
+        symbol: f"\\{command} "
+        for symbols, command in {
+            "×✕": "times", "·⋅∙": "cdot", "÷": "div", "±": "pm", "∓": "mp", "≤⩽≦": "le", "≥⩾≧": "ge", "≠": "ne",
+            "≈": "approx", "∞": "infty", "∪": "cup", "∩": "cap", "∈": "in", "∅": "emptyset", "√": "sqrt",
+            "∀": "forall", "∃": "exists", "π": "pi", "α": "alpha", "β": "beta", "γ": "gamma", "δ": "delta",
+            "θ": "theta", "λ": "lambda", "μ": "mu", "σ": "sigma", "φ": "phi", "ω": "omega",
+        }.items()
+        for symbol in symbols
+    }
+    | {"−": "-", "–": "-", "⁄": "/", "°": "^\\circ ", "、": ",", "。": ".", "∣": "|", "~": " ", "或": " or "}
+    | {"ℝ": "\\mathbb{R}", "ℤ": "\\mathbb{Z}", "ℕ": "\\mathbb{N}"}
+)  # fmt: skip
+
+# A backslash that nobody escaped in JSON turns "\frac" into a form feed followed by "rac".
+_SWALLOWED_BACKSLASH = re.compile(r"\f(?=rac)|\t(?=ext|imes|heta|an\b|frac)|\x08(?=oxed|egin|inom|eta)|\r(?=ight)")
+
+_REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+    # Layout that carries no meaning.
+    (r"(?<!\\)\\\\(?=(?:frac|sqrt|pi|left|right|big|text|times|cdot|infty))", r"\\"),
+    (r"(?<=\d)(?:\{,\}|,\\!\s*|\\,)(?=\d{3}(?!\d))", ""),
+    (r"\\?\$|(?<!\\)\\[()\[\]]|\\(?:left|right|[bB]igg?[lr]?|displaystyle|rm|bf)(?![a-zA-Z])|\*\*(?!\s?[\d(])", ""),
+    (r"(?<!\\)\\[,;:! ]|\\q?quad", " "),
+    (r"\\[dtc](frac|binom)", r"\\\1"),
+    (r"\\(?:textbf|textit|textrm|textnormal|mathrm|mbox|operatorname)\b\s*", r"\\text"),
+    (r"\\(?:mathbf|boldsymbol|mathit|boxed)\s*\{([^{}]*)\}", r"\1"),
+    (r"\\text\s*\{\s*([-\d.,/%\s]*|\(?[A-Za-z]\)?(?=\}\s*[-+^(=]))\s*\}", r"\1"),
+    (r"\\text\s*\{(,?)\s*(or|and)\s*\}", r"\1 \2 "),
+    # One name for each thing.
+    (r"\\(le|ge)q(?:slant|q)?(?![a-z])", r"\\\1 "),
+    (r"<=", r"\\le "),
+    (r">=", r"\\ge "),
+    (r"\\neq", r"\\ne "),
+    (r"\\lt(?![a-z])", "<"),
+    (r"\\gt(?![a-z])", ">"),
+    (r"\\mid(?![a-z])", "|"),
+    (r"\\varnothing", r"\\emptyset"),
+    (r"\\backslash", r"\\setminus"),
+    (r"\\?%", r"\\%"),
+    (r"\^\s*\{\s*\\circ\s*\}|\\degree", r"^\\circ"),
+    (r"(?<![\\a-z])inf(?:inity)?\b", r"\\infty"),
+    (r"\+\s*\\infty", r"\\infty"),
+    # Mathematics typed as plain text.
+    (r"<sup>([^<]*)</sup>", r"^{\1}"),
+    (r"<sub>([^<]*)</sub>", r"_{\1}"),
+    (rf"\\text\s*\{{\s*({FUNCTIONS})\s*\}}|(?<![\\a-zA-Z])({FUNCTIONS})(?![a-z])", lambda m: f"\\{m[1] or m[2]} "),
+    (r"\*\*", "^"),
+    (r"(?<=\d)\s+x\s+(?=\d)|(?<=\d)x(?=10\^)", r" \\times "),
+    (r"\^\s*(?:\(([^()]*)\)|(-\d+|\d{2,}))", lambda m: f"^{{{m[1] or m[2]}}}"),
+    (r"\\sqrt\s*(?:\(([^()]*)\)|(\d+|[a-z]))", lambda m: f"\\sqrt{{{m[1] or m[2]}}}"),
+    (r"\\frac\s*(\d)\s*(\d)", r"\\frac{\1}{\2}"),
+    (r"(?<=\d)\s*\\ldots|\.(?=\s*[\])])", ""),
+]
+
+
+def restore_backslashes(text: str) -> str:
+    return _SWALLOWED_BACKSLASH.sub(lambda found: {"\f": "\\f", "\t": "\\t", "\b": "\\b", "\r": "\\r"}[found[0]], text)
+
+
+def tidy(text: str) -> str:
+    """Rewrite Unicode symbols, plain-text functions and LaTeX synonyms. The meaning stays the same."""
+    if not text.isascii():
+        text = re.sub(r"[⁰¹²³⁴-⁹⁺⁻ⁿ]+", r"^{\g<0>}", text)
+        text = re.sub(r"[₀-₉ₙ]+", r"_{\g<0>}", text)
+        text = re.sub(r"[¼-¾⅐-⅞]", r" \g<0>", text)
+        text = unicodedata.normalize("NFKC", text.translate(_SYMBOLS)).translate(_SYMBOLS)
+    text = " ".join(text.replace("~", " ").split())
+    for pattern, replacement in _REWRITES:
+        text = re.sub(pattern, replacement, text)
+    return " ".join(text.split()).rstrip(".,; ")

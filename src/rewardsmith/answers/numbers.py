@@ -1,0 +1,105 @@
+"""Plain numbers, read and compared exactly."""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+
+from rewardsmith.answers.units import same_unit, split_unit
+
+_DECIMAL = r"(?:(?:[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d{0,2}(?: \d{3})+|\d+)(?:\.\d+)?|\.\d+)"
+_NUMBER = re.compile(
+    rf"""
+    [€£¥₹]?\s*(?P<sign>[-+]?)\s*[€£¥₹]?\s*
+    (?: (?P<decimal>{_DECIMAL})
+        (?: [eE](?P<e>[-+]?\d{{1,3}}) | \s*(?:\\times|\\cdot|\*)\s*10\s*\^\s*\{{?\s*(?P<power>[-+]?\d{{1,3}})\s*\}}? )?
+      | (?:(?P<whole>\d+)(?:\s+|(?=\\)))?
+        (?: (?P<top>{_DECIMAL})\s*/\s*(?P<bottom>{_DECIMAL})
+          | \\frac\s*\{{\s*(?P<frac_top>-?{_DECIMAL})\s*\}}\s*\{{\s*(?P<frac_bottom>{_DECIMAL})\s*\}} )
+    )
+    \s*(?P<percent>\\%)?\s*[€£¥₹]?
+    """,
+    re.VERBOSE,
+)
+_SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
+
+# How many significant digits a decimal needs before it may stand for a value such as 1/3. Data sets round their golds,
+# which is not the model's doing; a model that rounds has to stay close.
+GOLD_DIGITS = 3
+ANSWER_DIGITS = 6
+
+
+@dataclass(frozen=True)
+class Number:
+    value: Fraction
+    """The number as written: 25 for 25%."""
+    last_place: Fraction | None = None
+    """What one unit in the last digit is worth, for a number with a decimal point."""
+    percent: bool = False
+    unit: str = ""
+
+    def is_rounding_of(self, exact: Fraction, digits: int) -> bool:
+        if self.last_place is None or abs(self.value) < self.last_place * 10 ** (digits - 1):
+            return False
+        return abs(exact - self.value) <= self.last_place / 2
+
+
+def read_number(text: str) -> Number | None:
+    """Read tidied text that holds one number and perhaps a unit."""
+    if text.lower() in _WORDS:
+        return Number(Fraction(_WORDS.index(text.lower())))
+    text, unit = split_unit(text)
+    found = _NUMBER.fullmatch(text)
+    if found is None:
+        return None
+    word, _, rest = unit.partition(" ")
+    scale = Fraction(_SCALES.get(word, 1))
+    last_place = None
+    if digits := found["decimal"]:
+        scale *= Fraction(10) ** int(found["e"] or found["power"] or 0)
+        value = _exact(digits)
+        if "." in digits:
+            last_place = scale / 10 ** len(digits.partition(".")[2])
+    elif bottom := _exact(found["bottom"] or found["frac_bottom"]):
+        value = _exact(found["whole"] or "0") + _exact(found["top"] or found["frac_top"]) / bottom
+    else:
+        return None
+    sign = -1 if found["sign"] == "-" else 1
+    percent = bool(found["percent"]) or word == "percent"
+    return Number(sign * value * scale, last_place, percent, rest if word in _SCALES else unit)
+
+
+def numbers_equal(gold: Number, answer: Number) -> bool:
+    """25% equals 0.25, and also 25: a question that asks for a percentage leaves the sign optional."""
+    if not same_unit(gold.unit, answer.unit):
+        return False
+    return _equal(gold, answer) or (gold.percent != answer.percent and _equal(_share(gold), _share(answer)))
+
+
+def _equal(gold: Number, answer: Number) -> bool:
+    if gold.value == answer.value:
+        return True
+    if gold.last_place and answer.last_place:
+        # Only the noise of binary floating point, as in 0.30000000000000004, is forgiven between two decimals.
+        noise = abs(gold.value) / 10**15
+        return min(gold.last_place, answer.last_place) <= noise and abs(gold.value - answer.value) <= noise
+    return (_recurs(answer.value) and gold.is_rounding_of(answer.value, GOLD_DIGITS)) or (
+        _recurs(gold.value) and answer.is_rounding_of(gold.value, ANSWER_DIGITS)
+    )
+
+
+def _recurs(value: Fraction) -> bool:
+    """Whether no decimal can write the value exactly."""
+    return pow(10, value.denominator.bit_length(), value.denominator) != 0
+
+
+def _share(number: Number) -> Number:
+    if not number.percent:
+        return number
+    return Number(number.value / 100, number.last_place and number.last_place / 100)
+
+
+def _exact(digits: str) -> Fraction:
+    # By way of Decimal, because int() refuses more than 4,300 digits.
+    return Fraction(Decimal(digits.replace(",", "").replace(" ", "")))

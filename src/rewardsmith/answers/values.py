@@ -1,0 +1,158 @@
+"""Find the mathematical values in prose, and tell a list of candidates from a line of working."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+FUNCTIONS = "sqrt|arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|log|ln|exp|pi"
+SENTENCE_END = re.compile(r"[.!?](?=\s|$)|[。！？\n]")
+RETRACTION = re.compile(
+    r"\b(?:wait|actually|oops|sorry|mistake|incorrect|wrong|correction|corrected|instead|rather|no(?=[,.!]))\b",
+    re.IGNORECASE,
+)
+
+_TOKEN = re.compile(
+    rf"""
+      (?P<delimited> \$\$[^$]{{1,1000}}\$\$ | \\\[(?s:.{{1,1000}}?)\\\] | \\\((?s:.{{1,1000}}?)\\\) )
+    | (?P<dollars> (?<!\\)\$(?:[^$\n\\]|\\.){{1,1000}}\$(?!\d) )
+    | (?P<gap> <<[^<>\n]{{1,200}}>> | \*\*(?!\d)|(?<![\d)a-z])\*\* )
+    | (?P<number> \d+(?:,\d{{3}}(?!\d))*(?:\.\d+)?(?:[eE][-+]?\d+)?(?:[A-Za-z]{{2,3}}\b)? | (?<![\w.])\.\d+ )
+    | (?P<name> \\(?:text|math|mbox|operatorname)[a-z]*\s*\{{[^{{}}]{{0,100}}\}} | \\[A-Za-z]+
+              | (?:{FUNCTIONS})(?![a-z]) | [α-ω∞] )
+    | (?P<word> [A-Za-z]{{2,}}(?:['’][a-z]+)? | [A-Za-z]['’][a-z]+ )
+    | (?P<letter> [A-Za-z] )
+    | (?P<operator> \\[,;!\ \\] | [-+*/^_=<>,:±×÷·−≤≥≠≈∪∈√&] )
+    | (?P<bracket> \\[{{}}%$] | [()\[\]{{}}|%°$€£¥₹²³¹⁰⁴-⁹⁻¼½¾⅓⅔] | !(?=\s?[-+*/=)}}]) )
+    | (?P<space> [ \t\u00a0\u202f]+ )
+    | (?P<other> (?s:.) )
+    """,
+    re.VERBOSE,
+)
+_OPERANDS = {"number", "name", "letter"}
+_NOT_PROSE = re.compile(rf"\\(?:text|math|mbox|operatorname|begin|end)[a-z]*\s*\{{[^{{}}]*\}}|\\[A-Za-z]+|{FUNCTIONS}")
+_PROSE_WORD = re.compile(
+    r"(?<![A-Za-z\d])(?:[A-Za-z]{4,}|(?i:is|it|or|to|of|in|so|we|he|be|if|no|and|the|not|are|was|has|she|for|but|get))"
+    r"(?![A-Za-z])|[\u3040-\u9fff]"
+)
+_HEDGES = r"or|maybe|perhaps|possibly|alternatively|otherwise|(?:could|might|may|can)(?: also| just as well)? be"
+_ONLY_A_SEPARATOR = re.compile(r"[\s$*,;/|&、，；]*(?:\b(?:and|also|then)\b[\s$*,]*)*", re.IGNORECASE)
+_ALTERNATIVE = re.compile(rf"\b(?:{_HEDGES})\b|或", re.IGNORECASE)
+_DELIMITERS = re.compile(r"\\[()\[\]]|\\q?quad|\\[,; ]|\\text|[{}]")
+_LABEL = re.compile(r"\b\w{1,12}\s*=\s*$")
+_BULLET = r"\s*(?:[-*•]\s+|\(?\w[.)]\s+)?"
+
+
+@dataclass(frozen=True)
+class Value:
+    """A stretch of mathematics, and where it stands in the text."""
+
+    text: str
+    start: int
+    end: int
+
+
+def has_prose(text: str) -> bool:
+    return bool(_PROSE_WORD.search(_NOT_PROSE.sub(" ", text)))
+
+
+def find_values(text: str) -> list[Value]:
+    """Each formula in math delimiters, and each unbroken run of numbers and symbols outside them."""
+    values: list[Value] = []
+    run: list[re.Match[str]] = []
+    for token in _tokens(text):
+        kind = token.lastgroup
+        ends_run = kind in ("delimited", "dollars", "word", "gap", "other")
+        if ends_run or _starts_a_new_value(run, token):
+            values += _value_of(run)
+            run = []
+        if kind in ("delimited", "dollars"):
+            width = 1 if kind == "dollars" else 2
+            values.append(Value(token[0][width:-width].strip().rstrip(".,"), token.start(), token.end()))
+        elif not ends_run and kind != "space":
+            run.append(token)
+    return values + _value_of(run)
+
+
+def candidates(text: str, values: Sequence[Value], index: int) -> list[Value]:
+    """The value at `index`, with every neighbour that is offered alongside it."""
+    first = last = index
+    while first > 0 and _side_by_side(text, values[first - 1], values[first]):
+        first -= 1
+    while last + 1 < len(values) and _side_by_side(text, values[last], values[last + 1]):
+        last += 1
+    return list(values[first : last + 1])
+
+
+def _side_by_side(text: str, left: Value, right: Value) -> bool:
+    gap = _LABEL.sub("", _DELIMITERS.sub(" ", text[left.end : right.start]))
+    if len(gap) > 200 or RETRACTION.search(gap):
+        return False
+    if _ALTERNATIVE.search(SENTENCE_END.split(gap.rstrip(" \n$*"))[-1]):
+        return True
+    # "5 apples, 6 apples": a unit that both carry does not separate them.
+    if unit := re.match(r" [A-Za-z]+\b", text[right.end : right.end + 30]):
+        gap = gap.removeprefix(unit[0])
+    if "\n" not in gap and not gap.startswith("."):
+        return bool(_ONLY_A_SEPARATOR.fullmatch(gap))
+    # One per line or sentence is a list, unless these are the lines of a calculation.
+    line = text[max(0, left.start - 40) : left.start].rpartition("\n")[2]
+    alone = re.fullmatch(_BULLET + r"[\d\s.$*]*", _DELIMITERS.sub("", line))
+    return bool(alone and "=" not in left.text + right.text and re.fullmatch(rf"[\s$*,.]*{_BULLET}[$*]*", gap))
+
+
+def _tokens(text: str) -> Iterator[re.Match[str]]:
+    position = 0
+    while token := _TOKEN.match(text, position):
+        if token.lastgroup == "dollars" and has_prose(token[0]):
+            # Two prices, not one formula: read the first dollar sign by itself.
+            token = _TOKEN.match(text, position, position + 1) or token
+        yield token
+        position = token.end()
+
+
+def _starts_a_new_value(run: Sequence[re.Match[str]], token: re.Match[str]) -> bool:
+    """Operands with only a space between them are separate, except in `1 1/2`, `1 000`, `2 \\pi` and `3 x 4`."""
+    if not run or run[-1].end() == token.start():
+        return False
+    before, after = run[-1], token.string[token.start() : token.end() + 12]
+    if after.startswith("("):
+        return before.lastgroup == "number"
+    if before.lastgroup == token.lastgroup == "number":
+        return not re.match(r"\d+/\d|\d{3}(?!\d)", after)
+    if before.lastgroup == "letter" and token.lastgroup == "number":
+        return before[0] != "x" or len(run) < 2
+    return False
+
+
+def _value_of(run: list[re.Match[str]]) -> list[Value]:
+    """Trim from a run the punctuation and stray letters that belong to the sentence around it."""
+    while run and _is_loose(run, 0):
+        run = run[1:]
+    while run and _is_loose(run, -1):
+        run = run[:-1]
+    if not any(token.lastgroup in ("number", "name") or token[0] in "^¼½¾⅓⅔" for token in run):
+        return []
+    start, end = run[0].start(), run[-1].end()
+    if re.fullmatch(r"\d+", run[0].string[start:end]) and _numbers_a_list_item(run[0].string, start, end):
+        return []
+    return [Value(run[0].string[start:end], start, end)]
+
+
+def _is_loose(run: Sequence[re.Match[str]], side: int) -> bool:
+    token, inner = run[side], run[1 if side == 0 else -2] if len(run) > 1 else None
+    if token.lastgroup == "operator":
+        # A sign touches its number. A dash or a bullet does not.
+        is_sign = token[0] in "-−+±√" and inner is not None and inner.start() == token.end()
+        in_a_word = token.start() > 0 and token.string[token.start() - 1].isalpha()
+        return side == -1 or not is_sign or in_a_word
+    if token.lastgroup == "letter" and inner is not None:
+        return inner[0] in ",:" or (token[0] in "aAI" and inner.lastgroup in _OPERANDS and side == 0)
+    if token[0] in "([)]":
+        opened = sum((other[0] in "([") - (other[0] in ")]") for other in run)
+        return opened > 0 if token[0] in "([" else opened < 0
+    return False
+
+
+def _numbers_a_list_item(text: str, start: int, end: int) -> bool:
+    at_line_start = start == 0 or text[start - 1] == "\n"
+    return at_line_start and bool(re.match(r"[.)] +[-$\\\d]", text[end : end + 4]))

@@ -1,0 +1,97 @@
+"""Worker processes for symbolic comparison, where one answer such as 7^{7^{7^7}} can run for ever.
+
+They are plain subprocesses. A fork would copy the trainer and its CUDA state, and multiprocessing's spawn would run
+the user's main script again in each worker.
+"""
+
+import atexit
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+
+Question = tuple[str, str | None]
+"""A gold and an answer. With None for the answer, the question is whether the gold can be read."""
+
+
+class WorkersDownError(Exception):
+    """A worker cannot start, so that no answer can be to blame."""
+
+
+class Worker:
+    """One process, started when it is first needed and again after it dies."""
+
+    def __init__(self) -> None:
+        self.process: subprocess.Popen[str] | None = None
+        atexit.register(self.stop)
+
+    def ask(self, question: Question, seconds: float) -> bool | None:
+        """The verdict, or None when the question ran out its deadline or brought down two fresh workers."""
+        for _ in range(3):
+            process = self.process or self._start()
+            assert process.stdin and process.stdout
+            with suppress(BrokenPipeError):
+                print(json.dumps([*question, seconds]), file=process.stdin, flush=True)
+            if reply := process.stdout.readline():
+                return bool(json.loads(reply))
+            timed_out = process.wait() == -signal.SIGPROF
+            self.stop()
+            if timed_out:
+                break
+        return None
+
+    def stop(self) -> None:
+        process, self.process = self.process, None
+        if process:
+            with suppress(BrokenPipeError), process:
+                process.kill()
+
+    def _start(self) -> subprocess.Popen[str]:
+        # -P keeps a user's own numbers.py or random.py in the working folder from shadowing the standard library.
+        command = [sys.executable, "-P", "-m", "rewardsmith.answers.symbolic"]
+        try:
+            self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        except OSError as error:
+            raise WorkersDownError(f"a math worker could not start: {error}") from error
+        assert self.process.stdout
+        if self.process.stdout.readline().strip() != "true":
+            self.stop()
+            raise WorkersDownError("a math worker failed its self-test; its error is on stderr")
+        return self.process
+
+
+class WorkerPool:
+    def __init__(self, size: int) -> None:
+        self.workers = [Worker() for _ in range(size)]
+        # Last in, first out: a light load keeps to one warm worker, and the others never start.
+        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
+        for worker in self.workers:
+            self._idle.put(worker)
+
+    def ask(self, questions: Sequence[Question], seconds: float) -> list[bool | None]:
+        def ask_one(question: Question) -> bool | None:
+            worker = self._idle.get()
+            try:
+                return worker.ask(question, seconds)
+            finally:
+                self._idle.put(worker)
+
+        with ThreadPoolExecutor(len(self.workers)) as threads:
+            return list(threads.map(ask_one, questions))
+
+
+def shared_pool() -> WorkerPool:
+    return _pool_of(os.getpid())
+
+
+@cache
+def _pool_of(pid: int) -> WorkerPool:
+    """One pool per process: a forked child must not talk on its parent's pipes."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return WorkerPool(max(1, min(8, cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))))

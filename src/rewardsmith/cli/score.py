@@ -1,0 +1,63 @@
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rewardsmith.errors import InputError, printable
+
+if TYPE_CHECKING:
+    from rewardsmith.rewards.signal import Result
+
+
+def score(
+    config: Annotated[Path, typer.Option(help="The recipe. It needs only `rewards:`.")],
+    words: Annotated[
+        list[str],
+        typer.Argument(metavar="SAMPLES [--key value ...]", help="A table with a `completion` column, and overrides."),
+    ],
+    step: Annotated[int, typer.Option(min=0, help="Steps already trained, for weights that change.")] = 0,
+) -> None:
+    """Score completions from a file: a table on a terminal, otherwise one JSON line per row."""
+    from contextlib import redirect_stdout
+    from types import SimpleNamespace
+
+    from rewardsmith.data.samples import read_samples
+    from rewardsmith.recipe.load import load_recipe
+    from rewardsmith.rewards.metrics import UngradedTally
+
+    # The file may stand before the overrides or after them.
+    path, overrides = (words[-1], words[:-1]) if words[0].startswith("--") else (words[0], words[1:])
+    if path.startswith("--"):
+        raise InputError("no file of samples is named. Use: rewardsmith score --config RECIPE SAMPLES")
+    # What a user's function prints must not mix with the results.
+    with redirect_stdout(sys.stderr):
+        recipe = load_recipe(config, overrides)
+        context = recipe.reader().context(step=step, trainer_state=SimpleNamespace(global_step=step))
+        results = recipe.signal.score(read_samples(Path(path), recipe), context)
+    if sys.stdout.isatty():
+        _show(results)
+    else:
+        sys.stdout.writelines(json.dumps(result.as_record()) + "\n" for result in results)
+    tally = UngradedTally()
+    tally.add(results, announce=False)
+    tally.report()
+
+
+def _show(results: Sequence["Result"]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    def number(value: float | None) -> str:
+        return "-" if value is None else f"{value:.4g}"
+
+    table = Table("row", "total", "reward", "score", "why")
+    for row, result in enumerate(results, start=1):
+        lead = (str(row), "ungraded" if result.reward is None else number(result.reward))
+        for name, part in result.parts.items():
+            table.add_row(*lead, name, number(part), printable(result.why[name]))
+            lead = ("", "")
+        table.add_section()
+    Console(markup=False, emoji=False, highlight=False).print(table)

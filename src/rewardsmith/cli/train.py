@@ -1,0 +1,17 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def train(context: typer.Context, config: Annotated[Path, typer.Option(help="The recipe.")]) -> None:
+    """Train a model, or resume its run. Any recipe key can follow, as --key value."""
+    from rewardsmith.recipe.load import load_recipe
+
+    # Before torch is imported, so that a mistake in our own keys shows at once.
+    recipe = load_recipe(config, context.args)
+
+    from rewardsmith.training import run
+
+    if summary := run.train(recipe):
+        print(summary)

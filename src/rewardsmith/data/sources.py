@@ -1,0 +1,88 @@
+"""Open one source's training rows and, if it has them, its held-out rows."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from rewardsmith.data.tables import SUFFIXES, Table, name_columns, read_table
+from rewardsmith.errors import InputError, suggest
+from rewardsmith.recipe.schema import Source
+
+_HELD_OUT_SPLITS = ("test", "validation")
+
+
+def open_source(source: Source, expected: Collection[str]) -> tuple[Table, Table | None]:
+    expected = {*expected, source.prompt_column, *source.columns.values()}
+    held_out = (source.test_split,) if source.test_split else _HELD_OUT_SPLITS
+    train = _open(source.name, source.config, (source.train_split,), expected, required=True)
+    assert train is not None
+    if source.test_name:
+        test = _open(source.test_name, None, held_out, expected, required=True)
+    elif Path(source.name).is_file():
+        test = None
+    else:
+        test = _open(source.name, source.config, held_out, expected, required=source.test_split is not None)
+    return _renamed(train, source), None if test is None else _renamed(test, source)
+
+
+def _open(
+    name: str, config: str | None, splits: tuple[str, ...], expected: Collection[str], required: bool
+) -> Table | None:
+    """The first of `splits` that exists. A file is its own only split."""
+    path = Path(name)
+    if path.is_file():
+        return read_table(path, expected)
+    if not path.is_dir() and (path.suffix.lower() in SUFFIXES or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name)):
+        raise InputError(f"{name}: no such file or folder beside the recipe or in the working folder.")
+    files = [file for file in sorted(path.glob("*")) if file.suffix.lower() in SUFFIXES]
+    stems = {file.stem.lower() for file in files}
+    if stems & {"train", *_HELD_OUT_SPLITS, *map(str.lower, splits)}:
+        for split in splits:
+            if len(matches := [file for file in files if file.stem.lower() == split.lower()]) > 1:
+                raise InputError(f"{name}: {' and '.join(file.name for file in matches)} are the same split. Keep one.")
+            if matches:
+                return read_table(matches[0], expected)
+        available = stems
+    else:
+        table, available = _open_with_datasets(name, config, splits, expected)
+        if table is not None:
+            return table
+    if required:
+        raise InputError(f"{name}: has no split {splits[0]!r}. {suggest(splits[0], sorted(available))}")
+    return None
+
+
+def _open_with_datasets(
+    name: str, config: str | None, splits: tuple[str, ...], expected: Collection[str]
+) -> tuple[Table | None, set[str]]:
+    """A Hub data set, or a folder that is laid out like one."""
+    import datasets
+
+    try:
+        available = set(datasets.load_dataset(name, config))
+        # A split may be a slice, such as train[:1000].
+        split = next((split for split in splits if re.split(r"[\[+]", split)[0] in available), None)
+        rows = None if split is None else datasets.load_dataset(name, config, split=split)
+    except Exception as error:  # datasets passes on the errors of the Hub, the network and Arrow, with no common base.
+        raise InputError(
+            f"{name}: neither a file, a folder with a train.* file, nor a Hub data set that can be loaded. "
+            f"({type(error).__name__}: {' '.join(str(error).split())[:300]})"
+        ) from None
+    if rows is None:
+        return None, available
+    if len(rows) == 0:
+        raise InputError(f"{name}: the split {split!r} is empty: it has no rows.")
+    return Table(f"{name}/{split}", rows, name_columns(rows.column_names, expected, name)), available
+
+
+def _renamed(table: Table, source: Source) -> Table:
+    """Give the source's columns the names that the rewards read, and its prompts the name `prompt`."""
+    wanted = {"prompt": source.prompt_column, **source.columns}
+    for name, original in wanted.items():
+        if original not in table.columns:
+            key = "dataset_prompt_column" if name == "prompt" else f"columns.{name}"
+            raise InputError(
+                f"{table.name}: has no column {original!r}. Set {key} to one of: {', '.join(table.columns)}."
+            )
+    return replace(table, columns={**table.columns, **{name: table.columns[old] for name, old in wanted.items()}})

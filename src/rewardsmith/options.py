@@ -1,0 +1,136 @@
+"""Typed options, built from text that a person wrote.
+
+YAML guesses a type from the spelling alone, so `no` becomes false and the revision `1234e56` a number. Here a value
+keeps its text until it reaches the option that it sets, and that option's type decides what the text means.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+
+from rewardsmith.errors import InputError, suggest
+
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_INTEGER = re.compile(r"[-+]?[0-9]+(_[0-9]+)*")
+_FLOAT = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|\.inf|\.nan)", re.IGNORECASE)
+
+
+class Scalar(str):
+    """One value as written. `folder` holds the recipe that it came from; None means the command line."""
+
+    quoted: bool
+    folder: Path | None
+
+    def __new__(cls, text: str, quoted: bool = False, folder: Path | None = None) -> Self:
+        scalar = super().__new__(cls, text)
+        scalar.quoted, scalar.folder = quoted, folder
+        return scalar
+
+
+def typed(value: Any) -> Any:
+    """Read every unquoted scalar that is spelled like a number or a switch as one."""
+    match value:
+        case dict():
+            return {key: typed(item) for key, item in value.items()}
+        case list():
+            return [typed(item) for item in value]
+        case Scalar(quoted=False) if value.lower() in _SWITCHES:
+            return _SWITCHES[value.lower()]
+        case Scalar(quoted=False) if _INTEGER.fullmatch(value):
+            return int(value)
+        case Scalar(quoted=False) if _FLOAT.fullmatch(value):
+            return float(value.lower().replace(".inf", "inf").replace(".nan", "nan"))
+    return value
+
+
+def _without_scalars(value: Any) -> Any:
+    match value:
+        case dict():
+            return {key: _without_scalars(item) for key, item in value.items()}
+        case list():
+            return [_without_scalars(item) for item in value]
+        case Scalar():
+            return str(value)
+    return value
+
+
+def locate(name: Any, written: Any = None) -> Any:
+    """Find a file beside the recipe that names it, then in the working folder. Any other name may be a Hub id."""
+    if not isinstance(name, str) or not name:
+        return name
+    path = Path(name).expanduser()
+    for folder in (getattr(written or name, "folder", None), Path()):
+        if folder is not None and (folder / path).exists():
+            return str((folder / path).resolve())
+    return name
+
+
+Location = Annotated[str, BeforeValidator(locate)]
+
+
+class Options(BaseModel):
+    """A frozen set of options that refuses unknown keys."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, protected_namespaces=()
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], where: str, also_known: Iterable[str] = ()) -> Self:
+        """Validate `values`. `where` starts each message, and `also_known` holds keys that may stand beside ours."""
+        try:
+            return cls.model_validate(values, context=also_known)
+        except ValidationError as error:
+            raise InputError("\n".join(_explain(error, where))) from None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any, info: Any) -> Any:
+        for key in values if isinstance(values, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {suggest(key, [*cls.model_fields, *(info.context or ())])}")
+        return values
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _read_as_the_type_needs(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """Try the value as a number or a switch, then as text, then as a list of one."""
+        errors = []
+        for reading in (typed(value), value, *([[value]] if isinstance(value, str) else [])):
+            try:
+                result = validate(reading)
+            except ValidationError as error:
+                errors.append(error)
+                continue
+            # pydantic would take `true` for the number 1.
+            if isinstance(result, bool) or not isinstance(reading, bool) or reading is value:
+                return _without_scalars(result)
+        raise errors[1 if isinstance(value, dict | list) else 0]
+
+
+def _explain(error: ValidationError, where: str) -> list[str]:
+    lines: dict[str, str] = {}
+    for problem in error.errors():
+        # A union reports once per member, under the member's type name. The first report is enough.
+        steps = [str(step) for step in problem["loc"]]
+        key = ".".join(step for step in steps if re.fullmatch(r"(?!(str|int|float|bool)$)[a-z0-9_]+", step))
+        if problem["type"] == "value_error":
+            cause = problem["msg"].removeprefix("Value error, ")
+        elif problem["type"] == "missing":
+            cause = "this key is required. Add it."
+        else:
+            given = "nothing" if problem["input"] is None else repr(problem["input"])[:80]
+            cause = f"{problem['msg'].replace('Input should', 'should')}, but got {given}."
+        lines.setdefault(key, f"{where}{key}".rstrip(".: ") + f": {cause}")
+    return list(lines.values())

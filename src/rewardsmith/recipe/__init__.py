@@ -1,0 +1,1 @@
+"""Recipes: reading the YAML, applying overrides, and checking our own keys."""

@@ -1,0 +1,89 @@
+"""Our own recipe keys. Every other key is TRL's."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from rewardsmith.answers.completion import Layout
+from rewardsmith.options import Location, Options
+
+
+class Source(Options):
+    """One data set, under `datasets:`. The `dataset_*` keys of a recipe describe a single source."""
+
+    name: Location
+    """A Hub id, a file, or a folder that holds train.* and perhaps test.*."""
+    config: str | None = None
+    """The subset of a Hub data set."""
+    train_split: str = "train"
+    test_split: str | None = None
+    """The held-out split. Default: `test`, else `validation`, else rows carved from the training split."""
+    test_name: Location | None = None
+    """Another Hub id, file or folder that holds the held-out rows."""
+    prompt_column: str = "prompt"
+    columns: dict[str, str] = Field(default_factory=dict)
+    """Maps a column that the rewards read to this source's name for it."""
+    share: PositiveFloat | None = None
+    """This source's part of the training prompts, relative to the other shares."""
+    task: str | None = None
+    """The `task` of every row."""
+    system_prompt: str | None = None
+
+
+class Settings(Options):
+    dataset_name: Location | None = None
+    dataset_config: str | None = None
+    dataset_train_split: str = "train"
+    dataset_test_split: str | None = None
+    dataset_test_name: Location | None = None
+    dataset_prompt_column: str = "prompt"
+    dataset_columns: dict[str, str] = Field(default_factory=dict)
+    datasets: list[Source] | None = Field(None, min_length=1)
+    dataset_test_size: NonNegativeFloat = 0.1
+    """What to carve from a source with no held-out split: a share below 1, or a number of prompts."""
+    dataset_seed: int = 0
+    """Seeds the carving and the mixing. It is apart from `seed`, so that reruns share their held-out prompts."""
+    system_prompt: str | None = None
+    prompt_format: Literal["auto", "chat", "text"] = "auto"
+    """Whether a text prompt becomes a user message. `auto`: when the model has a chat template."""
+    chat_template: str | None = None
+    """A Jinja template to use in place of the tokenizer's."""
+    max_prompt_length: PositiveInt | None = None
+    """Longer prompts, in tokens, are dropped."""
+    layout: Layout = "think_answer"
+    eval_samples: PositiveInt = 4
+    """Sampled completions per held-out prompt."""
+    eval_max_prompts: PositiveInt = 500
+    """The most held-out prompts that are evaluated, and that a share carves from one source."""
+
+    @model_validator(mode="after")
+    def _sources_are_consistent(self) -> Self:
+        if self.datasets and self.dataset_name:
+            raise ValueError("dataset_name and datasets are both set. Keep one of them.")
+        if len({source.share is None for source in self.datasets or []}) > 1:
+            raise ValueError("datasets: some sources have a share and some do not. Give one to all, or to none.")
+        if self.datasets and (stray := self.dataset_config or self.dataset_test_name):
+            raise ValueError(f"{stray!r} belongs to one source. Set it under datasets, as `config` or `test_name`.")
+        if self.dataset_test_size > 1 and not self.dataset_test_size.is_integer():
+            raise ValueError("dataset_test_size is neither a share below 1 nor a whole number of prompts.")
+        return self
+
+    def sources(self) -> list[Source]:
+        """Each source, with the recipe's own keys as its defaults."""
+        defaults: dict[str, Any] = {
+            key: getattr(self, f"dataset_{key}") for key in Source.model_fields if hasattr(self, f"dataset_{key}")
+        }
+        defaults["system_prompt"] = self.system_prompt
+        if self.datasets:
+            return [Source(**defaults | source.model_dump(exclude_unset=True)) for source in self.datasets]
+        return [Source(**defaults)] if self.dataset_name else []
+
+
+class ModelKeys(Options):
+    """The few TRL keys that scoring reads. They are checked here because scoring never imports TRL."""
+
+    model_name_or_path: Location | None = None
+    model_revision: str | None = None
+    trust_remote_code: bool = False
+    max_completion_length: PositiveInt | None = None
+    chat_template_kwargs: dict[str, Any] | None = None

@@ -1,0 +1,1 @@
+"""The reward modules, their registry, and the signal that sums them."""

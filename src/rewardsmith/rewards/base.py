@@ -1,0 +1,82 @@
+"""What a reward module is given, and what it returns."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from rewardsmith.answers.completion import Completion, Messages
+from rewardsmith.options import Options
+
+Role = Literal["correctness", "shaping"]
+Need = tuple[str, ...]
+"""Column names, of which the data must have at least one."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One completion, with the data set row that it answers."""
+
+    completion: Completion
+    row: Mapping[str, Any]
+    output: str | Messages
+    """The completion in the form that a TRL reward function expects."""
+    prompt: str | Messages | None = None
+    token_ids: Sequence[int] | None = None
+    group: Hashable = None
+    """Equal for the completions of one prompt."""
+    extras: dict[str, Any] = field(default_factory=dict)
+    """Cells that a user's function adds to TRL's table of completions."""
+
+    @property
+    def tokens(self) -> int:
+        assert self.token_ids is not None, "the signal checks for token ids before it grades"
+        return len(self.token_ids)
+
+
+@dataclass(frozen=True)
+class Grade:
+    """An unweighted score and its reason. None means that we could not grade, through no fault of the completion."""
+
+    score: float | None
+    why: str
+
+
+@dataclass(frozen=True)
+class Context:
+    """What holds for a whole batch."""
+
+    max_completion_length: int
+    step: int = 0
+    """Optimizer steps already taken."""
+    trainer_state: Any = None
+    log_metric: Callable[[str, float], None] | None = None
+
+
+class Reward(Options):
+    """A reward module. Its fields are its options in a recipe, and the docstring's first line describes its score."""
+
+    type: ClassVar[str]
+    role: ClassVar[Role] = "shaping"
+    full_marks: ClassVar[float] = 1.0
+    reads: ClassVar[str] = "none"
+    """The columns that it reads, in words."""
+    counts_tokens: ClassVar[bool] = False
+    compares_within_group: ClassVar[bool] = False
+    """Whether `grade` must see each group whole."""
+
+    @property
+    def is_penalty(self) -> bool:
+        """Whether a right answer can score below 0."""
+        return self.full_marks <= 0
+
+    def needs(self) -> list[Need]:
+        return []
+
+    def prepare(self) -> None:
+        """Load what grading depends on, so that a fault shows before training starts."""
+
+    def grade(self, samples: Sequence[Sample], context: Context) -> list[Grade]:
+        return [self.grade_one(sample, context) for sample in samples]
+
+    def grade_one(self, sample: Sample, context: Context) -> Grade:
+        raise NotImplementedError

@@ -1,0 +1,128 @@
+"""The signal as one TRL reward function.
+
+One, because TRL counts a None among several rewards as 0: a failed grader would look like a wrong answer.
+"""
+
+import logging
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rewardsmith.answers.completion import Layout, Messages, message_text, opens_reasoning, read_completion
+from rewardsmith.rewards.base import Context, Sample
+from rewardsmith.rewards.decoding import Decoder, load_tokenizer
+from rewardsmith.rewards.metrics import UngradedTally, batch_metrics
+from rewardsmith.rewards.signal import Signal
+
+log = logging.getLogger(__name__)
+
+TRL_MAX_COMPLETION_LENGTH = 512
+
+
+@dataclass
+class Reader:
+    """Turns what a trainer or a file hands over into samples."""
+
+    layout: Layout
+    max_completion_length: int | None = None
+    decoder: Decoder | None = None
+
+    def sample(
+        self,
+        output: str | Messages,
+        prompt: str | Messages | None,
+        token_ids: Sequence[int] | None,
+        row: Mapping[str, Any],
+        group: Hashable,
+        finished: bool | None = None,
+    ) -> Sample:
+        text = output
+        if self.decoder and token_ids is not None:
+            text, finished = self.decoder.text(token_ids), self.decoder.finished(token_ids)
+            output = text if isinstance(output, str) else [{"role": "assistant", "content": text}]
+        elif finished is None:
+            limit = self.max_completion_length
+            finished = token_ids is None or limit is None or len(token_ids) < limit
+        opened = self.decoder.starts_in_reasoning(prompt) if self.decoder else opens_reasoning(prompt)
+        completion = read_completion(text, starts_in_reasoning=opened, finished=finished, layout=self.layout)
+        return Sample(completion, row, output, prompt, token_ids, group)
+
+    def context(self, **details: Any) -> Context:
+        return Context(self.max_completion_length or TRL_MAX_COMPLETION_LENGTH, **details)
+
+
+@dataclass
+class RewardFunction:
+    """What `load_signal` returns. It can be pickled."""
+
+    signal: Signal
+    reader: Reader
+    model: str | None = None
+    """Where to find the tokenizer, if the reader has none when token ids first arrive."""
+    tokenizer_options: Mapping[str, Any] = field(default_factory=dict)
+    template_options: Mapping[str, Any] = field(default_factory=dict)
+    tally: UngradedTally = field(default_factory=UngradedTally)
+
+    __name__ = "signal"
+
+    def __call__(
+        self,
+        completions: Sequence[str | Messages],
+        prompts: Sequence[str | Messages] | None = None,
+        completion_ids: Sequence[Sequence[int]] | None = None,
+        trainer_state: Any = None,
+        log_metric: Callable[[str, float], None] | None = None,
+        log_extra: Callable[[str, list[Any]], None] | None = None,
+        **columns: Any,
+    ) -> list[float | None]:
+        if not completions:
+            return []
+        columns = {name: cells for name, cells in columns.items() if isinstance(cells, list | tuple)}
+        self.signal.check_ready(columns, columns.get("task", [None]), "the batch")
+        reader = self._reader_for(completions, completion_ids)
+        samples = []
+        for index, output in enumerate(completions):
+            prompt = prompts[index] if prompts else None
+            row = {name: cells[index] for name, cells in columns.items()}
+            samples.append(
+                reader.sample(output, prompt, completion_ids[index] if completion_ids else None, row, repr(prompt))
+            )
+        step = getattr(trainer_state, "global_step", 0)
+        results = self.signal.score(
+            samples, reader.context(step=step, trainer_state=trainer_state, log_metric=log_metric)
+        )
+        self.tally.add(results)
+        if log_metric:
+            for name, value in batch_metrics(self.signal, results, [sample.group for sample in samples], step).items():
+                log_metric(name, value)
+        if log_extra:
+            log_columns(log_extra, samples, [result.parts for result in results])
+        return [result.reward for result in results]
+
+    def _reader_for(self, completions: Sequence[str | Messages], ids: Sequence[Sequence[int]] | None) -> Reader:
+        """Decode the ids only if they spell the completions: the trainer may hold another model than the recipe."""
+        if ids and self.model and not self.reader.decoder:
+            self.reader.decoder = Decoder(load_tokenizer(self.model, **self.tokenizer_options), self.template_options)
+        decoder = self.reader.decoder
+        if not ids or not decoder:
+            return self.reader
+        for output, token_ids in zip(completions, ids, strict=True):
+            given = output if isinstance(output, str) else message_text(output[-1])
+            if given.strip() not in decoder.tokenizer.decode(token_ids, skip_special_tokens=True) + decoder.text(
+                token_ids
+            ):
+                log.warning("The completion ids do not match the signal's tokenizer, so it reads the text as given.")
+                return Reader(self.reader.layout, self.reader.max_completion_length)
+        return self.reader
+
+
+def log_columns(
+    log_extra: Callable[[str, list[Any]], None], samples: Sequence[Sample], parts: Sequence[Mapping[str, Any]]
+) -> None:
+    """Add the parts, and the cells of users' functions, to TRL's table. It needs a value for every row."""
+    rows = [
+        {**sample.extras, **{f"rewards/{name}": part[name] for name in part}}
+        for sample, part in zip(samples, parts, strict=True)
+    ]
+    for column in dict.fromkeys(name for row in rows for name in row):
+        log_extra(column, [row.get(column) for row in rows])

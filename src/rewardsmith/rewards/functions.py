@@ -1,0 +1,59 @@
+"""Load a user's function from `file.py:name` or `package.module:name`."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from rewardsmith.errors import InputError, suggest
+from rewardsmith.options import locate
+
+
+def locate_function(reference: Any) -> str:
+    source, _, name = str(reference).rpartition(":")
+    if not source or not name.isidentifier():
+        raise ValueError(f"{reference!r} does not name a function. Write file.py:name or package.module:name.")
+    return f"{locate(source, reference) if source.endswith('.py') else source}:{name}"
+
+
+@cache
+def load_function(reference: str) -> Callable[..., Any]:
+    source, _, name = reference.rpartition(":")
+    if source.endswith(".py") and not Path(source).is_file():
+        raise InputError(f"{source} is neither beside the recipe nor in the working folder. Check the path.")
+    try:
+        module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
+    except Exception as error:  # Importing runs the user's code, which may raise anything.
+        raise InputError(f"{source} cannot be imported: {type(error).__name__}: {error}") from None
+    function: Callable[..., Any] | None = getattr(module, name, None)
+    if not callable(function):
+        functions = [key for key, value in vars(module).items() if callable(value)]
+        raise InputError(f"{source} has no function {name!r}. {suggest(name, functions)}")
+    return function
+
+
+@cache
+def _import_file(path: Path) -> ModuleType:
+    _make_importable(path.parent)
+    # Named after the path, so that two files called rewards.py stay apart.
+    spec = importlib.util.spec_from_file_location(f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _import_module(name: str) -> ModuleType:
+    _make_importable(Path.cwd())
+    return importlib.import_module(name)
+
+
+def _make_importable(folder: Path) -> None:
+    # Last on the path, so that the user's files cannot shadow an installed package.
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))

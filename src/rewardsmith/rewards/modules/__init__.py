@@ -1,0 +1,1 @@
+"""One file per reward type. The registry finds each class here that sets `type`."""

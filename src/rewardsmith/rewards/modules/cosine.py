@@ -1,0 +1,49 @@
+import math
+from collections.abc import Sequence
+from typing import Self
+
+from pydantic import PositiveInt, model_validator
+
+from rewardsmith.rewards.base import Context, Grade, Sample
+from rewardsmith.rewards.golds import MathReward
+
+
+class Cosine(MathReward):
+    """A cosine of the length in tokens: short right answers score most, and short wrong answers least."""
+
+    type = "cosine"
+    counts_tokens = True
+
+    max_len: PositiveInt | None = None
+    """Tokens at which the curve ends and stays level. Default: the recipe's `max_completion_length`."""
+    max_value_correct: float = 1.0
+    """The score of a right answer of no length."""
+    min_value_correct: float = 0.5
+    """The score of a right answer of `max_len` tokens."""
+    max_value_wrong: float = -0.5
+    """The score of a wrong answer of `max_len` tokens."""
+    min_value_wrong: float = -1.0
+    """The score of a wrong answer of no length."""
+
+    @model_validator(mode="after")
+    def _right_beats_wrong(self) -> Self:
+        if min(self.min_value_correct, self.max_value_correct) < max(self.min_value_wrong, self.max_value_wrong):
+            raise ValueError("a wrong answer could outscore a right one. Put both *_correct values above *_wrong.")
+        return self
+
+    @property
+    def is_penalty(self) -> bool:
+        return min(self.min_value_correct, self.max_value_correct) < 0
+
+    def grade(self, samples: Sequence[Sample], context: Context) -> list[Grade]:
+        max_len = self.max_len or context.max_completion_length
+        grades = []
+        for sample, verdict in zip(samples, self.verdicts(samples), strict=True):
+            if verdict.correct:
+                short, long = self.max_value_correct, self.min_value_correct
+            else:
+                short, long = self.min_value_wrong, self.max_value_wrong
+            shortness = (1 + math.cos(math.pi * min(sample.tokens / max_len, 1))) / 2
+            score = None if verdict.correct is None else long + (short - long) * shortness
+            grades.append(Grade(score, f"{verdict.why}; {sample.tokens} of {max_len} tokens"))
+        return grades

@@ -1,0 +1,11 @@
+from rewardsmith.rewards.base import Context, Grade, Reward, Sample
+
+
+class Format(Reward):
+    """1 when the completion follows the recipe's layout exactly, with reasoning and an answer, else 0."""
+
+    type = "format"
+
+    def grade_one(self, sample: Sample, context: Context) -> Grade:
+        fault = sample.completion.layout_fault
+        return Grade(0.0, fault) if fault else Grade(1.0, "the layout is right")

@@ -1,0 +1,44 @@
+import re
+
+from pydantic import PositiveInt
+
+from rewardsmith.rewards.base import Context, Grade, Reward, Sample
+
+_MARKER = re.compile(
+    r"""
+      \bstep\ ?\d{1,4} [*_]{0,2} (?: \ ?[:)：–—-] | \.(?!\d) | \ ?$ )
+    | ^[ \t>#*_]{0,12} (?: \(?\d{1,3}[.)][*_]{0,2} | [-*+•] ) (?=[ \t])
+    | (?<=[.!?]\ ) \d{1,2}[.)] (?=\ [^\W\d])
+    | (?: ^[ \t>#*_]{0,12} | (?<=[.!?;:]\ ) | (?<=[.!?;:]\ \ ) )
+      (?:first(?:ly)?|second(?:ly)?|third(?:ly)?|next|finally|lastly)\b
+    | (?<=,\ ) (?:and\ )? (?:first|second|third|next|finally|lastly),
+    """,
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+)
+_MARKER_WORDS = re.compile(r"\b(?:steps?\ ?\d*|first(?:ly)?|second(?:ly)?|third(?:ly)?|next|then|finally|lastly)\b")
+_TERM = re.compile(r"[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+|\d+")
+_SUBSTANCE = re.compile(r"[^\W\d_]{3}|[\u3040-\u9fff]|[\w)}]\s?[=<>+*/×÷^-]\s?[-\w(\\]")
+
+
+class ReasoningStructure(Reward):
+    """min(steps / target_steps, 1). A step is a marker followed by content that no earlier step had."""
+
+    type = "reasoning_structure"
+
+    target_steps: PositiveInt = 5
+    """The number of steps that earns full marks."""
+
+    def grade_one(self, sample: Sample, context: Context) -> Grade:
+        completion = sample.completion
+        steps = count_steps(completion.reasoning.strip() or completion.response.partition("<answer>")[0])
+        return Grade(min(steps / self.target_steps, 1.0), f"{steps} of {self.target_steps} steps")
+
+
+def count_steps(text: str) -> int:
+    contents = set()
+    for step in _MARKER.split(text)[1:]:
+        content = _MARKER_WORDS.sub(" ", step.casefold())
+        terms = tuple(_TERM.findall(content))
+        if len(set(terms)) >= 2 and _SUBSTANCE.search(content):
+            contents.add(terms)
+    return len(contents)

@@ -1,0 +1,40 @@
+import re
+
+from pydantic import Field, PositiveInt
+
+from rewardsmith.answers.completion import TAG
+from rewardsmith.rewards.base import Context, Grade, Reward, Sample
+
+_UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_LONGEST_WORD = 24
+# Where spaces do not mark the words: a short stretch of letters or of symbols, else a single character.
+_PIECE = re.compile(rf"(?<![^\W{_UNSPACED}])[^\W{_UNSPACED}]{{1,{_LONGEST_WORD}}}(?![^\W{_UNSPACED}])|\W{{1,8}}|.")
+_HAS_UNSPACED_SCRIPT = re.compile(f"[{_UNSPACED}]")
+
+
+class RepetitionPenalty(Reward):
+    """The share of word n-grams that repeat an earlier one, times max_penalty."""
+
+    type = "repetition_penalty"
+    full_marks = 0.0
+
+    ngram_size: PositiveInt = Field(3, le=1000)
+    """Words in an n-gram. In text without spaces, characters stand in for words."""
+    max_penalty: float = Field(-1.0, le=0)
+    """The score of a completion that only repeats itself."""
+
+    def grade_one(self, sample: Sample, context: Context) -> Grade:
+        words = _words(TAG.sub(" ", sample.completion.text).lower())
+        total = len(words) - self.ngram_size + 1
+        repeats = total - len({tuple(words[i : i + self.ngram_size]) for i in range(total)})
+        if repeats <= 0:
+            return Grade(0.0, f"no {self.ngram_size}-gram repeats")
+        return Grade(self.max_penalty * repeats / total, f"{repeats} of {total} {self.ngram_size}-grams repeat")
+
+
+def _words(text: str) -> list[str]:
+    words: list[str] = []
+    for chunk in text.split():
+        is_one_word = len(chunk) <= _LONGEST_WORD and not _HAS_UNSPACED_SCRIPT.search(chunk)
+        words += [chunk] if is_one_word else _PIECE.findall(chunk)
+    return words

@@ -1,0 +1,30 @@
+from typing import Self
+
+from pydantic import PositiveInt, model_validator
+
+from rewardsmith.rewards.base import Context, Grade, Reward, Sample
+
+
+class SoftOverlongPunishment(Reward):
+    """0, falling to -1 over the last soft_punish_cache tokens before the length limit (DAPO)."""
+
+    type = "soft_overlong_punishment"
+    full_marks = 0.0
+    counts_tokens = True
+
+    max_completion_len: PositiveInt | None = None
+    """Tokens at which the score reaches -1. Default: the recipe's `max_completion_length`."""
+    soft_punish_cache: PositiveInt | None = None
+    """Tokens over which the score falls. Default: a quarter of the limit."""
+
+    @model_validator(mode="after")
+    def _cache_fits(self) -> Self:
+        if self.max_completion_len and (self.soft_punish_cache or 0) > self.max_completion_len:
+            raise ValueError("soft_punish_cache is larger than max_completion_len. Lower it.")
+        return self
+
+    def grade_one(self, sample: Sample, context: Context) -> Grade:
+        limit = self.max_completion_len or context.max_completion_length
+        cache = min(self.soft_punish_cache or max(limit // 4, 1), limit)
+        score = max(-1.0, min(0.0, (limit - cache - sample.tokens) / cache))
+        return Grade(score, f"{sample.tokens} tokens; the penalty runs from {limit - cache} to {limit}")

@@ -1,0 +1,17 @@
+from rewardsmith.answers.completion import LAYOUT_TAGS
+from rewardsmith.rewards.base import Context, Grade, Reward, Sample
+
+
+class TagCount(Reward):
+    """The share of the layout's tags that appear exactly once and in order."""
+
+    type = "tag_count"
+
+    def grade_one(self, sample: Sample, context: Context) -> Grade:
+        text, tags = sample.completion.text, LAYOUT_TAGS[sample.completion.layout]
+        # For each tag's position, the longest run of tags in order that ends with it.
+        runs: dict[int, int] = {}
+        for position in (text.index(tag) for tag in tags if text.count(tag) == 1):
+            runs[position] = 1 + max((run for earlier, run in runs.items() if earlier < position), default=0)
+        in_order = max(runs.values(), default=0)
+        return Grade(in_order / len(tags), f"{in_order} of {len(tags)} tags appear once and in order")

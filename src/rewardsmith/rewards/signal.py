@@ -1,0 +1,135 @@
+"""The signal: the weighted sum of the rewards that apply to a completion."""
+
+import graphlib
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rewardsmith.errors import InputError, suggest
+from rewardsmith.rewards.base import Context, Grade, Sample
+from rewardsmith.rewards.terms import Term
+
+Pool = Callable[[list[Sample]], tuple[list[Sample], int]]
+"""Joins this rank's samples with every other rank's. It returns them all, and where this rank's begin."""
+
+
+@dataclass(frozen=True)
+class Result:
+    reward: float | None
+    """The total. None when any reward that applies could not be graded."""
+    parts: dict[str, float | None]
+    """Unweighted scores. None for a reward that does not apply, or that could not be graded."""
+    why: dict[str, str]
+    ungraded: tuple[str, ...]
+    """The rewards that could not be graded."""
+    correct: bool | None
+    """Full marks on every correctness reward. None when none applies, or one could not be graded."""
+
+    def as_record(self) -> dict[str, Any]:
+        return {"reward": self.reward, "parts": self.parts, "why": self.why, "correct": self.correct}
+
+
+class Signal:
+    def __init__(self, entries: Mapping[str, Mapping[str, Any]], where: str = "rewards.") -> None:
+        self.where = where
+        self.terms = {name: Term.parse(name, entry, where) for name, entry in entries.items()}
+        self._gates_first = self._order_by_requires()
+
+    def check_ready(self, columns: Collection[str], tasks: Collection[object], data: str) -> None:
+        """Refuse data that lacks a column, and load what the rewards for these tasks depend on."""
+        for term in self.terms.values():
+            applies = any(term.applies_to(task) for task in tasks)
+            try:
+                needs = term.reward.needs() if applies else []
+                if applies:
+                    term.reward.prepare()
+            except InputError as error:
+                raise InputError(f"{self.where}{term.name}: {error}") from None
+            for need in needs + ([("task",)] if term.placement.tasks else []):
+                if not any(column in columns for column in need):
+                    fix = (
+                        "Set its `column` option" if need != ("task",) and hasattr(term.reward, "column") else "Add it"
+                    )
+                    raise InputError(
+                        f"{self.where}{term.name} reads the column {' or '.join(map(repr, need))}, but {data} has "
+                        f"only: {', '.join(sorted(columns)) or 'none'}. {fix}."
+                    )
+
+    def columns(self) -> set[str]:
+        """The names of the columns that the rewards may read."""
+        try:
+            return {"task"} | {name for term in self.terms.values() for need in term.reward.needs() for name in need}
+        except InputError as error:
+            raise InputError(f"{self.where[:-1]}: {error}") from None
+
+    @property
+    def token_counters(self) -> list[str]:
+        return [name for name, term in self.terms.items() if term.reward.counts_tokens]
+
+    def score(self, samples: Sequence[Sample], context: Context, pool: Pool | None = None) -> list[Result]:
+        if self.token_counters and any(sample.token_ids is None for sample in samples):
+            raise InputError(
+                f"{self.where}{self.token_counters[0]} counts tokens. Give each completion its `completion_ids`, or "
+                "set model_name_or_path so that its tokenizer can count them."
+            )
+        grades: list[dict[str, Grade]] = [{} for _ in samples]
+        for term in self._gates_first:
+            applicable = [index for index, sample in enumerate(samples) if term.applies_to(sample.row.get("task"))]
+            withheld = {index: grade for index in applicable if (grade := self._withheld(term, grades[index]))}
+            # A reward that compares completions must see the withheld ones too.
+            wanted = [index for index in applicable if index not in withheld or term.reward.compares_within_group]
+            given = dict(zip(wanted, _grade(term, [samples[index] for index in wanted], context, pool), strict=True))
+            for index, grade in (given | withheld).items():
+                grades[index][term.name] = grade
+        return [self._total(graded, context.step) for graded in grades]
+
+    def _withheld(self, term: Term, earlier: Mapping[str, Grade]) -> Grade | None:
+        """The grade of a bonus whose gate is not open."""
+        if (name := term.placement.requires) is None:
+            return None
+        gate = earlier.get(name, Grade(0.0, "does not apply"))
+        if gate.score is None:
+            return Grade(None, f"requires {name}, which could not be graded")
+        if name in earlier and self.terms[name].has_full_marks(gate.score):
+            return None
+        return Grade(0.0, f"requires full marks on {name}")
+
+    def _total(self, grades: Mapping[str, Grade], step: int) -> Result:
+        scores = {name: grade.score for name, grade in grades.items() if grade.score is not None}
+        ungraded = tuple(name for name in grades if name not in scores)
+        judges = [self.terms[name] for name in grades if self.terms[name].role == "correctness"]
+        judged = bool(judges) and all(term.name in scores for term in judges)
+        return Result(
+            reward=None if ungraded else math.fsum(self.terms[name].weight_at(step) * scores[name] for name in scores),
+            parts={name: scores.get(name) for name in self.terms},
+            why={name: grades[name].why if name in grades else "does not apply to this task" for name in self.terms},
+            ungraded=ungraded,
+            correct=all(term.has_full_marks(scores[term.name]) for term in judges) if judged else None,
+        )
+
+    def _order_by_requires(self) -> list[Term]:
+        gates: dict[str, list[str]] = {name: [] for name in self.terms}
+        for name, term in self.terms.items():
+            if (gate := term.placement.requires) is None:
+                continue
+            if gate not in self.terms:
+                raise InputError(
+                    f"{self.where}{name}.requires: no reward is named {gate!r}. {suggest(gate, self.terms)}"
+                )
+            if term.placement.tasks and not any(map(self.terms[gate].applies_to, term.placement.tasks)):
+                raise InputError(
+                    f"{self.where}{name}.requires: {gate} applies to none of this reward's tasks, so it would never "
+                    "pay. Give them a task in common."
+                )
+            gates[name] = [gate]
+        try:
+            return [self.terms[name] for name in graphlib.TopologicalSorter(gates).static_order()]
+        except graphlib.CycleError as error:
+            cycle = " -> ".join(reversed(error.args[1]))
+            raise InputError(f"{self.where[:-1]}: `requires` forms a cycle: {cycle}. Remove one of them.") from None
+
+
+def _grade(term: Term, samples: list[Sample], context: Context, pool: Pool | None) -> list[Grade]:
+    pooled, start = pool(samples) if pool and term.reward.compares_within_group else (samples, 0)
+    return term.reward.grade(pooled, context)[start : start + len(samples)] if samples else []

@@ -1,0 +1,111 @@
+"""One entry under `rewards:`: a reward module, and how its score enters the total."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from pydantic import Discriminator, Field, NonNegativeInt, Tag, model_validator
+
+from rewardsmith.errors import InputError, suggest
+from rewardsmith.options import Options
+from rewardsmith.rewards.base import Reward, Role
+from rewardsmith.rewards.registry import reward_types
+
+
+class Ramp(Options):
+    """A weight that moves linearly from `start` to `end`, and stays level outside those steps."""
+
+    start: float
+    end: float
+    start_step: NonNegativeInt = 0
+    end_step: NonNegativeInt
+
+    @model_validator(mode="after")
+    def _steps_are_in_order(self) -> Self:
+        if self.end_step <= self.start_step:
+            raise ValueError(f"end_step is {self.end_step}. Make it larger than start_step, {self.start_step}.")
+        return self
+
+    def at(self, step: int) -> float:
+        progress = min(max((step - self.start_step) / (self.end_step - self.start_step), 0), 1)
+        return self.start + (self.end - self.start) * progress
+
+
+Weight = Annotated[
+    Annotated[float, Tag("Number")] | Annotated[Ramp, Tag("Ramp")],
+    Discriminator(lambda weight: "Ramp" if isinstance(weight, Mapping | Ramp) else "Number"),
+]
+
+
+class Placement(Options):
+    """The keys that every reward takes, beside its own options."""
+
+    type: str | None = None
+    """The reward module. Default: the entry's name."""
+    weight: Weight = 1.0
+    """A number, or a linear ramp: {start, end, start_step, end_step}."""
+    requires: str | None = None
+    """Pay only when this other reward got full marks, and 0 otherwise."""
+    tasks: list[str] | None = Field(None, min_length=1)
+    """Apply only to rows whose `task` is listed."""
+    role: Role | None = None
+    """`correctness` rewards define accuracy; `shaping` rewards do not. Default: set by the type."""
+    full_marks: float | None = None
+    """The score that counts as right. Default: set by the type."""
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    reward: Reward
+    placement: Placement
+
+    @classmethod
+    def parse(cls, name: str, entry: Mapping[str, Any], where: str) -> Self:
+        where = f"{where}{name}."
+        if not re.fullmatch(r"[\w-]+", name):
+            raise InputError(f"{where[:-1]}: a reward's name appears in metrics. Use letters, digits, _ and - only.")
+        placement = Placement.parse({key: entry[key] for key in entry if key in Placement.model_fields}, where)
+        kind = placement.type or name
+        if kind not in reward_types():
+            hint = suggest(kind, reward_types()) + ("" if placement.type else " For a name of your own, add `type:`.")
+            raise InputError(f"{where[:-1]}: unknown reward {kind!r}. {hint}")
+        options = {key: entry[key] for key in entry if key not in Placement.model_fields}
+        term = cls(name, reward_types()[kind].parse(options, where, Placement.model_fields), placement)
+
+        negative = min(term.weight_at(0), term.weight_at(10**12)) < 0
+        if negative and term.reward.full_marks <= 0:
+            raise InputError(
+                f"{where}weight: {kind} already scores below 0, so a negative weight would reward what it punishes. "
+                "Use a positive weight."
+            )
+        if placement.requires and (negative or term.reward.is_penalty or term.full_marks <= 0):
+            raise InputError(
+                f"{where}requires: {name} is a penalty, and gating it would punish right answers alone. "
+                "Remove `requires`."
+            )
+        return term
+
+    @property
+    def role(self) -> Role:
+        return self.placement.role or self.reward.role
+
+    @property
+    def full_marks(self) -> float:
+        return self.reward.full_marks if self.placement.full_marks is None else self.placement.full_marks
+
+    def has_full_marks(self, score: float) -> bool:
+        return score >= self.full_marks - 1e-9
+
+    def weight_at(self, step: int) -> float:
+        weight = self.placement.weight
+        return weight.at(step) if isinstance(weight, Ramp) else weight
+
+    def applies_to(self, task: object) -> bool:
+        return self.placement.tasks is None or (task is not None and str(task).strip() in self.placement.tasks)
+
+    def settings(self) -> dict[str, Any]:
+        """The entry with its defaults filled in, as a recipe would hold it."""
+        implied = {"type": self.reward.type, "role": self.role, "full_marks": self.full_marks}
+        return implied | self.placement.model_dump(exclude_none=True) | self.reward.model_dump(exclude_none=True)

@@ -1,0 +1,47 @@
+"""Tell complete checkpoints from half-written ones, by a manifest that is written last."""
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+from rewardsmith.runs.folder import write_atomically
+
+_MANIFEST = "complete.json"
+
+
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("checkpoint-"))
+
+
+def list_checkpoints(run: Path) -> list[Path]:
+    """Complete or not, oldest first."""
+    folders = (path for path in run.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name))
+    return sorted(folders, key=step_of)
+
+
+def seal(checkpoint: Path) -> None:
+    """Call this once every rank has written its part."""
+    files = [file for file in sorted(checkpoint.rglob("*")) if file.is_file() and file.name != _MANIFEST]
+    for file in files:
+        with file.open("rb") as written:
+            os.fsync(written.fileno())
+    sizes = {str(file.relative_to(checkpoint)): file.stat().st_size for file in files}
+    write_atomically(checkpoint / _MANIFEST, json.dumps({"step": step_of(checkpoint), "sizes": sizes}, indent=2))
+
+
+def is_complete(checkpoint: Path) -> bool:
+    try:
+        manifest = json.loads((checkpoint / _MANIFEST).read_bytes())
+        intact = all((checkpoint / name).stat().st_size == size for name, size in manifest["sizes"].items())
+    except (FileNotFoundError, json.JSONDecodeError):
+        return False
+    return intact and manifest["step"] == step_of(checkpoint)
+
+
+def remove_oldest(run: Path, keep: int, spare: str | None) -> None:
+    """Apply `save_total_limit`, sparing the best checkpoint."""
+    for checkpoint in list_checkpoints(run)[:-keep]:
+        if spare is None or checkpoint.name != Path(spare).name:
+            shutil.rmtree(checkpoint)

@@ -1,0 +1,120 @@
+"""Write and read the files of a run folder."""
+
+import fcntl
+import json
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rewardsmith.errors import InputError, read_text
+
+FORMAT_VERSION = 1
+_OUR_FILES = ("recipe.yaml", "metrics.jsonl", "eval_metrics.jsonl", "eval.json", "rollouts", "checkpoint-*")
+_MODEL_FILES = ("model*.safetensors", "adapter_model.safetensors", "pytorch_model*.bin")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.recipe = path / "recipe.yaml"
+        self._lock: int | None = None
+
+    def lock(self) -> None:
+        """Hold the folder until `unlock`, or until this process ends in any way."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise InputError(f"output_dir: cannot write to {self.path}: {error.strerror}. Choose another.") from None
+        try:
+            # A record lock, unlike flock, does not live on in forked data-loader workers.
+            fcntl.lockf(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            raise InputError(
+                f"output_dir: another process is training in {self.path}. Wait for it, or choose another folder."
+            ) from None
+        except OSError:
+            pass  # Some cluster file systems have no locks, and training is still possible there.
+
+    def unlock(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def read_info(self) -> dict[str, Any] | None:
+        """The contents of run.json, or None for a folder that holds no run yet."""
+        info = self._read("run.json")
+        if info is None and (foreign := self._first_of(_OUR_FILES + _MODEL_FILES)):
+            raise InputError(
+                f"output_dir: {self.path} is not a rewardsmith run, and training would overwrite its {foreign.name}. "
+                "Choose another folder."
+            )
+        if info is not None and info.get("format_version") != FORMAT_VERSION:
+            raise InputError(
+                f"{self.path}: the run has format version {info.get('format_version')}, and this rewardsmith reads "
+                f"{FORMAT_VERSION}. Upgrade rewardsmith, or choose another output_dir."
+            )
+        return info
+
+    def write_info(self, info: Mapping[str, Any]) -> None:
+        write_atomically(
+            self.path / "run.json", json.dumps({"format_version": FORMAT_VERSION, **info}, indent=2) + "\n"
+        )
+
+    def read_evaluation(self) -> dict[str, Any]:
+        return self._read("eval.json") or {}
+
+    def write_evaluation(self, evaluation: Mapping[str, Any]) -> None:
+        write_atomically(self.path / "eval.json", json.dumps(evaluation, indent=2) + "\n")
+
+    def has_model(self) -> bool:
+        return self._first_of(_MODEL_FILES) is not None
+
+    def log_metrics(self, step: int, metrics: Mapping[str, Any], held_out: bool = False) -> None:
+        finite = {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in metrics.items()}
+        _append(self.path / ("eval_metrics.jsonl" if held_out else "metrics.jsonl"), [{"step": step, **finite}])
+
+    def log_rollouts(self, step: int, rollouts: Iterable[Mapping[str, Any]]) -> None:
+        _append(self.path / "rollouts" / f"step-{step:06d}.jsonl", rollouts)
+
+    def rewind_logs(self, step: int) -> None:
+        """Forget the steps after `step`, which are about to be trained again, and any line that a crash cut short."""
+        for log in (self.path / "metrics.jsonl", self.path / "eval_metrics.jsonl"):
+            if log.exists():
+                kept = []
+                for line in log.read_text(encoding="utf-8", errors="replace").splitlines():
+                    with suppress(json.JSONDecodeError):
+                        kept += [line + "\n"] if json.loads(line)["step"] <= step else []
+                write_atomically(log, "".join(kept))
+        for file in self.path.glob("rollouts/step-*.jsonl"):
+            if (number := re.fullmatch(r"step-(\d+)", file.stem)) and int(number[1]) > step:
+                file.unlink()
+
+    def _read(self, name: str) -> dict[str, Any] | None:
+        file = self.path / name
+        try:
+            return dict(json.loads(read_text(file))) if file.exists() else None
+        except (json.JSONDecodeError, TypeError):
+            raise InputError(f"{file}: the file is damaged. Restore it, or choose another output_dir.") from None
+
+    def _first_of(self, patterns: Iterable[str]) -> Path | None:
+        return next((file for pattern in patterns for file in self.path.glob(pattern)), None)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.draft")
+    with draft.open("w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def _append(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with path.open("a", encoding="utf-8") as file:
+        file.writelines(json.dumps(record) + "\n" for record in records)

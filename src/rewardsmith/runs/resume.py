@@ -1,0 +1,125 @@
+"""Decide what the same output_dir means this time: a new run, a resumed one, a longer one, or a finished one."""
+
+import logging
+import re
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rewardsmith.errors import InputError
+from rewardsmith.runs.checkpoints import is_complete, list_checkpoints, step_of
+from rewardsmith.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+# Keys that decide how a run is watched, stored or served. Any other key is taken to alter what the model learns.
+_HARMLESS = re.compile(
+    r"(?:log|logging|save|hub|trackio|vllm_server|ddp|gradient_checkpointing|dataloader(?!_drop_last))(?:_.*)?"
+    r"|eval_(?!max_prompts).*|do_(?:train|eval|predict)|per_device_eval_batch_size|num_generations_eval"
+    r"|output_dir|report_to|run_name|project|push_to_hub|disable_tqdm|num_completions_to_print"
+    r"|vllm_group_port|vllm_gpu_memory_utilization|vllm_enable_sleep_mode|torch_empty_cache_steps|skip_memory_metrics"
+    r"|max_steps|num_train_epochs"  # These two are compared as the number of steps that they come to.
+    r"|rewards\.[^.]+\.device"
+)
+_DATA_LOCATION = re.compile(r"dataset_name|datasets\.\d+\.name")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a launch is about to train."""
+
+    settings: dict[str, Any]
+    """Every recipe key, with defaults filled in."""
+    steps: int
+    processes: int
+    data_digest: str
+
+
+@dataclass(frozen=True)
+class Start:
+    checkpoint: Path | None = None
+    already_finished: bool = False
+
+
+def decide_start(folder: RunFolder, plan: Plan, load_settings: Callable[[Path], dict[str, Any]]) -> Start:
+    """Refuse a launch that does not fit the folder's run. Otherwise clear what lies past the starting point."""
+    info = folder.read_info()
+    checkpoints = list_checkpoints(folder.path)
+    newest = next((checkpoint for checkpoint in reversed(checkpoints) if is_complete(checkpoint)), None)
+    step = step_of(newest) if newest else 0
+
+    if info and (newest or info["finished"] or folder.has_model()):
+        stored = load_settings(folder.recipe)
+        _refuse_changes(folder, info, stored, plan)
+        if info["finished"] and plan.steps == info["steps"]:
+            return Start(already_finished=True)
+        if plan.steps > info["steps"] and (info["finished"] or not newest) and step < info["steps"]:
+            raise InputError(
+                f"{folder.path} holds a finished run with no complete checkpoint of its last step, so it cannot go on. "
+                "Choose another output_dir, and set model_name_or_path to this folder to start from its weights."
+            )
+        if newest and stored["save_only_model"]:
+            raise InputError(
+                f"{folder.path} was saved with save_only_model, so the optimizer's state is gone and the run cannot "
+                f"resume. Choose another output_dir, and set model_name_or_path to {newest} to start from its weights."
+            )
+        if plan.steps > info["steps"]:
+            _announce_longer_run(info["steps"], plan)
+    else:
+        (folder.path / "eval.json").unlink(missing_ok=True)
+
+    for checkpoint in checkpoints:
+        if step_of(checkpoint) > step:
+            log.warning("Skipping %s, which is incomplete.", checkpoint)
+            shutil.rmtree(checkpoint)
+    if newest:
+        log.info("Resuming from %s.", newest)
+    folder.rewind_logs(step)
+    return Start(newest)
+
+
+def _refuse_changes(folder: RunFolder, info: Mapping[str, Any], stored: Mapping[str, Any], plan: Plan) -> None:
+    old, new = dict(_flatten(stored)), dict(_flatten(plan.settings))
+    same_data = info["data_digest"] == plan.data_digest
+    changes = [
+        f"{key} ({old.get(key)!r:.60} -> {new.get(key)!r:.60})"
+        for key in old | new
+        if old.get(key) != new.get(key)
+        and not _HARMLESS.fullmatch(key if key.startswith("rewards.") else key.partition(".")[0])
+        and not (same_data and _DATA_LOCATION.fullmatch(key))
+    ]
+    if plan.steps < info["steps"] and not changes:
+        changes.append(f"max_steps or num_train_epochs (from {info['steps']} steps down to {plan.steps})")
+    if plan.processes != info["processes"]:
+        changes.append(f"the number of processes ({info['processes']} -> {plan.processes})")
+    if not same_data and not changes:
+        changes.append("the contents of the training data")
+    if changes:
+        raise InputError(
+            f"{folder.path} holds a run that was trained differently. Changed: {'; '.join(changes)}. "
+            f"Undo that to go on with it (its recipe is {folder.recipe}), or choose another output_dir."
+        )
+
+
+def _announce_longer_run(steps: int, plan: Plan) -> None:
+    log.info("Continuing the run from %d steps to %d.", steps, plan.steps)
+    schedule = plan.settings["lr_scheduler_type"]
+    warmup_is_a_share = 0 < plan.settings["warmup_steps"] < 1
+    ignores_length = schedule in ("constant_with_warmup", "inverse_sqrt", "reduce_lr_on_plateau", "greedy")
+    if schedule != "constant" and (warmup_is_a_share or not ignores_length):
+        log.warning(
+            "This reshapes the %s learning-rate schedule: it now spans %d steps, where it spanned %d so far.",
+            *(schedule, plan.steps, steps),
+        )
+
+
+def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _flatten(item, f"{key}.{name}" if key else name)
+    else:
+        yield key, value

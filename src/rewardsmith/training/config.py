@@ -1,0 +1,151 @@
+"""Check a recipe's remaining keys against the installed TRL, and build TRL's configs from them."""
+
+import dataclasses
+import os
+import re
+import typing
+from dataclasses import dataclass
+from enum import Enum
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict, create_model
+from trl import GRPOConfig, ModelConfig
+
+from rewardsmith.cluster.batches import BatchPlan
+from rewardsmith.errors import InputError, suggest
+from rewardsmith.options import Options, locate, typed
+from rewardsmith.recipe.load import OUR_KEYS, Recipe
+from rewardsmith.training.device import device_defaults
+
+OUR_DEFAULTS = {"logging_steps": 1}
+
+_FILE_KEYS = ("model_name_or_path", "deepspeed", "fsdp_config", "accelerator_config")
+# TRL checks these only once the weights are loaded. Its help texts quote the values that they take.
+_CHOICE_KEYS = ("loss_type", "scale_rewards", "importance_sampling_level", "vllm_mode", "vllm_importance_sampling_mode")
+_POSITIVE_KEYS = (
+    "per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps", "generation_batch_size",
+    "steps_per_generation", "num_iterations", "temperature", "lora_r",
+)  # fmt: skip
+# The only value that each of these keys may have, and why.
+_FIXED = {
+    "multi_objective_aggregation": (
+        "sum_then_normalize",
+        "TRL is given one summed signal, so it cannot normalize each reward by itself",
+    ),
+    "resume_from_checkpoint": (
+        None,
+        "a run resumes from the newest complete checkpoint in its output_dir by itself, and model_name_or_path starts "
+        "a new run from any other",
+    ),
+    "remove_unused_columns": (False, "the rewards would lose the row that each prompt came from"),
+}
+
+
+class _TrlOptions(Options):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+
+@dataclass(frozen=True)
+class TrlSettings:
+    given: dict[str, Any]
+    """The TRL keys that the recipe sets."""
+    complete: dict[str, Any]
+    """Every TRL key, with defaults filled in."""
+
+    def batch_plan(self, processes: int) -> BatchPlan:
+        keys = ("num_generations", "steps_per_generation", "generation_batch_size", "num_iterations")
+        return BatchPlan(
+            self.complete["per_device_train_batch_size"],
+            processes,
+            self.complete["gradient_accumulation_steps"],
+            **{key: self.complete[key] for key in keys},
+        )
+
+
+def read_trl_settings(recipe: Recipe) -> TrlSettings:
+    where = f"{recipe.path}: "
+    written = {key: locate(value) if key in _FILE_KEYS else value for key, value in recipe.trl.items()}
+    if typed(written.get("resume_from_checkpoint")) is True:
+        del written["resume_from_checkpoint"]  # A habit from TRL, and what happens anyway.
+    options = _options_model().parse(written, where, OUR_KEYS)
+    given = {key: _plain(getattr(options, key)) for key in written}
+    if switch := {"true": "group", "yes": "group", "false": "none", "no": "none"}.get(
+        str(given.get("scale_rewards")).lower()
+    ):
+        given["scale_rewards"] = switch
+    complete = {key: _plain(value) for key, value in options} | OUR_DEFAULTS | given
+
+    for key in ("model_name_or_path", "output_dir"):
+        if not complete[key]:
+            raise InputError(f"{where}{key} is not set. Add it to the recipe, or pass --{key}.")
+    for key, value in given.items():
+        _check_value(key, value, where)
+    if complete["max_steps"] <= 0 and (complete["max_steps"] == 0 or complete["num_train_epochs"] <= 0):
+        raise InputError(f"{where}max_steps and num_train_epochs leave nothing to train. Make one of them positive.")
+    return TrlSettings(given, complete)
+
+
+def build_configs(recipe: Recipe, trl: TrlSettings) -> tuple[GRPOConfig, ModelConfig]:
+    """This joins the process group, but loads no weights."""
+    trl.batch_plan(int(os.environ.get("WORLD_SIZE", "1"))).check(f"{recipe.path}: ")
+    values: dict[str, Any] = OUR_DEFAULTS | device_defaults(trl.given) | trl.given
+    values["output_dir"] = str(Path(values["output_dir"]).expanduser())
+    try:
+        args, model = (
+            config(**{field.name: values[field.name] for field in dataclasses.fields(config) if field.name in values})
+            for config in (GRPOConfig, ModelConfig)
+        )
+    except (ValueError, TypeError, ImportError, OSError) as error:
+        raise InputError(f"{recipe.path}: {error}") from None
+    loading = {"revision": model.model_revision, "attn_implementation": model.attn_implementation, "dtype": model.dtype}
+    args.model_init_kwargs = loading | (args.model_init_kwargs or {})
+    return args, model
+
+
+def resolved_recipe(recipe: Recipe, trl_values: dict[str, Any]) -> dict[str, Any]:
+    """The recipe with `extends` and overrides applied, and without its secrets."""
+    rewards = {name: term.settings() for name, term in recipe.signal.terms.items()}
+    ours = recipe.settings.model_dump(exclude={"datasets"}, exclude_none=True)
+    if recipe.settings.datasets:
+        ours["datasets"] = [source.model_dump() for source in recipe.settings.sources()]
+    return ours | {"rewards": rewards} | {key: value for key, value in trl_values.items() if key != "hub_token"}
+
+
+def _check_value(key: str, value: Any, where: str) -> None:
+    if key in _FIXED and value != _FIXED[key][0]:
+        raise InputError(f"{where}{key}: {value} cannot work here: {_FIXED[key][1]}. Remove the key.")
+    if key in _POSITIVE_KEYS and value is not None and value <= 0:
+        raise InputError(f"{where}{key} is {value}. Make it greater than 0.")
+    if key in ("learning_rate", "beta") and value < 0:
+        raise InputError(f"{where}{key} is {value}. It cannot be negative.")
+    metadata = _fields()[key].metadata
+    choices = re.findall(r"['`\"]+(\w+)['\"]", metadata["help"]) if key in _CHOICE_KEYS else metadata.get("choices")
+    if choices and value is not None and value not in choices:
+        raise InputError(f"{where}{key}: unknown value {value!r}. {suggest(value, choices)}")
+
+
+@cache
+def _fields() -> dict[str, dataclasses.Field[Any]]:
+    return {
+        field.name: field for config in (GRPOConfig, ModelConfig) for field in dataclasses.fields(config) if field.init
+    }
+
+
+@cache
+def _options_model() -> type[Options]:
+    """TRL's dataclasses as options of ours, so that their values are read and explained like our own."""
+    hints = typing.get_type_hints(GRPOConfig) | typing.get_type_hints(ModelConfig)
+    definitions: dict[str, Any] = {
+        name: (hints[name], field.default_factory() if callable(field.default_factory) else field.default)
+        for name, field in _fields().items()
+    }
+    # TRL declares these narrower than it accepts them.
+    definitions["fsdp"] = (bool | hints["fsdp"], _fields()["fsdp"].default)
+    definitions["parallelism_config"] = (None, None)
+    return create_model("TrlOptions", __base__=_TrlOptions, **definitions)
+
+
+def _plain(value: Any) -> Any:
+    return value.value if isinstance(value, Enum) else value

@@ -1,0 +1,82 @@
+"""The reward function of our own trainer: the signal, applied to problems that stay out of TRL's batches."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from accelerate import PartialState
+from accelerate.utils import gather_object
+
+from rewardsmith.data.splits import Problem
+from rewardsmith.rewards.base import Context, Sample
+from rewardsmith.rewards.function import Reader, log_columns
+from rewardsmith.rewards.metrics import UngradedTally, batch_metrics
+from rewardsmith.rewards.signal import Result, Signal
+
+
+@dataclass(frozen=True)
+class Rollout:
+    problem: int
+    completion: str
+    finished: bool
+    tokens: int
+    result: Result
+
+
+@dataclass
+class Grader:
+    signal: Signal
+    reader: Reader
+    problems: Sequence[Problem]
+    """TRL's data set holds only each prompt and its index in this list, so no gold is retyped or printed."""
+    tally: UngradedTally = field(default_factory=UngradedTally)
+    group_size: int = 1
+    """Set by the trainer before each batch."""
+    rollouts: list[Rollout] = field(default_factory=list)
+    """The latest batch, from all ranks."""
+
+    __name__ = "signal"
+
+    def __call__(
+        self,
+        problem: Sequence[int],
+        completion_ids: Sequence[Sequence[int]],
+        trainer_state: Any,
+        log_metric: Callable[[str, float], None],
+        log_extra: Callable[[str, list[Any]], None],
+        **unused: Any,
+    ) -> list[float | None]:
+        step = trainer_state.global_step
+        context = self.reader.context(step=step, trainer_state=trainer_state, log_metric=log_metric)
+        samples, results = self.grade(problem, completion_ids, self.group_size, context)
+        self.rollouts = gather_object(
+            [
+                Rollout(index, sample.completion.text, sample.completion.finished, sample.tokens, result)
+                for index, sample, result in zip(problem, samples, results, strict=True)
+            ]
+        )
+        everyones = [rollout.result for rollout in self.rollouts]
+        groups = [position // self.group_size for position in range(len(everyones))]
+        for name, value in batch_metrics(self.signal, everyones, groups, step).items():
+            log_metric(name, value)
+        log_columns(log_extra, samples, [result.parts for result in results])
+        self.tally.add(everyones)
+        return [result.reward for result in results]
+
+    def grade(
+        self, problems: Sequence[int], completion_ids: Sequence[Sequence[int]], group_size: int, context: Context
+    ) -> tuple[list[Sample], list[Result]]:
+        """Grade this rank's slice of a batch. Every rank must call this, with slices of equal length."""
+        rows = {index: self.problems[index].row() for index in set(problems)}
+        first = PartialState().process_index * len(problems)
+        samples = []
+        for position, (index, ids) in enumerate(zip(problems, completion_ids, strict=True), start=first):
+            prompt = self.problems[index].prompt
+            # The reader decodes the ids. The empty output only says whether it should become text or messages.
+            samples.append(self.reader.sample(prompt[:0], prompt, ids, rows[index], position // group_size))
+        return samples, self.signal.score(samples, context, _pool_across_ranks)
+
+
+def _pool_across_ranks(samples: list[Sample]) -> tuple[list[Sample], int]:
+    by_rank = gather_object([samples])
+    return [sample for part in by_rank for sample in part], sum(map(len, by_rank[: PartialState().process_index]))

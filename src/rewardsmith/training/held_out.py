@@ -1,0 +1,58 @@
+"""Measure the model on the held-out prompts."""
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+
+from rewardsmith.rewards.signal import Result
+from rewardsmith.runs.evaluation import summarize
+from rewardsmith.training.progress import Progress
+from rewardsmith.training.trainer import SignalTrainer
+
+
+def measure(trainer: SignalTrainer, problems: Sequence[int], samples: int, title: str) -> dict[str, Any]:
+    """`problems` are indices into the grader's list. Every rank must call this."""
+    with _apart_from_training(trainer), Progress(title, len(problems) * (samples + 1), trainer.args) as progress:
+        sampled = _results(trainer, problems, samples, progress, greedy=False)
+        greedy = _results(trainer, problems, 1, progress, greedy=True)
+    by_prompt = [sampled[start : start + samples] for start in range(0, len(sampled), samples)]
+    by_accuracy = any(term.role == "correctness" for term in trainer.grader.signal.terms.values())
+    return {"step": trainer.state.global_step, **summarize(by_prompt, greedy, by_accuracy)}
+
+
+def _results(
+    trainer: SignalTrainer, problems: Sequence[int], repeats: int, progress: Progress, greedy: bool
+) -> list[Result]:
+    args, grader = trainer.args, trainer.grader
+    # A generation batch is known to fit in memory, since training needs it to.
+    per_rank = max(max(args.generation_batch_size // args.world_size, args.per_device_eval_batch_size) // repeats, 1)
+    # Weights stay those of step 0, so that a mean reward is comparable before and after.
+    context = grader.reader.context(trainer_state=trainer.state)
+    results: list[Result] = []
+    for start in range(0, len(problems), per_rank * args.world_size):
+        batch = list(problems[start : start + per_rank * args.world_size])
+        # Sharded ranks generate in lockstep, so a short batch is padded until each has as much to do.
+        padded = batch + batch[-1:] * (-len(batch) % args.world_size)
+        share = len(padded) // args.world_size
+        mine = [index for index in padded[args.process_index * share :][:share] for _ in range(repeats)]
+        ids = trainer.generate_ids([grader.problems[index].prompt for index in mine], repeats, greedy)
+        results += gather_object(grader.grade(mine, ids, repeats, context)[1])[: len(batch) * repeats]
+        progress.advance(len(batch) * repeats)
+    return results
+
+
+@contextmanager
+def _apart_from_training(trainer: SignalTrainer) -> Iterator[None]:
+    """Draw from random streams of its own, so that training is the same whether or not this ran before it."""
+    device = trainer.args.device
+    python_state, was_training = random.getstate(), trainer.model.training
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        torch.manual_seed(trainer.args.seed + trainer.args.process_index)
+        trainer.model.eval()
+        yield
+    trainer.model.train(was_training)
+    random.setstate(python_state)

@@ -1,0 +1,49 @@
+"""A progress bar on a terminal, and plain lines in a log file."""
+
+import sys
+import time
+from datetime import timedelta
+from typing import Any, Self
+
+from rich import progress
+from rich.console import Console
+
+_QUIET_SECONDS = 60
+
+
+class Progress:
+    def __init__(self, title: str, total: int, args: Any, done: int = 0) -> None:
+        self._title, self._total, self._done = title, total, done
+        self._first, self._started = done, time.monotonic()
+        self._last_line = self._started
+        self._shown = args.process_index == 0
+        self._bar = progress.Progress(
+            progress.TextColumn(title),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("{task.description}"),
+            console=Console(stderr=True),
+            redirect_stdout=False,
+            disable=not (self._shown and sys.stderr.isatty() and not args.disable_tqdm),
+        )
+        self._task = self._bar.add_task("", total=total, completed=done)
+
+    def __enter__(self) -> Self:
+        if not self._bar.disable:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def advance(self, count: int, figures: str = "") -> None:
+        """Without a bar, print a line when there are figures to show, or after a minute of silence."""
+        self._done += count
+        now = time.monotonic()
+        pace = (now - self._started) / max(self._done - self._first, 1)
+        status = f"{figures}{timedelta(seconds=round(pace * (self._total - self._done)))} left"
+        self._bar.update(self._task, completed=self._done, description=status)
+        if self._shown and self._bar.disable and (figures or now - self._last_line > _QUIET_SECONDS):
+            print(f"{self._title} {self._done}/{self._total}  {status}", file=sys.stderr, flush=True)
+            self._last_line = now
