@@ -8,7 +8,7 @@ _ALIASES = {
     "node": "javascript", "ts": "typescript", "sh": "bash", "shell": "bash", "rs": "rust", "golang": "go",
     "c#": "csharp", "cs": "csharp",
 }  # fmt: skip
-_FENCE = re.compile(r"^[ \t]*(`{3,})([^`\n]*)$", re.MULTILINE)
+_FENCE = re.compile(r"(?<!`)(`{3,}+)([^`\n]*+)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)

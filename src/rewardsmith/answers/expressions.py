@@ -29,6 +29,8 @@ class UnreadableError(Exception):
 @lru_cache(maxsize=4096)
 def parse(latex: str) -> Any:
     """The expression without its unit, with decimals as exact fractions."""
+    if number := read_number(latex):
+        return sympy.Rational(number.value / (100 if number.percent else 1))
     value = split_unit(latex)[0].replace("^\\circ", "")
     if base := re.fullmatch(r"(\w+)_\{?(\d+)\}?", value) if value[:1].isdigit() else None:
         return sympy.Symbol(f"{base[1]} in base {base[2]}")  # The parser would drop the base.

@@ -34,6 +34,13 @@ _DENIAL = re.compile(
     re.IGNORECASE,
 )
 _SUFFIX = re.compile(r"[ -]?(?:hundred|thousand|[mb]illion|trillion|per ?cent)\b| [A-Za-z][A-Za-z.]*", re.IGNORECASE)
+_TAKEN_BACK = re.compile(
+    r"[\s*,.—-]*(?:(?:but|oh|hmm+)\b[\s,.]*)?(?:wait|actually|oops|sorry|correction|no(?=[,.!])|(?=that.{1,4}wrong))"
+    r"\b(?![\s,.]*let.{1,12}(?:check|verify|confirm))",
+    re.IGNORECASE,
+)
+_PLAIN_NUMBER = r"-?\d+(?:\.\d+)?"
+_OR = r"(?:[\s$,]|\\[)\]])*or(?: maybe| perhaps)?(?:[\s$]|\\[(\[])+"
 _UNWORKED_SUM = re.compile(r"\(?\$?[\d.,]+(?:\s*(?:[-+*x×÷]|\s/\s|\\times|\\div)\s*\$?[\d.,]+)+\)?")
 
 
@@ -63,7 +70,7 @@ def find_marked_answer(text: str, finished: bool) -> FinalAnswer | None:
     boxes = [box for box in _boxes(text) if box.text and not _is_denied(text, box)]
     marker = _last_marker(text, finished)
     if boxes and (marker is None or marker < boxes[-1].end):
-        rivals = [box.text for box in _with_unboxed_rivals(text, candidates(text, boxes, len(boxes) - 1))]
+        rivals = _with_unboxed_rivals(text, candidates(text, boxes, len(boxes) - 1))
         return FinalAnswer(" or ".join(dict.fromkeys(rivals)), tuple(rivals))
     if marker is not None:
         return _claim_at(text, marker, finished, _MARKER)
@@ -88,10 +95,13 @@ def _boxes(text: str) -> list[Value]:
     return boxes
 
 
-def _with_unboxed_rivals(text: str, boxes: list[Value]) -> list[Value]:
-    """Add the 6 of "\\boxed{5} or 6"."""
-    alternative = re.match(r"[\s$,]*(?:\\[)\]])?[\s,]*or\b([^\n]{1,200})", text[boxes[-1].end :][:REACH])
-    return boxes + (find_values(SENTENCE_END.split(alternative[1])[0])[:1] if alternative else [])
+def _with_unboxed_rivals(text: str, boxes: list[Value]) -> list[str]:
+    """Add the 6 of "\\boxed{5} or 6". A fraction beside its decimal is one answer said twice, and is left alone."""
+    start, end = boxes[0].start, boxes[-1].end
+    before = re.search(rf"(?<![^\s$(])({_PLAIN_NUMBER}){_OR}$", text[max(0, start - 60) : start])
+    after = re.match(rf"{_OR}({_PLAIN_NUMBER})(?![\w/%\\]|\.\d| \w)", text[end : end + 60])
+    rivals = [found[1] for found in (before, after) if found and re.fullmatch(_PLAIN_NUMBER, boxes[-1].text)]
+    return [box.text for box in boxes] + rivals
 
 
 def _last_marker(text: str, finished: bool) -> int | None:
@@ -113,14 +123,24 @@ def _claim_at(text: str, start: int, finished: bool, opener: re.Pattern[str]) ->
         return None  # A cut-off "the answer is 4" may have been on its way to 42.
     answer = _read_claim(claim[0])
     after = rest[claim.end() :]
-    if (retraction := RETRACTION.search(rest)) and (revised := _last_value(rest[retraction.end() :])).values:
-        return revised if finished else None
-    rivals = _earlier_claims(text[max(0, start - 200) : start], opener)
+    if retraction := _TAKEN_BACK.match(after):
+        revised = _last_value(after[retraction.end() :] if finished else "")
+        return revised if revised.values or re.search(r"wrong|incorrect|mistake", after) else answer
     own, later = find_values(claim[0]), find_values(after)
-    if answer.values and own and later:
+    if finished and later and (not answer.values or _heads_the_working(text[:start], claim[0], after, later)):
+        return FinalAnswer(answer.text, _last_value(after).values)
+    rivals = _earlier_claims(text[max(0, start - 200) : start], opener)
+    if own and later:
         values = find_values(rest)
         rivals += [_with_suffix(rest, value) for value in candidates(rest, values, len(own) - 1) if value not in own]
     return FinalAnswer(answer.text, (*rivals, *answer.values)) if answer.values else answer
+
+
+def _heads_the_working(opening: str, claim: str, after: str, later: Sequence[Value]) -> bool:
+    """Whether "Answer:" is the title of a whole solution, which opens with a step and goes on to further results."""
+    is_a_title = re.search(r"(?i:answer)[*_ :]*$", opening[-20:])
+    is_a_step = re.search(r"\d[^=]*=", claim) or re.match(r"(?!about|approx|around|exactly)[A-Za-z]{2}", claim)
+    return bool(is_a_title and is_a_step) and any("=" in value.text or _is_a_result(after, value) for value in later)
 
 
 def _earlier_claims(before: str, opener: re.Pattern[str]) -> list[str]:
@@ -142,13 +162,13 @@ def _read_claim(claim: str) -> FinalAnswer:
         reason = _JUSTIFICATION.search(claim, 1)
         claim = claim[: reason.start()] if reason else claim
     claim = claim.strip().removesuffix(".").strip("*`。 ").removesuffix(".")
-    if not has_prose(claim) and ("\n" not in claim or "\\" in claim):
+    if claim and not has_prose(claim) and ("\n" not in claim or "\\" in claim):
         return FinalAnswer(claim, (claim.removesuffix("!") if re.fullmatch(r"\d{3,}!", claim) else claim,))
     values = _asserted(claim)
     if not values:
         return FinalAnswer(claim, ())
     leads = _LEAD_IN.fullmatch(claim[: values[0].start]) and "\n" not in claim and not RETRACTION.search(claim)
-    if leads and not any(_RESULT_FOLLOWS.search(claim[max(0, v.start - 12) : v.start]) for v in values[1:]):
+    if leads and not any(_is_a_result(claim, value) for value in values[1:]):
         return FinalAnswer(claim, tuple(_with_suffix(claim, value) for value in candidates(claim, values, 0)))
     return FinalAnswer(claim, _last_value(claim).values)
 
@@ -170,6 +190,8 @@ def _last_value(response: str) -> FinalAnswer:
     bold = [index for index in in_sentence if text.count("**", start, values[index].start) % 2]
     outside = [index for index in in_sentence if not _in_an_aside(text[start : values[index].start + 1])]
     chosen = candidates(text, values, (bold or outside or in_sentence)[-1])
+    if len(chosen) == 2 and re.fullmatch(r"[^,]*, and [^,]* [a-z]+.*", text[chosen[0].start :]):
+        chosen = chosen[1:]  # "She eats 8, and 42 are left" is two clauses. A list of two has no comma.
     if any(_UNWORKED_SUM.fullmatch(value.text) for value in chosen):
         return FinalAnswer(words, ())  # "17 * 23" repeats the problem. Unless it is marked as the answer, it is none.
     return FinalAnswer(words, tuple(_with_suffix(text, value) for value in chosen))
@@ -178,6 +200,10 @@ def _last_value(response: str) -> FinalAnswer:
 def _asserted(text: str) -> list[Value]:
     """The values that a text stands behind: not those that it denies or asks about."""
     return [value for value in find_values(text) if not _is_denied(text, value) and not _is_asked(text, value)]
+
+
+def _is_a_result(text: str, value: Value) -> bool:
+    return bool(_RESULT_FOLLOWS.search(text[max(0, value.start - 12) : value.start]))
 
 
 def _is_denied(text: str, value: Value) -> bool:

@@ -8,7 +8,7 @@ from rewardsmith.answers.completion import Completion
 from rewardsmith.answers.final import REACH
 from rewardsmith.answers.gold import Gold, UnusableGoldError, read_gold
 from rewardsmith.answers.notation import tidy
-from rewardsmith.answers.numbers import numbers_equal, read_number
+from rewardsmith.answers.numbers import numbers_equal, read_number, read_number_word
 from rewardsmith.answers.words import words_equal
 from rewardsmith.answers.workers import Question, WorkersDownError, shared_pool
 
@@ -68,6 +68,8 @@ def _without_workers(
         correct = words_equal(gold.words, answer.text)
         if correct or not re.fullmatch(r"[a-z]{1,3}", gold.text.replace(" ", "")) or not answer.values:
             return _compared(correct, answer.text, gold.text)
+    if answer and gold.number and (spelled := read_number_word(answer.text)):
+        return _compared(numbers_equal(gold.number, spelled), answer.text, gold.text)
     if not answer or not answer.values:
         return Verdict(False, "no final answer" if completion.finished else "cut off before a final answer")
     distinct = dict.fromkeys(answer.values)

@@ -47,8 +47,8 @@ class Number:
 
 def read_number(text: str) -> Number | None:
     """Read tidied text that holds one number and perhaps a unit."""
-    if text.lower() in _WORDS:
-        return Number(Fraction(_WORDS.index(text.lower())))
+    if spelled := read_number_word(text):
+        return spelled
     text, unit = split_unit(text)
     found = _NUMBER.fullmatch(text)
     if found is None:
@@ -68,6 +68,10 @@ def read_number(text: str) -> Number | None:
     sign = -1 if found["sign"] == "-" else 1
     percent = bool(found["percent"]) or word == "percent"
     return Number(sign * value * scale, last_place, percent, rest if word in _SCALES else unit)
+
+
+def read_number_word(text: str) -> Number | None:
+    return Number(Fraction(_WORDS.index(text.lower()))) if text.lower() in _WORDS else None
 
 
 def numbers_equal(gold: Number, answer: Number) -> bool:

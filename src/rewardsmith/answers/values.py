@@ -34,7 +34,10 @@ _PROSE_WORD = re.compile(
     r"(?<![A-Za-z\d])(?:[A-Za-z]{4,}|(?i:is|it|or|to|of|in|so|we|he|be|if|no|and|the|not|are|was|has|she|for|but|get))"
     r"(?![A-Za-z])|[\u3040-\u9fff]"
 )
-_HEDGES = r"or|maybe|perhaps|possibly|alternatively|otherwise|(?:could|might|may|can)(?: also| just as well)? be"
+_HEDGES = (
+    r"or(?!,? (?:about|approximately|roughly|equivalently))|maybe|perhaps|possibly|alternatively|otherwise"
+    r"|(?:could|might|may|can)(?: also| just as well)? be"
+)
 _ONLY_A_SEPARATOR = re.compile(r"[\s$*,;/|&、，；]*(?:\b(?:and|also|then)\b[\s$*,]*)*", re.IGNORECASE)
 _ALTERNATIVE = re.compile(rf"\b(?:{_HEDGES})\b|或", re.IGNORECASE)
 _DELIMITERS = re.compile(r"\\[()\[\]]|\\q?quad|\\[,; ]|\\text|[{}]")

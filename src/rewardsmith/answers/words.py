@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-_MARKUP = re.compile(r"\\(?:text[a-z]*|math[a-z]+|mbox)\b|\\[()\[\] ]|[{}$*`\"“”]")
+_MARKUP = re.compile(r"\\(?:text[a-z]*|math(?:rm|bf|it)|mbox)\b|\\[()\[\] ]|[{}$*`\"“”]")
 _SENTENCE_LEAD = re.compile(r".*(?:\b(?:is|are|was|were|be|it's|choose|pick|select)\b|:)\s*")
 _OPTION = re.compile(r"(?:(?:option|choice)\s+)?(?:\((\w)\)|(\w)(?:[.):]|$))(.*)")
 _ANOTHER_OPTION = re.compile(r"\(\w\)|(?:^|\s)[a-j][.):](?:\s|$)|(?:\b(?:or|and)|[,/])\s*[a-j]\b(?! \w)|^\s*[a-j]$")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -125,7 +126,8 @@ def _parse_overrides(words: Sequence[str]) -> list[tuple[str, Any]]:
 
 def _override_value(text: str) -> Any:
     if re.fullmatch(r"\[.*\]|\{.*\}", text, re.DOTALL):
-        return _parse(text, f"the override {text}", None)
+        with suppress(InputError):  # Then it is text in brackets, and an option that needs a list will say so.
+            return _parse(text, "override", None)
     return None if text in (*_NULLS[1:], "None") else Scalar(text)
 
 

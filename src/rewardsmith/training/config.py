@@ -7,10 +7,12 @@ import typing
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from pydantic import ConfigDict, create_model
+from transformers.integrations import get_reporting_integration_callbacks
 from trl import GRPOConfig, ModelConfig
 
 from rewardsmith.cluster.batches import BatchPlan
@@ -97,8 +99,12 @@ def build_configs(recipe: Recipe, trl: TrlSettings) -> tuple[GRPOConfig, ModelCo
             config(**{field.name: values[field.name] for field in dataclasses.fields(config) if field.name in values})
             for config in (GRPOConfig, ModelConfig)
         )
-    except (ValueError, TypeError, ImportError, OSError) as error:
+        for tracker in get_reporting_integration_callbacks(args.report_to):
+            tracker()  # Raises if its package is missing.
+    except (ValueError, TypeError, ImportError, OSError, RuntimeError) as error:
         raise InputError(f"{recipe.path}: {error}") from None
+    if args.use_vllm and find_spec("vllm") is None:
+        raise InputError(f"{recipe.path}: use_vllm needs vLLM. In the rewardsmith checkout, run: pip install '.[vllm]'")
     loading = {"revision": model.model_revision, "attn_implementation": model.attn_implementation, "dtype": model.dtype}
     args.model_init_kwargs = loading | (args.model_init_kwargs or {})
     return args, model

@@ -6,6 +6,7 @@ import platform
 from collections.abc import Mapping
 from typing import Any
 
+import psutil
 import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -32,9 +33,10 @@ def device_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def tune_cpu() -> None:
     """Undo two settings that slow training on a CPU."""
-    # `accelerate launch` limits even a lone process to one thread.
+    # `accelerate launch` sets OMP_NUM_THREADS to 1 even for a lone process, unless it was given a value itself.
     launched_alone = "ACCELERATE_MIXED_PRECISION" in os.environ and os.environ.get("WORLD_SIZE", "1") == "1"
-    if launched_alone and os.environ.get("OMP_NUM_THREADS") == "1" and platform.system() == "Linux":
+    throttled = launched_alone and os.environ.get("OMP_NUM_THREADS") == "1" and platform.system() == "Linux"
+    if throttled and "OMP_NUM_THREADS" not in psutil.Process(os.getppid()).environ():
         physical = torch.cpu.get_capabilities().get("num_physical_cores") or os.cpu_count() or 1
         torch.set_num_threads(min(len(os.sched_getaffinity(0)), physical))
     # glibc hands each large tensor back to the kernel, so that every step faults the same pages in again.

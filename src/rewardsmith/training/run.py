@@ -97,17 +97,23 @@ def _build_trainer(
     if args.device.type == "cpu":
         tune_cpu()
     grader = Grader(recipe.signal, recipe.reader(), splits.train + splits.held_out)
-    trainer = SignalTrainer(
-        grader,
-        folder,
-        model=model.model_name_or_path,
-        args=args,
-        processing_class=tokenizer,
-        train_dataset=_dataset(splits.train, 0),
-        eval_dataset=None if args.eval_strategy == "no" else _dataset(splits.held_out, len(splits.train)),
-        peft_config=get_peft_config(model),
-        quantization_config=get_quantization_config(model),
-    )
+    train_dataset = _dataset(splits.train, 0)
+    eval_dataset = None if args.eval_strategy == "no" else _dataset(splits.held_out, len(splits.train))
+    try:
+        trainer = SignalTrainer(
+            grader,
+            folder,
+            model=model.model_name_or_path,
+            args=args,
+            processing_class=tokenizer,
+            train_dataset=train_dataset,
+            eval_dataset=eval_dataset,
+            peft_config=get_peft_config(model),
+            quantization_config=get_quantization_config(model),
+        )
+    except (ValueError, OSError, ImportError) as error:
+        # What only the model can show: missing weights, a LoRA target that it lacks, a kernel that is not installed.
+        raise InputError(f"{recipe.path}: TRL cannot set up {model.model_name_or_path}: {error}") from error
     stop_ids = [*trainer.eos_token_ids, tokenizer.pad_token_id]
     grader.reader = recipe.reader(Decoder(tokenizer, trainer.chat_template_kwargs, stop_ids))
     return trainer

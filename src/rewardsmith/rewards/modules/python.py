@@ -38,6 +38,8 @@ class Python(Reward):
 
     def prepare(self) -> None:
         parameters = self._parameters()
+        if any(parameter.kind is parameter.POSITIONAL_ONLY for parameter in parameters.values()):
+            raise InputError(f"{self.function} has positional-only parameters, but is called by keyword. Remove the /.")
         if not self._takes_any_keyword():
             for name in ("completions", *self.kwargs):
                 if name not in parameters and (name in self.kwargs or "completion_ids" not in parameters):

@@ -1,0 +1,93 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+import tiny_model
+import yaml
+
+from rewardsmith.cli import main
+from rewardsmith.data.samples import read_samples
+from rewardsmith.recipe.load import load_recipe
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Write a file under tmp_path: text as it is, a list as JSON lines, a mapping as YAML."""
+
+    def write(name, content):
+        if isinstance(content, list):
+            content = "".join(json.dumps(row) + "\n" for row in content)
+        elif isinstance(content, dict):
+            content = yaml.safe_dump(content, sort_keys=False)
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def score(write):
+    """Score rows, or bare completions, under a recipe that holds these rewards."""
+
+    def score(rewards, *rows, step=0, **keys):
+        recipe = load_recipe(write("recipe.yaml", {"rewards": rewards, **keys}))
+        rows = [row if isinstance(row, dict) else {"completion": row} for row in rows]
+        samples = read_samples(write("samples.jsonl", rows), recipe)
+        return recipe.signal.score(samples, recipe.reader().context(step=step))
+
+    return score
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process, and return its exit code, stdout and stderr."""
+
+    def cli(*words):
+        with pytest.raises(SystemExit) as stopped:
+            main([str(word) for word in words])
+        return stopped.value.code, *capsys.readouterr()
+
+    return cli
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    tiny_model.save_model(folder)
+    return folder
+
+
+@pytest.fixture
+def tiny_recipe(write, model, tmp_path):
+    """Write a recipe that trains the tiny model for a few steps, with these keys changed."""
+
+    def tiny_recipe(**keys):
+        write("sums.jsonl", [{"prompt": f"What is {a} + {b} ?", "answer": a + b} for a in range(4) for b in range(4)])
+        write("own.py", "def sevens(completions, **_):\n    return [c[0]['content'].count('7') for c in completions]\n")
+        recipe = {
+            "model_name_or_path": str(model),
+            "dataset_name": "sums.jsonl",
+            "dataset_test_size": 4,
+            "rewards": {"accuracy": 1.0, "sevens": {"type": "python", "function": "own.py:sevens"}, "tag_count": 0.5},
+            "num_generations": 4,
+            "per_device_train_batch_size": 8,
+            "gradient_accumulation_steps": 2,
+            "max_completion_length": 8,
+            "learning_rate": 0.01,
+            "max_steps": 4,
+            "save_steps": 2,
+            "bf16": False,
+            "output_dir": str(tmp_path / "run"),
+        }
+        return write("recipe.yaml", recipe | keys)
+
+    return tiny_recipe
+
+
+@pytest.fixture
+def public_rows():
+    folder = os.environ.get("REWARDSMITH_TEST_DATA") or pytest.skip("REWARDSMITH_TEST_DATA is not set")
+    return lambda name: [json.loads(line) for line in Path(folder, name).read_text(encoding="utf-8").splitlines()]

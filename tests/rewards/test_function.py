@@ -1,0 +1,62 @@
+import pickle
+from types import SimpleNamespace
+
+import pytest
+import tiny_model
+
+from rewardsmith import load_signal
+
+CHAT = [{"role": "user", "content": "What is 1 + 1 ?"}]
+
+
+def call(signal, tokenizer, text, prompt=CHAT):
+    """Call the signal as TRL does: with text that has lost its special tokens."""
+    ids = tokenizer.encode(text)
+    completion = [{"role": "assistant", "content": tokenizer.decode(ids, skip_special_tokens=True)}]
+    return signal(prompts=[prompt], completions=[completion], completion_ids=[ids], answer=["2"])[0]
+
+
+def test_it_survives_pickling_and_needs_no_trainer(write):
+    signal = load_signal(write("r.yaml", {"rewards": {"accuracy": 2}}))
+    signal(completions=["x"], answer=["\\pi"])
+    assert pickle.loads(pickle.dumps(signal))(completions=["2", "3", "2"], answer=[2, 2, None]) == [2, 0, None]
+
+
+def test_tags_that_are_special_tokens_survive(write, model):
+    signal = load_signal(write("r.yaml", {"rewards": {"format": 1}, "model_name_or_path": str(model)}))
+    assert call(signal, tiny_model.build_tokenizer(), "<think> 1 + 1 </think> <answer> 2 </answer> <end>") == 1
+
+
+def test_a_template_may_open_think(write):
+    tokenizer = tiny_model.build_tokenizer(tiny_model.TEMPLATE + "<think>\n")
+    signal = load_signal(write("r.yaml", {"rewards": {"format": 1, "accuracy": 2}}), tokenizer)
+    assert call(signal, tokenizer, "1 + 1 </think> <answer> 2 </answer> <end>") == 3
+    assert call(signal, tokenizer, "1 + 1 = 2 <end>") == 0
+
+
+def test_a_completion_without_its_end_token_was_cut_off(write):
+    tokenizer = tiny_model.build_tokenizer()
+    signal = load_signal(write("r.yaml", {"rewards": {"accuracy": 1}}), tokenizer)
+    assert [call(signal, tokenizer, text) for text in ("1 + 1 = 2 <end>", "1 + 1 = 2")] == [1, 0]
+
+
+def test_ids_of_another_tokenizer_are_not_decoded(write):
+    signal = load_signal(write("r.yaml", {"rewards": {"accuracy": 1}}), tiny_model.build_tokenizer())
+    assert signal(completions=["It is 2"], completion_ids=[[9, 9, 1]], answer=[2]) == [1]
+
+
+def test_each_part_is_logged_with_its_spread_within_groups(write):
+    ramp = {"start": 0, "end": 1, "end_step": 4}
+    signal, logged = load_signal(write("r.yaml", {"rewards": {"accuracy": {"weight": ramp}}})), {}
+    batch = {"prompts": [*"aabbc"], "completions": [*"11121"], "answer": [1, 1, 1, 1, None]}
+    signal(**batch, log_metric=logged.__setitem__, trainer_state=SimpleNamespace(global_step=1))
+    assert logged == pytest.approx(
+        {
+            "accuracy": 0.75,
+            "ungraded": 0.2,
+            "rewards/accuracy/mean": 0.75,
+            "rewards/accuracy/group_std": 0.5**0.5 / 2,
+            "rewards/accuracy/ungraded": 0.2,
+            "rewards/accuracy/weight": 0.25,
+        }
+    )

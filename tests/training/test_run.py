@@ -1,0 +1,139 @@
+import json
+import shutil
+from itertools import groupby
+from statistics import fmean, stdev
+
+import pytest
+from run_folders import logged_steps, read_lines, rollouts, weight_distance
+from transformers import AutoModelForCausalLM
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def train(cli, tiny_recipe):
+    def train(expect=0, **keys):
+        code, out, err = cli("train", "--config", tiny_recipe(**keys))
+        assert code == expect, err
+        return out, err
+
+    return train
+
+
+def interrupt(run):
+    """Leave the folder as a crash after the last checkpoint would."""
+    info = json.loads((run / "run.json").read_text())
+    (run / "run.json").write_text(json.dumps(info | {"finished": False}))
+    next(run.glob("*model.safetensors")).unlink()
+
+
+def test_the_model_learns_and_the_run_folder_is_whole(train, run):
+    out, _ = train(max_steps=12, learning_rate=0.05, lr_scheduler_type="constant", save_steps=100, bf16=None)
+    metrics, evaluation = read_lines(run / "metrics.jsonl"), json.loads((run / "eval.json").read_text())
+    assert evaluation["after"]["parts"]["sevens"] > evaluation["before"]["parts"]["sevens"] + 1
+    assert [record["step"] for record in metrics] == list(range(1, 13))
+    assert {"rewards/sevens/mean", "rewards/sevens/group_std", "accuracy"} <= set(metrics[0])
+    assert len(rollouts(run)) == 12 * 16
+    assert json.loads((run / "run.json").read_text())["format_version"] == 1
+    assert out.startswith("Held-out accuracy on 4 prompts, 4 samples each:\n  before")
+    assert AutoModelForCausalLM.from_pretrained(run).config.use_cache
+
+
+def test_an_ungraded_completion_stays_out_of_its_groups_baseline(train, run, write):
+    write("flaky.py", "def f(completion_ids, **_):\n    return [1 / (ids[0] % 3) for ids in completion_ids]")
+    _, err = train(rewards={"flaky": {"type": "python", "function": "flaky.py:f"}, "tag_count": 1})
+    ungraded = [rollout for rollout in rollouts(run) if rollout["reward"] is None]
+    assert {rollout["advantage"] for rollout in ungraded} == {0}
+    assert f"{len(ungraded)} ungraded. flaky: f raised ZeroDivisionError" in err
+    for _, group in groupby(rollouts(run), lambda rollout: (rollout["step"], rollout["group"])):
+        graded = [rollout for rollout in group if rollout["reward"] is not None]
+        rewards = [rollout["reward"] for rollout in graded]
+        for rollout in graded if len(graded) > 1 else []:
+            expected = (rollout["reward"] - fmean(rewards)) / (stdev(rewards) + 1e-4)
+            assert rollout["advantage"] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "keys", [{}, {"num_iterations": 2, "save_steps": 1}, {"use_peft": True}, {"steps_per_generation": 1}]
+)
+def test_a_half_written_checkpoint_is_skipped(train, run, tmp_path, keys):
+    train(**keys)
+    whole = shutil.copytree(run, tmp_path / "whole")
+    interrupt(run)
+    (run / "checkpoint-4/optimizer.pt").write_bytes(b"cut short")
+    with (run / "metrics.jsonl").open("a") as log:
+        log.write('{"step": 5, "lo')
+    _, err = train(**keys)
+    assert "checkpoint-4, which is incomplete" in err
+    assert f"Resuming from {run / 'checkpoint-2'}" in err
+    assert weight_distance(run, whole) == 0
+    assert (logged_steps(run), rollouts(run)) == ([1, 2, 3, 4], rollouts(whole))
+    assert AutoModelForCausalLM.from_pretrained(run).num_parameters() > 0
+
+
+def test_a_crash_after_the_last_step_trains_no_further(train, run):
+    train()
+    interrupt(run)
+    train()
+    assert logged_steps(run) == [1, 2, 3, 4]
+    assert weight_distance(run, run / "checkpoint-4") == 0
+
+
+def test_a_finished_run_is_left_alone(train, run):
+    first, _ = train()
+    times = {file: file.stat().st_mtime_ns for file in run.rglob("*")}
+    again, err = train(logging_steps=2)
+    assert (again, "already finished" in err) == (first, True)
+    assert {file: file.stat().st_mtime_ns for file in run.rglob("*")} == times
+
+
+def test_a_change_that_alters_training_is_refused_by_name(train, write, tmp_path):
+    train()
+    _, err = train(expect=1, learning_rate=0.02, rewards={"accuracy": 2.0}, beta=0.0, save_steps=1)
+    assert "learning_rate (0.01 -> 0.02)" in err
+    assert "rewards.accuracy.weight (1.0 -> 2.0)" in err
+    assert "beta" not in err
+    assert "save_steps" not in err
+    assert "from 4 steps down to 3" in train(expect=1, max_steps=3)[1]
+    write("copy.jsonl", (tmp_path / "sums.jsonl").read_text())
+    assert "already finished" in train(dataset_name="copy.jsonl")[1]
+
+
+def test_changed_data_is_refused(train, write):
+    rows = [{"prompt": f"What is {number} ?", "answer": number} for number in range(9)]
+    train(dataset_name=str(write("d.jsonl", rows)))
+    write("d.jsonl", [row | {"answer": 0} for row in rows])
+    assert "the contents of the training data" in train(expect=1, dataset_name="d.jsonl")[1]
+
+
+@pytest.mark.parametrize(("schedule", "reshaped"), [("linear", True), ("constant", False)])
+def test_a_larger_max_steps_continues_the_run(train, run, schedule, reshaped):
+    train(lr_scheduler_type=schedule, save_total_limit=1)
+    _, err = train(lr_scheduler_type=schedule, save_total_limit=1, max_steps=8)
+    assert ("reshapes the" in err) == reshaped
+    assert logged_steps(run) == list(range(1, 9))
+    assert read_lines(run / "metrics.jsonl")[4]["learning_rate"] == (0.005 if reshaped else 0.01)
+    assert [path.name for path in run.glob("checkpoint-*")] == ["checkpoint-8"]
+    assert json.loads((run / "eval.json").read_text())["after"]["step"] == 8
+
+
+def test_a_finished_run_without_a_checkpoint_is_not_trained_over(train):
+    train(save_strategy="no")
+    assert "no complete checkpoint" in train(expect=1, save_strategy="no", max_steps=8)[1]
+
+
+def test_a_folder_with_another_model_is_refused(train, run, model):
+    shutil.copytree(model, run)
+    assert "would overwrite its model.safetensors" in train(expect=1)[1]
+
+
+def test_epochs_trls_evaluation_and_its_completions_table_work(train, run):
+    keys = {"eval_strategy": "steps", "eval_steps": 3, "log_completions": True, "num_completions_to_print": 1}
+    train(max_steps=-1, num_train_epochs=2, **keys)
+    assert json.loads((run / "run.json").read_text())["steps"] == 6
+    assert logged_steps(run) == [1, 2, 3, 4, 5, 6]
+    assert [record["step"] for record in read_lines(run / "eval_metrics.jsonl")] == [3, 6]
+    assert len(rollouts(run)) == 6 * 16
