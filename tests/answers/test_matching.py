@@ -181,7 +181,8 @@ EQUAL = [
     ("B", "\\text{(B)}"), ("\\text{(C)}", "C) 12"), ("\\text{Evelyn}", "evelyn"), (True, "true"), ("Yes", "yes"),
     ("So we get $\\boxed{\\frac{1}{2}}$, as 2 cases show.", "0.5"), ("Add 2 and 3. The answer is 5.", "5"),
     ("10^{100}", "10^{50} \\cdot 10^{50}"), ("\\log_2 8", "3"), ("120", "5!"), ("\\binom{n}{2}", "\\frac{n(n-1)}{2}"),
-    ("10\\sqrt{2} \\text{ cm}", "\\sqrt{200}"), ("2ab", "2ba"), ("e^{2}", "e \\cdot e"), ("\\frac{1}{2}\\pi r^2", "\\frac{\\pi r^2}{2}"),
+    ("10\\sqrt{2} \\text{ cm}", "\\sqrt{200}"), ("2ab", "2ba"), ("e^{2}", "e \\cdot e"),
+    ("\\frac{1}{2}\\pi r^2", "\\frac{\\pi r^2}{2}"),
 ]  # fmt: skip
 UNEQUAL = [
     ("0.1234567", "0.1234568"), ("1e-9", "2e-9"), ("0", "1e-30"), ("1/3", "0.33"), ("\\pi", "3.14"), ("0.5", "0.54"),

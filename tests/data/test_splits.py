@@ -86,6 +86,7 @@ def test_long_prompts_are_dropped_and_counted_with_their_template(splits, write)
         (rows(3), {"dataset_name": "gone.jsonl"}, "gone.jsonl: no such file"),
         (rows(3, "question"), {}, "no column 'prompt'. Set dataset_prompt_column to one of: question, answer"),
         (rows(3, answer="gold"), {}, "reads the column 'answer' or 'solution'"),
+        ([{"prompt": "q", "answer": None}], {}, "has values only in: prompt"),
         ([*rows(1), {"prompt": " ", "answer": 1}], {}, "line 2: the prompt is empty"),
         ([{"prompt": [{"role": "assistant", "content": "4"}], "answer": 4}], {}, "give the answer away"),
         (rows(3), {"max_prompt_length": 1}, "every prompt is longer"),

@@ -60,3 +60,10 @@ def test_each_part_is_logged_with_its_spread_within_groups(write):
             "rewards/accuracy/weight": 0.25,
         }
     )
+
+
+def test_renamed_columns_are_read_as_in_training(write, score):
+    keys = {"dataset_columns": {"answer": "final"}}
+    assert score({"accuracy": 1}, {"completion": "4", "answer": 9, "final": 4}, **keys)[0].reward == 1
+    signal = load_signal(write("r.yaml", {"rewards": {"accuracy": 1}, **keys}))
+    assert signal(completions=["4"], answer=[9], final=[4]) == [1]

@@ -47,6 +47,7 @@ def test_a_module_can_be_named(score, write, monkeypatch):
         ("def f(completions): return 1.0", "returned a float for 2 completions"),
         ("def f(completions): return ['1', '1']", "returned '1' as a score"),
         ("def f(completions, gold): return gold", "reads the column 'gold'"),
+        ("def f(completions, prompt): return []", "Take `prompts`"),
         ("def f(): return []", "has no parameter 'completions'"),
         ("def f(completions, /): return []", "by keyword"),
         ("def g(completions): return []", "has no function 'f'"),

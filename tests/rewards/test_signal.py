@@ -64,7 +64,7 @@ def test_a_weight_can_change_linearly(score, step, weight):
         ({"repetition_penalty": -0.2}, "would reward what it punishes"),
         ({"repetition_penalty": {"max_penalty": 1}}, "max_penalty: should be less than or equal to 0"),
         ({"cosine": {"max_value_wrong": 0.9}}, "could outscore a right one"),
-        ({"accuracy": {"column": "gold"}}, "reads the column 'gold', but .* has only: answer, completion"),
+        ({"accuracy": {"column": "gold"}}, "reads the column 'gold', but .* has values only in: answer, completion"),
         ({"format": {"tasks": ["math"]}}, "reads the column 'task'"),
         ({"length": 1}, "counts tokens"),
         ({}, "no rewards are named"),
@@ -74,3 +74,8 @@ def test_a_weight_can_change_linearly(score, step, weight):
 def test_a_mistake_in_the_rewards_is_explained(score, rewards, message):
     with pytest.raises(InputError, match=message):
         score(rewards, RIGHT)
+
+
+def test_any_right_answer_opens_a_cosine_gate(score):
+    rows = [row | {"completion_ids": [1] * 300} for row in (RIGHT, WRONG)]
+    assert [r.parts["format"] for r in score({"cosine": 1, "format": {"requires": "cosine"}}, *rows)] == [1, 0]

@@ -1,6 +1,8 @@
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from trl import GRPOConfig, ModelConfig
 
 from rewardsmith.recipe.document import dump_document
 from rewardsmith.recipe.load import load_recipe
@@ -11,7 +13,8 @@ BASE = "model_name_or_path: m\noutput_dir: o\nrewards: {format: 1}\n"
 
 
 def test_trls_types_decide_what_a_value_means(write):
-    text = "learning_rate: 1e-6\neval_strategy: no\nbf16: no\nmodel_revision: 1234e56\nscale_rewards: false\nmax_steps: 1e3\n"
+    text = "learning_rate: 1e-6\neval_strategy: no\nbf16: no\nmodel_revision: 1234e56\n"
+    text += "scale_rewards: false\nmax_steps: 1e3\n"
     text += "gradient_checkpointing_kwargs: {use_reentrant: no}\nlora_target_modules: all-linear\nreport_to: []"
     recipe = load_recipe(write("r.yaml", BASE + text), ["--use_peft"])
     args, model = build_configs(recipe, read_trl_settings(recipe))
@@ -29,6 +32,14 @@ def test_the_resolved_recipe_reads_back_the_same_and_holds_no_token(write):
     again = load_recipe(write("again.yaml", dump_document(resolved)))
     assert resolved_recipe(again, read_trl_settings(again).given) == resolved
     assert "secret" not in dump_document(resolved)
+
+
+def test_every_key_of_trls_passes_through_at_its_default(write):
+    recipe = load_recipe(write("r.yaml", BASE))
+    complete = read_trl_settings(recipe).complete
+    assert set(complete) == {field.name for config in (GRPOConfig, ModelConfig) for field in fields(config)}
+    spelled_out = load_recipe(write("all.yaml", dump_document(complete | {"rewards": {"format": 1}})))
+    assert read_trl_settings(spelled_out).complete == complete
 
 
 @pytest.mark.parametrize("path", RECIPES, ids=lambda path: path.name)
@@ -56,6 +67,11 @@ def test_every_shipped_recipe_loads(path):
         ("--remove_unused_columns true", "would lose the row"),
         ("--use_vllm true", "pip install"),
         ("--report_to wandb", "wandb"),
+        ("--lr_scheduler_type cosine_with_min_lr", "min_lr"),
+        ("--lora_r 4", "use_peft"),
+        ("--top_p 1.5", "probability"),
+        ("--chat_template {%if", "cannot render a prompt"),
+        ("--dataset_train_split train[:4]", "only on a Hub data set"),
         ("--output_dir null", "output_dir is not set"),
         ("--dataset_name gone.csv", "no such file"),
         ("--dataset_prompt_column question", "no column 'question'"),

@@ -42,12 +42,13 @@ def test_the_model_learns_and_the_run_folder_is_whole(train, run):
     assert AutoModelForCausalLM.from_pretrained(run).config.use_cache
 
 
-def test_an_ungraded_completion_stays_out_of_its_groups_baseline(train, run, write):
+def test_an_ungraded_completion_stays_out_of_its_groups_baseline(train, run, write, caplog):
     write("flaky.py", "def f(completion_ids, **_):\n    return [1 / (ids[0] % 3) for ids in completion_ids]")
     _, err = train(rewards={"flaky": {"type": "python", "function": "flaky.py:f"}, "tag_count": 1})
     ungraded = [rollout for rollout in rollouts(run) if rollout["reward"] is None]
     assert {rollout["advantage"] for rollout in ungraded} == {0}
     assert f"{len(ungraded)} ungraded. flaky: f raised ZeroDivisionError" in err
+    assert "All reward functions" not in caplog.text
     for _, group in groupby(rollouts(run), lambda rollout: (rollout["step"], rollout["group"])):
         graded = [rollout for rollout in group if rollout["reward"] is not None]
         rewards = [rollout["reward"] for rollout in graded]
@@ -106,7 +107,7 @@ def test_changed_data_is_refused(train, write):
     rows = [{"prompt": f"What is {number} ?", "answer": number} for number in range(9)]
     train(dataset_name=str(write("d.jsonl", rows)))
     write("d.jsonl", [row | {"answer": 0} for row in rows])
-    assert "the contents of the training data" in train(expect=1, dataset_name="d.jsonl")[1]
+    assert "the contents of the data" in train(expect=1, dataset_name="d.jsonl")[1]
 
 
 @pytest.mark.parametrize(("schedule", "reshaped"), [("linear", True), ("constant", False)])
@@ -137,3 +138,41 @@ def test_epochs_trls_evaluation_and_its_completions_table_work(train, run):
     assert logged_steps(run) == [1, 2, 3, 4, 5, 6]
     assert [record["step"] for record in read_lines(run / "eval_metrics.jsonl")] == [3, 6]
     assert len(rollouts(run)) == 6 * 16
+
+
+def test_no_secret_reaches_the_run_folder(train, run, write, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "")
+    write("judge.py", "def f(completions, api_key):\n    return [float(api_key == 'hush-3')] * len(completions)")
+    judge = {"type": "python", "function": "judge.py:f", "kwargs": {"api_key": "hush-3"}}
+    keys = {"hub_token": "hush-1", "model_init_kwargs": {"token": "hush-2"}, "rewards": {"judge": judge}}
+    assert "after   1.000 sampled" in train(**keys)[0]
+    assert [file for file in run.rglob("*") if file.is_file() and b"hush-" in file.read_bytes()] == []
+    assert "already finished" in train(**keys)[1]
+
+
+def test_checkpoints_that_lost_a_file_keep_their_weights(train, run):
+    train()
+    interrupt(run)
+    for file in run.glob("checkpoint-*/optimizer.pt"):
+        file.unlink()
+    assert "learning_rate" in train(expect=1, learning_rate=0.02)[1]
+    train()
+    assert len(list(run.glob("damaged/*/model.safetensors"))) == 2
+
+
+def test_a_longer_run_that_saved_nothing_can_be_taken_back(train, run, write):
+    write(
+        "stop.py",
+        "def f(completions, trainer_state):\n    return [0] * len(completions) * (trainer_state.global_step < 5)",
+    )
+    rewards = {"stop": {"type": "python", "function": "stop.py:f"}, "tag_count": 1}
+    train(rewards=rewards)
+    assert "returned 0 scores for 16 completions" in train(expect=1, rewards=rewards, max_steps=4000)[1]
+    train(rewards=rewards)
+    assert logged_steps(run) == [1, 2, 3, 4]
+
+
+def test_the_last_step_is_logged_and_shown_whatever_the_interval(train, run):
+    _, err = train(logging_steps=10, num_iterations=2)
+    assert logged_steps(run) == [4]
+    assert "Training 4/4  reward" in err

@@ -1,15 +1,18 @@
 """Read a file of completions for `rewardsmith score`."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
 from rewardsmith.answers.completion import is_messages, read_completion
 from rewardsmith.data.prompts import unpack_messages
-from rewardsmith.data.tables import Table, read_table
+from rewardsmith.data.tables import read_table
 from rewardsmith.errors import InputError
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.base import Sample
+
+log = logging.getLogger(__name__)
 
 _OURS = ("completion", "prompt", "completion_ids", "finished")
 
@@ -18,13 +21,18 @@ def read_samples(path: Path, recipe: Recipe) -> list[Sample]:
     signal, settings = recipe.signal, recipe.settings
     renames = {"prompt": settings.dataset_prompt_column, **settings.dataset_columns}
     table = read_table(path, {*_OURS, *renames.values(), *signal.columns()})
-    aliases = {name: table.columns[old] for name, old in renames.items() if old in table.columns}
-    table = Table(table.name, table.rows, {**aliases, **table.columns}, table.lines)
+    if "prompt" in table.columns:
+        del renames["prompt"]  # The prompt as the model saw it, rather than the question in it.
+    table = table.renamed(renames)
     if "completion" not in table.columns:
         raise InputError(
             f"{path}: has no column 'completion', only: {', '.join(table.columns)}. Rename one, or add it."
         )
     signal.check_ready(table.columns, list(dict.fromkeys(map(str, table.column("task")))), str(path))
+
+    for task in dict.fromkeys(map(str, table.column("task"))):
+        if not any(term.applies_to(task) for term in signal.terms.values()):
+            log.warning("No reward applies to the rows whose task is %r, so their total is 0.", task)
 
     needs_tokenizer = signal.token_counters and any(ids in (None, "") for ids in table.column("completion_ids"))
     tokenizer = _fast_tokenizer(recipe) if needs_tokenizer else None
@@ -35,10 +43,11 @@ def read_samples(path: Path, recipe: Recipe) -> list[Sample]:
         if output is None:
             raise InputError(f"{place}: the row has no completion. Add one, or remove the row.")
         ids = _json_cell(row, "completion_ids", list, "a list of token ids", place)
+        finished = _json_cell(row, "finished", bool, "true or false", place)
         if ids is None and tokenizer:
+            finished = finished is not False  # Only the model's own ids can show that it was cut off.
             text = read_completion(output).text.encode(errors="replace").decode()
             ids = tokenizer.encode(text, add_special_tokens=False).ids
-        finished = _json_cell(row, "finished", bool, "true or false", place)
         samples.append(reader.sample(output, prompt, ids, row, repr(prompt), finished))
     return samples
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 from rewardsmith.data.tables import SUFFIXES, Table, name_columns, read_table
@@ -31,6 +30,8 @@ def _open(
 ) -> Table | None:
     """The first of `splits` that exists. A file is its own only split."""
     path = Path(name)
+    if "[" in splits[0] and (path.is_file() or any(path.glob("train.*"))):
+        raise InputError(f"{name}: the slice {splits[0]} works only on a Hub data set. Shorten the file instead.")
     if path.is_file():
         return read_table(path, expected)
     if not path.is_dir() and (path.suffix.lower() in SUFFIXES or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name)):
@@ -85,4 +86,4 @@ def _renamed(table: Table, source: Source) -> Table:
             raise InputError(
                 f"{table.name}: has no column {original!r}. Set {key} to one of: {', '.join(table.columns)}."
             )
-    return replace(table, columns={**table.columns, **{name: table.columns[old] for name, old in wanted.items()}})
+    return table.renamed(wanted)

@@ -44,7 +44,7 @@ class Splits:
     dropped: int
     """Prompts over `max_prompt_length`."""
     digest: str
-    """Changes when a training prompt, or a cell that a reward reads, changes."""
+    """Changes when a prompt, or a cell that a reward reads, changes."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,8 @@ def open_sources(recipe: Recipe) -> list[OpenSource]:
     for each in opened:
         for table in each.tables:
             tasks = set(each.tasks(table))
-            signal.check_ready({*table.columns, *(["task"] if known else [])}, tasks, table.name)
+            blank = {name for name in signal.columns() if all(cell in (None, "") for cell in table.column(name))}
+            signal.check_ready((set(table.columns) - blank) | ({"task"} if known else set()), tasks, table.name)
             for task in tasks:
                 if not any(term.applies_to(task) for term in signal.terms.values()):
                     raise InputError(
@@ -80,10 +81,8 @@ def open_sources(recipe: Recipe) -> list[OpenSource]:
                         "List that task under a reward's `tasks`, or set the source's `task`."
                     )
     for term in signal.terms.values():
-        if (listed := term.placement.tasks) and not known.intersection(listed):
-            raise InputError(
-                f"{signal.where}{term.name}.tasks: no row has the task {listed[0]!r}. {suggest(listed[0], known)}"
-            )
+        for task in set(term.placement.tasks or ()) - known:
+            raise InputError(f"{signal.where}{term.name}.tasks: no row has the task {task!r}. {suggest(task, known)}")
     return opened
 
 
@@ -107,6 +106,7 @@ def build_splits(recipe: Recipe, opened: Sequence[OpenSource], decoder: Decoder)
             raise InputError(
                 f"{each.train.name}: dataset_test_size holds out all {len(test)} rows. Lower it, or add rows."
             )
+        decoder.render(train[0].prompt)  # A template that cannot take these prompts fails here, not in training.
         total = len(train) + len(test)
         train, test = (_short_enough(problems, settings.max_prompt_length, decoder) for problems in (train, test))
         if too_long := total - len(train) - len(test):
@@ -121,7 +121,8 @@ def build_splits(recipe: Recipe, opened: Sequence[OpenSource], decoder: Decoder)
         held_out += test
 
     mixed = _mix(opened, trains, shuffled)
-    return Splits(mixed, shuffled(held_out)[: settings.eval_max_prompts], dropped, _digest(recipe, opened, mixed))
+    held_out = shuffled(held_out)[: settings.eval_max_prompts]
+    return Splits(mixed, held_out, dropped, _digest(recipe, opened, mixed + held_out))
 
 
 def _as_chat(recipe: Recipe, opened: Sequence[OpenSource], decoder: Decoder) -> bool:
@@ -194,11 +195,11 @@ def _mix(
     return mixed
 
 
-def _digest(recipe: Recipe, opened: Sequence[OpenSource], train: Sequence[Problem]) -> str:
+def _digest(recipe: Recipe, opened: Sequence[OpenSource], problems: Sequence[Problem]) -> str:
     digest = hashlib.sha256()
-    for problem in train:
+    for problem in problems:
         digest.update(json.dumps([problem.id, problem.prompt, problem.task], sort_keys=True).encode())
-    for each in opened:
-        for name in sorted(recipe.signal.columns() & set(each.train.columns)):
-            digest.update(json.dumps(each.train.column(name), sort_keys=True, default=str).encode())
+    for table in (table for each in opened for table in each.tables):
+        for name in sorted(recipe.signal.columns() & set(table.columns)):
+            digest.update(json.dumps(table.column(name), sort_keys=True, default=str).encode())
     return digest.hexdigest()

@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,11 @@ class Table:
         if isinstance(self.rows, list):
             return [row.get(self.columns[name]) for row in self.rows]
         return list(self.rows[self.columns[name]][:])
+
+    def renamed(self, names: Mapping[str, str]) -> "Table":
+        """Let each new name stand for the old one that it maps to, where the table has that."""
+        found = {new: self.columns[old] for new, old in names.items() if old in self.columns}
+        return replace(self, columns={**self.columns, **found})
 
     def place(self, index: int) -> str:
         return f"{self.name}, line {self.lines[index]}" if self.lines else f"{self.name}, row {index + 1}"

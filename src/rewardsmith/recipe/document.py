@@ -20,6 +20,10 @@ _ONE_SOURCE = ("dataset_name", "dataset_config", "dataset_test_name")
 def read_document(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
     document = _read_chain(path, ())
     for key, value in _parse_overrides(overrides):
+        if key == "extends":
+            raise InputError("--extends cannot be overridden. Name that recipe with --config, or edit `extends:`.")
+        if value is None and re.fullmatch(r"rewards\.[^.]+", key):
+            value = False  # In a file, a name with no value takes the defaults. Here null can only mean "remove".
         document = _merge(document, _expand_weights(_nest(document, key.split("."), value, key), "--"))
     return document
 

@@ -15,6 +15,7 @@ from rewardsmith.rewards.function import Reader, RewardFunction
 from rewardsmith.rewards.signal import Signal
 
 OUR_KEYS = (*Settings.model_fields, "rewards", "extends")
+_SCORING_KEYS = ("rewards", "extends", "layout", "dataset_columns", *ModelKeys.model_fields)
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,10 @@ def load_recipe(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
     path, where = Path(path), f"{path}: "
     document = read_document(path, overrides)
     others = {key: value for key, value in document.items() if key not in OUR_KEYS}
-    # Only training knows TRL's keys, but a slip in one of these two would change the scores.
-    for key in others:
-        if difflib.get_close_matches(key.lower(), ["rewards", "layout"], cutoff=0.8):
-            raise InputError(f"{where}unknown key {key!r}. {suggest(key, OUR_KEYS)}")
+    # Only training knows TRL's keys, but a slip in one of these would change the scores.
+    for key in others.keys() - ModelKeys.model_fields:
+        if difflib.get_close_matches(key.lower(), _SCORING_KEYS, cutoff=0.82):
+            raise InputError(f"{where}unknown key {key!r}. {suggest(key, _SCORING_KEYS)}")
     for key in ("reward_funcs", "reward_weights"):
         if others.get(key) is not None:
             raise InputError(
@@ -71,5 +72,10 @@ def load_signal(recipe: str | os.PathLike[str], tokenizer: Any = None) -> Reward
     template_options = loaded.model.chat_template_kwargs or {}
     reader = loaded.reader(None if tokenizer is None else Decoder(tokenizer, template_options))
     return RewardFunction(
-        loaded.signal, reader, loaded.model.model_name_or_path, loaded.tokenizer_options, template_options
+        loaded.signal,
+        reader,
+        loaded.model.model_name_or_path,
+        loaded.tokenizer_options,
+        template_options,
+        loaded.settings.dataset_columns,
     )

@@ -67,7 +67,12 @@ class Reward(Options):
     @property
     def is_penalty(self) -> bool:
         """Whether a right answer can score below 0."""
-        return self.full_marks <= 0
+        return self.passing_score <= 0
+
+    @property
+    def passing_score(self) -> float:
+        """Full marks, for a type whose options move them."""
+        return self.full_marks
 
     def needs(self) -> list[Need]:
         return []

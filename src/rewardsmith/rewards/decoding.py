@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from jinja2 import TemplateError
+
 from rewardsmith.answers.completion import TAG, Messages, opens_reasoning
 from rewardsmith.errors import InputError
 
@@ -41,7 +43,13 @@ class Decoder:
         if isinstance(prompt, str):
             return prompt
         options = {"add_generation_prompt": True, "tokenize": False, **self.template_options}
-        return str(self.tokenizer.apply_chat_template(prompt, **options))
+        try:
+            return str(self.tokenizer.apply_chat_template(prompt, **options))
+        except TemplateError as error:
+            raise InputError(
+                f"the chat template cannot render a prompt: {error}. Change chat_template, or drop system_prompt if "
+                "the model takes none."
+            ) from None
 
     def prompt_lengths(self, prompts: Sequence[str | Messages]) -> list[int]:
         """Lengths in tokens. As in TRL, only text that lacks the start token gets special tokens added."""

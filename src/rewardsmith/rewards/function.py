@@ -61,6 +61,7 @@ class RewardFunction:
     """Where to find the tokenizer, if the reader has none when token ids first arrive."""
     tokenizer_options: Mapping[str, Any] = field(default_factory=dict)
     template_options: Mapping[str, Any] = field(default_factory=dict)
+    renames: Mapping[str, str] = field(default_factory=dict)
     tally: UngradedTally = field(default_factory=UngradedTally)
 
     __name__ = "signal"
@@ -78,6 +79,7 @@ class RewardFunction:
         if not completions:
             return []
         columns = {name: cells for name, cells in columns.items() if isinstance(cells, list | tuple)}
+        columns |= {new: columns[old] for new, old in self.renames.items() if old in columns}
         self.signal.check_ready(columns, columns.get("task", [None]), "the batch")
         reader = self._reader_for(completions, completion_ids)
         samples = []

@@ -53,7 +53,7 @@ class Signal:
                     )
                     raise InputError(
                         f"{self.where}{term.name} reads the column {' or '.join(map(repr, need))}, but {data} has "
-                        f"only: {', '.join(sorted(columns)) or 'none'}. {fix}."
+                        f"values only in: {', '.join(sorted(columns)) or 'none'}. {fix}."
                     )
 
     def columns(self) -> set[str]:

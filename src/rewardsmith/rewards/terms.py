@@ -93,7 +93,7 @@ class Term:
 
     @property
     def full_marks(self) -> float:
-        return self.reward.full_marks if self.placement.full_marks is None else self.placement.full_marks
+        return self.reward.passing_score if self.placement.full_marks is None else self.placement.full_marks
 
     def has_full_marks(self, score: float) -> bool:
         return score >= self.full_marks - 1e-9

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import tempfile
 from pathlib import Path
 
 from rewardsmith.runs.folder import write_atomically
@@ -38,6 +39,25 @@ def is_complete(checkpoint: Path) -> bool:
     except (FileNotFoundError, json.JSONDecodeError):
         return False
     return intact and manifest["step"] == step_of(checkpoint)
+
+
+def was_sealed(checkpoint: Path) -> bool:
+    return (checkpoint / _MANIFEST).exists()
+
+
+def planned_steps(checkpoint: Path) -> int:
+    """The length of the schedule that the checkpoint was trained under."""
+    return int(json.loads((checkpoint / "trainer_state.json").read_bytes())["max_steps"])
+
+
+def discard(checkpoint: Path) -> None:
+    """One that was whole once, and has lost a file since, may still hold good weights. It is only moved aside."""
+    if not was_sealed(checkpoint):
+        shutil.rmtree(checkpoint)
+        return
+    shelf = checkpoint.with_name("damaged")
+    shelf.mkdir(exist_ok=True)
+    checkpoint.rename(tempfile.mkdtemp(prefix=f"{checkpoint.name}-", dir=shelf))
 
 
 def remove_oldest(run: Path, keep: int, spare: str | None) -> None:

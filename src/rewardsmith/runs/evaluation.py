@@ -59,7 +59,9 @@ def describe(evaluation: Mapping[str, Any]) -> str:
     for moment in ("before", "after"):
         if figures := evaluation.get(moment):
             interval = " (95% interval {} to {})".format(*map(show, figures["interval"])) if figures["interval"] else ""
-            ungraded = f", {figures['ungraded']} samples ungraded" if figures["ungraded"] else ""
+            notes = f", {figures['ungraded']} samples ungraded" if figures["ungraded"] else ""
+            if figures["samples_per_prompt"] != after["samples_per_prompt"]:
+                notes += f", from {figures['samples_per_prompt']} samples each"
             sampled, greedy = show(figures["sampled"]), show(figures["greedy"])
-            lines.append(f"  {moment:<6} {sampled:>6} sampled{interval}, {greedy} greedy{ungraded}")
+            lines.append(f"  {moment:<6} {sampled:>6} sampled{interval}, {greedy} greedy{notes}")
     return "\n".join(lines)

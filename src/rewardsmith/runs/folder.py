@@ -71,6 +71,12 @@ class RunFolder:
     def write_evaluation(self, evaluation: Mapping[str, Any]) -> None:
         write_atomically(self.path / "eval.json", json.dumps(evaluation, indent=2) + "\n")
 
+    def keep_rollouts_local(self) -> None:
+        """push_to_hub uploads the whole folder, less what .gitignore names. Rollouts hold the training prompts."""
+        ignore = self.path / ".gitignore"
+        lines = read_text(ignore).splitlines() if ignore.exists() else []
+        write_atomically(ignore, "\n".join(dict.fromkeys([*lines, "rollouts/", "damaged/", ".lock"])) + "\n")
+
     def has_model(self) -> bool:
         return self._first_of(_MODEL_FILES) is not None
 

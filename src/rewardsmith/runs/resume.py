@@ -2,14 +2,13 @@
 
 import logging
 import re
-import shutil
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rewardsmith.errors import InputError
-from rewardsmith.runs.checkpoints import is_complete, list_checkpoints, step_of
+from rewardsmith.runs.checkpoints import discard, is_complete, list_checkpoints, planned_steps, step_of, was_sealed
 from rewardsmith.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -23,7 +22,8 @@ _HARMLESS = re.compile(
     r"|max_steps|num_train_epochs"  # These two are compared as the number of steps that they come to.
     r"|rewards\.[^.]+\.device"
 )
-_DATA_LOCATION = re.compile(r"dataset_name|datasets\.\d+\.name")
+_START_ANEW = "To train on from its weights, name it as model_name_or_path (LoRA merged in) with a new output_dir."
+_DATA_LOCATION = re.compile(r"(?:dataset_|datasets\.\d+\.)(?:test_)?name")
 
 
 @dataclass(frozen=True)
@@ -50,30 +50,31 @@ def decide_start(folder: RunFolder, plan: Plan, load_settings: Callable[[Path], 
     newest = next((checkpoint for checkpoint in reversed(checkpoints) if is_complete(checkpoint)), None)
     step = step_of(newest) if newest else 0
 
-    if info and (newest or info["finished"] or folder.has_model()):
+    if info and (info["finished"] or folder.has_model() or any(map(was_sealed, checkpoints))):
+        # A launch that asked for more steps, and saved none of them, binds the run to nothing.
+        steps = planned_steps(newest) if newest and not info["finished"] else info["steps"]
         stored = load_settings(folder.recipe)
-        _refuse_changes(folder, info, stored, plan)
-        if info["finished"] and plan.steps == info["steps"]:
+        _refuse_changes(folder, info | {"steps": steps}, stored, plan)
+        if info["finished"] and plan.steps == steps:
             return Start(already_finished=True)
-        if plan.steps > info["steps"] and (info["finished"] or not newest) and step < info["steps"]:
+        if info["finished"] and step < steps:
             raise InputError(
                 f"{folder.path} holds a finished run with no complete checkpoint of its last step, so it cannot go on. "
-                "Choose another output_dir, and set model_name_or_path to this folder to start from its weights."
+                + _START_ANEW
             )
         if newest and stored["save_only_model"]:
-            raise InputError(
-                f"{folder.path} was saved with save_only_model, so the optimizer's state is gone and the run cannot "
-                f"resume. Choose another output_dir, and set model_name_or_path to {newest} to start from its weights."
-            )
-        if plan.steps > info["steps"]:
-            _announce_longer_run(info["steps"], plan)
+            raise InputError(f"{newest} has no optimizer state to resume, because of save_only_model. {_START_ANEW}")
+        if newest and stored["sync_ref_model"]:
+            log.warning("TRL does not save a synced reference model: it starts again from model_name_or_path.")
+        if plan.steps > steps:
+            _announce_longer_run(steps, plan)
     else:
         (folder.path / "eval.json").unlink(missing_ok=True)
 
     for checkpoint in checkpoints:
         if step_of(checkpoint) > step:
             log.warning("Skipping %s, which is incomplete.", checkpoint)
-            shutil.rmtree(checkpoint)
+            discard(checkpoint)
     if newest:
         log.info("Resuming from %s.", newest)
     folder.rewind_logs(step)
@@ -95,7 +96,7 @@ def _refuse_changes(folder: RunFolder, info: Mapping[str, Any], stored: Mapping[
     if plan.processes != info["processes"]:
         changes.append(f"the number of processes ({info['processes']} -> {plan.processes})")
     if not same_data and not changes:
-        changes.append("the contents of the training data")
+        changes.append("the contents of the data")
     if changes:
         raise InputError(
             f"{folder.path} holds a run that was trained differently. Changed: {'; '.join(changes)}. "

@@ -56,15 +56,17 @@ class Reporter(TrainerCallback):
         self.folder, self.displays = folder, displays
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
-        self._shown = state.global_step
         self._progress = self.displays.enter_context(Progress("Training", state.max_steps, args, state.global_step))
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
+        self._progress.advance(1)
+        if control.should_training_stop and args.logging_strategy != "no":
+            control.should_log = True
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **objects: Any) -> None:
         if "train_runtime" in logs or not state.is_world_process_zero:
             return  # The closing summary belongs to no step.
         self.folder.log_metrics(state.global_step, logs, held_out="loss" not in logs)
-        if "loss" in logs:
-            figures = "reward ungraded  " if logs.get("reward") is None else f"reward {logs['reward']:.3f}  "
-            figures += "" if logs.get("accuracy") is None else f"accuracy {logs['accuracy']:.0%}  "
-            self._progress.advance(state.global_step - self._shown, figures)
-            self._shown = state.global_step
+        if "reward" in logs:  # A step that reuses a generation batch has none.
+            figures = "reward ungraded" if logs["reward"] is None else f"reward {logs['reward']:.3f}"
+            self._progress.show(figures + (f"  accuracy {logs['accuracy']:.0%}" if "accuracy" in logs else ""))

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 import typing
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache
@@ -11,7 +12,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic import ConfigDict, create_model
+from transformers import Trainer, get_scheduler
 from transformers.integrations import get_reporting_integration_callbacks
 from trl import GRPOConfig, ModelConfig
 
@@ -23,6 +26,7 @@ from rewardsmith.training.device import device_defaults
 
 OUR_DEFAULTS = {"logging_steps": 1}
 
+_SECRET = re.compile(r"(?:(?:hub|hf|api|auth|access)_)?token|(?:.*_)?(?:api_?key|secret|password)", re.IGNORECASE)
 _FILE_KEYS = ("model_name_or_path", "deepspeed", "fsdp_config", "accelerator_config")
 # TRL checks these only once the weights are loaded. Its help texts quote the values that they take.
 _CHOICE_KEYS = ("loss_type", "scale_rewards", "importance_sampling_level", "vllm_mode", "vllm_importance_sampling_mode")
@@ -86,6 +90,10 @@ def read_trl_settings(recipe: Recipe) -> TrlSettings:
         _check_value(key, value, where)
     if complete["max_steps"] <= 0 and (complete["max_steps"] == 0 or complete["num_train_epochs"] <= 0):
         raise InputError(f"{where}max_steps and num_train_epochs leave nothing to train. Make one of them positive.")
+    if "use_peft" not in given and (lora := [key for key in given if key.startswith("lora_")]):
+        raise InputError(f"{where}{lora[0]} has no effect unless LoRA is on. Add use_peft: true, or remove the key.")
+    if complete["sync_ref_model"] and complete["beta"] == 0:
+        raise InputError(f"{where}sync_ref_model needs a reference model, and beta 0 has none. Set beta, or remove it.")
     return TrlSettings(given, complete)
 
 
@@ -94,19 +102,23 @@ def build_configs(recipe: Recipe, trl: TrlSettings) -> tuple[GRPOConfig, ModelCo
     trl.batch_plan(int(os.environ.get("WORLD_SIZE", "1"))).check(f"{recipe.path}: ")
     values: dict[str, Any] = OUR_DEFAULTS | device_defaults(trl.given) | trl.given
     values["output_dir"] = str(Path(values["output_dir"]).expanduser())
+    # transformers pickles its arguments into every checkpoint, so a token travels in the environment instead.
+    loading = dict(values.pop("model_init_kwargs", None) or {})
+    for token in (loading.pop("token", None), values.pop("hub_token", None)):
+        if isinstance(token, str):
+            os.environ["HF_TOKEN"] = token
     try:
         args, model = (
             config(**{field.name: values[field.name] for field in dataclasses.fields(config) if field.name in values})
             for config in (GRPOConfig, ModelConfig)
         )
-        for tracker in get_reporting_integration_callbacks(args.report_to):
-            tracker()  # Raises if its package is missing.
+        _try_out(args)
     except (ValueError, TypeError, ImportError, OSError, RuntimeError) as error:
         raise InputError(f"{recipe.path}: {error}") from None
     if args.use_vllm and find_spec("vllm") is None:
         raise InputError(f"{recipe.path}: use_vllm needs vLLM. In the rewardsmith checkout, run: pip install '.[vllm]'")
-    loading = {"revision": model.model_revision, "attn_implementation": model.attn_implementation, "dtype": model.dtype}
-    args.model_init_kwargs = loading | (args.model_init_kwargs or {})
+    named = {"revision": model.model_revision, "attn_implementation": model.attn_implementation, "dtype": model.dtype}
+    args.model_init_kwargs = named | loading
     return args, model
 
 
@@ -116,7 +128,23 @@ def resolved_recipe(recipe: Recipe, trl_values: dict[str, Any]) -> dict[str, Any
     ours = recipe.settings.model_dump(exclude={"datasets"}, exclude_none=True)
     if recipe.settings.datasets:
         ours["datasets"] = [source.model_dump() for source in recipe.settings.sources()]
-    return ours | {"rewards": rewards} | {key: value for key, value in trl_values.items() if key != "hub_token"}
+    return dict(_without_secrets(ours | {"rewards": rewards} | trl_values))
+
+
+def _without_secrets(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_secrets(item) for key, item in value.items() if not _SECRET.fullmatch(key)}
+
+
+def _try_out(args: GRPOConfig) -> None:
+    """Build what the trainer builds only after it has loaded the weights."""
+    for tracker in get_reporting_integration_callbacks(args.report_to):
+        tracker()
+    with suppress(ValueError):  # Some optimizers must see the model. A missing package is an ImportError.
+        Trainer.get_optimizer_cls_and_kwargs(args)
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=args.learning_rate)
+    get_scheduler(args.lr_scheduler_type, optimizer, 0, 10**9, args.lr_scheduler_kwargs)
 
 
 def _check_value(key: str, value: Any, where: str) -> None:
@@ -126,6 +154,8 @@ def _check_value(key: str, value: Any, where: str) -> None:
         raise InputError(f"{where}{key} is {value}. Make it greater than 0.")
     if key in ("learning_rate", "beta") and value < 0:
         raise InputError(f"{where}{key} is {value}. It cannot be negative.")
+    if key in ("top_p", "min_p") and not 0 <= (value or 0) <= 1:
+        raise InputError(f"{where}{key} is {value}, but it is a probability. Keep it between 0 and 1.")
     metadata = _fields()[key].metadata
     choices = re.findall(r"['`\"]+(\w+)['\"]", metadata["help"]) if key in _CHOICE_KEYS else metadata.get("choices")
     if choices and value is not None and value not in choices:
@@ -149,7 +179,9 @@ def _options_model() -> type[Options]:
     }
     # TRL declares these narrower than it accepts them.
     definitions["fsdp"] = (bool | hints["fsdp"], _fields()["fsdp"].default)
+    # And these wider than a recipe can give them.
     definitions["parallelism_config"] = (None, None)
+    definitions["model_init_kwargs"] = (dict[str, Any] | None, None)
     return create_model("TrlOptions", __base__=_TrlOptions, **definitions)
 
 

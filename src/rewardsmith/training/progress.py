@@ -16,6 +16,7 @@ class Progress:
         self._title, self._total, self._done = title, total, done
         self._first, self._started = done, time.monotonic()
         self._last_line = self._started
+        self._figures = ""
         self._shown = args.process_index == 0
         self._bar = progress.Progress(
             progress.TextColumn(title),
@@ -37,13 +38,18 @@ class Progress:
         if not self._bar.disable:
             self._bar.stop()
 
-    def advance(self, count: int, figures: str = "") -> None:
-        """Without a bar, print a line when there are figures to show, or after a minute of silence."""
+    def advance(self, count: int) -> None:
         self._done += count
-        now = time.monotonic()
-        pace = (now - self._started) / max(self._done - self._first, 1)
-        status = f"{figures}{timedelta(seconds=round(pace * (self._total - self._done)))} left"
+        self._draw(as_a_line=not self._figures and time.monotonic() - self._last_line > _QUIET_SECONDS)
+
+    def show(self, figures: str) -> None:
+        self._figures = f"{figures}  "
+        self._draw(as_a_line=True)
+
+    def _draw(self, as_a_line: bool) -> None:
+        pace = (time.monotonic() - self._started) / max(self._done - self._first, 1)
+        status = f"{self._figures}{timedelta(seconds=round(pace * (self._total - self._done)))} left"
         self._bar.update(self._task, completed=self._done, description=status)
-        if self._shown and self._bar.disable and (figures or now - self._last_line > _QUIET_SECONDS):
+        if as_a_line and self._shown and self._bar.disable:
             print(f"{self._title} {self._done}/{self._total}  {status}", file=sys.stderr, flush=True)
-            self._last_line = now
+            self._last_line = time.monotonic()

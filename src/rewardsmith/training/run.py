@@ -65,8 +65,8 @@ def _plan(recipe: Recipe, trl: TrlSettings, args: GRPOConfig, splits: Splits) ->
             f"{recipe.path}: one generation batch needs {batches.prompts} prompts, but the training data has "
             f"{len(splits.train)}, after {len(splits.held_out)} were held out. Add rows, or use a smaller batch."
         )
-    if args.eval_strategy != "no" and not splits.held_out:
-        raise InputError(f"{recipe.path}: eval_strategy is set, but nothing is held out. Raise dataset_test_size.")
+    if (args.eval_strategy != "no" or args.eval_on_start) and not splits.held_out:
+        raise InputError(f"{recipe.path}: TRL is asked to evaluate, but nothing is held out. Raise dataset_test_size.")
     steps = batches.total_steps(len(splits.train), args.num_train_epochs, args.max_steps)
     return Plan(resolved_recipe(recipe, trl.complete), steps, args.world_size, splits.digest)
 
@@ -87,6 +87,8 @@ def _open_run(folder: RunFolder, recipe: Recipe, trl: TrlSettings, plan: Plan, s
             | {"versions": {package: version(package) for package in _PACKAGES}}
         )
         write_atomically(folder.recipe, dump_document(resolved_recipe(recipe, trl.given)))
+        if plan.settings["push_to_hub"]:
+            folder.keep_rollouts_local()
         log.info("%d steps on %d prompts, with %d held out, in %s.", plan.steps, *data.values(), folder.path)
     return start
 
@@ -98,7 +100,7 @@ def _build_trainer(
         tune_cpu()
     grader = Grader(recipe.signal, recipe.reader(), splits.train + splits.held_out)
     train_dataset = _dataset(splits.train, 0)
-    eval_dataset = None if args.eval_strategy == "no" else _dataset(splits.held_out, len(splits.train))
+    eval_dataset = _dataset(splits.held_out, len(splits.train)) if splits.held_out else None
     try:
         trainer = SignalTrainer(
             grader,
@@ -111,7 +113,7 @@ def _build_trainer(
             peft_config=get_peft_config(model),
             quantization_config=get_quantization_config(model),
         )
-    except (ValueError, OSError, ImportError) as error:
+    except (ValueError, TypeError, OSError, ImportError) as error:
         # What only the model can show: missing weights, a LoRA target that it lacks, a kernel that is not installed.
         raise InputError(f"{recipe.path}: TRL cannot set up {model.model_name_or_path}: {error}") from error
     stop_ids = [*trainer.eos_token_ids, tokenizer.pad_token_id]
@@ -172,5 +174,5 @@ def _quieten(args: GRPOConfig) -> None:
         logging.getLogger("rewardsmith").setLevel(logging.ERROR)
     # TRL prints a whole row for each batch with an ungraded completion. We give the reason, once.
     logging.getLogger("trl.trainer.grpo_trainer").addFilter(
-        lambda record: not record.getMessage().startswith("All reward functions returned")
+        lambda record: "All reward functions returned" not in record.getMessage()
     )

@@ -12,6 +12,7 @@ class Cosine(MathReward):
     """A cosine of the length in tokens: short right answers score most, and short wrong answers least."""
 
     type = "cosine"
+    full_marks = 0.5
     counts_tokens = True
 
     max_len: PositiveInt | None = None
@@ -27,13 +28,13 @@ class Cosine(MathReward):
 
     @model_validator(mode="after")
     def _right_beats_wrong(self) -> Self:
-        if min(self.min_value_correct, self.max_value_correct) < max(self.min_value_wrong, self.max_value_wrong):
+        if self.passing_score < max(self.min_value_wrong, self.max_value_wrong):
             raise ValueError("a wrong answer could outscore a right one. Put both *_correct values above *_wrong.")
         return self
 
     @property
-    def is_penalty(self) -> bool:
-        return min(self.min_value_correct, self.max_value_correct) < 0
+    def passing_score(self) -> float:
+        return min(self.min_value_correct, self.max_value_correct)
 
     def grade(self, samples: Sequence[Sample], context: Context) -> list[Grade]:
         max_len = self.max_len or context.max_completion_length

@@ -38,6 +38,8 @@ class Python(Reward):
 
     def prepare(self) -> None:
         parameters = self._parameters()
+        for name in {"prompt", "completion"} & parameters.keys() - self.kwargs.keys():
+            raise InputError(f"{self.function} takes `{name}`, but is given a whole batch. Take `{name}s`, a list.")
         if any(parameter.kind is parameter.POSITIONAL_ONLY for parameter in parameters.values()):
             raise InputError(f"{self.function} has positional-only parameters, but is called by keyword. Remove the /.")
         if not self._takes_any_keyword():
@@ -49,7 +51,7 @@ class Python(Reward):
         self.prepare()
         try:
             scores = self._call(samples, context)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if len(samples) == 1:
                 return [Grade(None, f"{self._name} raised {type(error).__name__}: {str(error)[:200]}")]
             return [grade for sample in samples for grade in self.grade([sample], context)]
@@ -83,7 +85,8 @@ class Python(Reward):
         return _run(scores).result() if inspect.iscoroutine(scores) else scores
 
     def _grade_of(self, score: Any) -> Grade:
-        if score is not None and (isinstance(score, str | bytes) or not hasattr(score, "__float__")):
+        score = score.tolist() if hasattr(score, "tolist") else score
+        if score is not None and not hasattr(score, "__float__"):
             raise InputError(f"{self.function} returned {score!r:.80} as a score. Return a number, or None.")
         number = math.nan if score is None else float(score)
         return Grade(number if math.isfinite(number) else None, f"{self._name} returned {score}")
