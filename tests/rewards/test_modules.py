@@ -56,6 +56,11 @@ def test_code_format(score, answer, language, expected):
         ("- Count the cats\n* Count the dogs\n• Add both counts", 3),
         ("First, add them. SECOND, double it. Next we halve that. finally, round it.", 4),
         ("1. First, add the numbers\n2. Step 2: Next, double the sum", 2),
+        ("1. $5 + $3 = $8\n2. $8 * 2 = $16", 2),
+        ("**First**, add them. **Next**, halve that.", 2),
+        ("1、先算总数\n2、再减去剩下的", 2),
+        ("Step 1: thinking 1 Step 2: thinking 2 Step 3: thinking 3", 1),
+        ("- sum it now\n- sum it now sum it now\n- now it sum", 1),
         ("Step 1: Step 2: Step 3: Step 4:", 0),
         ("1.\n2.\n3.\n- \n- ...\n- a\n- ok", 0),
         ("Step 1: think hard. Step 2: think hard. Step 3: Think hard!", 1),
@@ -73,13 +78,18 @@ def test_repetition_is_the_share_of_repeated_ngrams(score):
     assert rewards(score({"repetition_penalty": {"ngram_size": 2, "max_penalty": -0.5}}, "a b A b a")) == [-0.25]
 
 
-@pytest.mark.parametrize("loop", ["abc", "wait,", "!", "3", "もう一度", "ลองอีกครั้ง"])
+@pytest.mark.parametrize("loop", ["abc", "wait,", "!", "3", "\n", "もう一度", "ลองอีกครั้ง"])
 def test_repetition_needs_no_spaces(score, loop):
     assert rewards(score({"repetition_penalty": 1}, loop * 400))[0] < -0.9
 
 
 def test_fresh_text_without_spaces_is_not_repetition(score):
     assert rewards(score({"repetition_penalty": 1}, "先把周长除以二，再减去已知的边，最后相乘得到面积。")) == [0]
+
+
+def test_a_formula_and_a_ruled_line_are_not_repetition(score):
+    formula = "+".join(f"\\frac{{1}}{{{n}}}" for n in range(2, 9))
+    assert rewards(score({"repetition_penalty": 1}, f"The sum is\n{'-' * 80}\n{formula}")) == [0]
 
 
 def test_cosine_follows_tokens_and_stays_level_past_its_limit(score):

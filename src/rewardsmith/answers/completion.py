@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from rewardsmith.answers.final import FinalAnswer, find_final_answer
+from rewardsmith.answers.final import find_final_answer
+from rewardsmith.answers.prose import FinalAnswer
 
 Layout = Literal["think_answer", "think"]
 Messages = Sequence[Mapping[str, Any]]
@@ -82,9 +83,10 @@ def read_completion(
     response: list[str] = []
     thinking = False
     for piece in re.split(r"(</?think>)", text):
-        if piece == "</think>" and not thinking and not reasoning:
-            # Nobody opened the block, but what came before its end was still reasoning.
-            reasoning, response = response, []
+        if piece == "</think>" and not thinking:
+            # No block is open, but what came before this end was still reasoning.
+            reasoning += response
+            response.clear()
         if piece in ("<think>", "</think>"):
             thinking = piece == "<think>"
         else:

@@ -8,8 +8,8 @@ from typing import Any
 
 import sympy
 from latex2sympy2_extended import NormalizationConfig, normalize_latex
+from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
 from math_verify import verify
-from math_verify.parser import parse_latex_cached
 from sympy.core.function import AppliedUndef
 
 from rewardsmith.answers.numbers import ANSWER_DIGITS, GOLD_DIGITS, numbers_equal, read_number
@@ -17,7 +17,8 @@ from rewardsmith.answers.structure import split
 from rewardsmith.answers.units import same_unit, split_unit
 
 _NORMALIZATION = NormalizationConfig(basic_latex=True, malformed_operators=True, nits=True, boxed="none")
-_Y = sympy.Symbol("y", real=True)
+# By default the parser takes R for r, and any number before a fraction for a mixed one.
+_CONVERSION = ConversionConfig(lowercase_symbols=False, interpret_as_mixed_fractions=False)
 _COUNTERS = ("k", "m", "n")
 _TRIAL_SCALES = (1, 1, 1, -1, -1, 5, 5, -5, 0, 0, 0, 200, -200)
 
@@ -31,18 +32,24 @@ def parse(latex: str) -> Any:
     """The expression without its unit, with decimals as exact fractions."""
     if number := read_number(latex):
         return sympy.Rational(number.value / (100 if number.percent else 1))
-    value = split_unit(latex)[0].replace("^\\circ", "")
-    if base := re.fullmatch(r"(\w+)_\{?(\d+)\}?", value) if value[:1].isdigit() else None:
+    value = split_unit(latex)[0]
+    if base := re.fullmatch(r"\(?(\d\w*?)\)?_\{?(\d+)\}?", value):
         return sympy.Symbol(f"{base[1]} in base {base[2]}")  # The parser would drop the base.
+    if re.search(r"\\(?:sin|cos|tan|cot|sec|csc)", value):
+        value = re.sub(r"([\d.]+)\^\\circ", r"(\\frac{\1\\pi}{180})", latex)
+    value = re.sub(r"(?<![\w^_.}])(\d+)\s*(\\frac\{\d+\}\{\d+\})", r"(\1+\2)", value.replace("^\\circ", ""))
+    value = re.sub(r"(?<![\w^_.}])(\d+)\s*\(", r"\1 \\cdot (", value)  # The parser would add 2(3) up.
     try:
-        parsed = parse_latex_cached(normalize_latex(value, _NORMALIZATION))
+        normal = normalize_latex(value, _NORMALIZATION)
+        parsed = latex2sympy(normal, is_real=True, normalization_config=None, conversion_config=_CONVERSION)
     except Exception as error:  # The parser raises bare Exception for a syntax error.
         raise UnreadableError(latex) from error
-    parsed = parsed.xreplace({number: sympy.Rational(str(number)) for number in parsed.atoms(sympy.Float)})
+    exact = {number: sympy.Rational(str(number)) for number in parsed.atoms(sympy.Float)}
+    parsed = parsed.xreplace(exact | {_symbol("i"): sympy.I, _symbol("C"): _symbol("c")})
     # It reads a(b + c) as a call. Only f, g and h name functions by convention.
     return parsed.replace(
         lambda node: isinstance(node, AppliedUndef) and len(node.args) == 1 and node.name not in "fgh",
-        lambda node: sympy.Symbol(node.name.lower(), real=True) * node.args[0],
+        lambda node: _symbol(node.name) * node.args[0],
     )
 
 
@@ -51,27 +58,31 @@ def expressions_equal(gold: str, answer: str) -> bool:
     gold_number, answer_number = read_number(gold), read_number(answer)
     if gold_number and answer_number:
         return numbers_equal(gold_number, answer_number)
-    if gold.replace(" ", "") == answer.replace(" ", ""):
-        return True
     if not same_unit(split_unit(gold)[1], split_unit(answer)[1]):
         return False
     expected, given = parse(gold), parse(answer)
     if _is_equation(expected) and _is_equation(given) and len(expected.free_symbols) > 1:
         return _same_curve(expected, given)
     if _is_equation(given) and not _is_equation(expected):
-        return expressions_equal(gold, _last_side(answer))
+        # a + b = 5 gives a value. An equation in x that is set to 0 only restates a problem.
+        restates = isinstance(given, sympy.Eq) and given.rhs == 0 and len(given.free_symbols) == 1
+        return not restates and expressions_equal(gold, _last_side(answer))
     if isinstance(expected, sympy.Eq) and isinstance(given, sympy.Expr):
         if values_equal(expected.lhs.doit(), expected.rhs.doit()):
             return expressions_equal(_last_side(gold), answer)  # The gold shows its working.
-        if _Y in expected.free_symbols - given.free_symbols and given.free_symbols:
-            return _same_curve(expected, sympy.Eq(_Y, given))
+        if _symbol("y") in expected.free_symbols - given.free_symbols and given.free_symbols:
+            return _same_curve(expected, sympy.Eq(_symbol("y"), given))
+        if expected.rhs == 0:
+            return False
     if not isinstance(expected, sympy.Expr) or not isinstance(given, sympy.Expr):
         return bool(verify(expected, given, timeout_seconds=None))
 
     expected, given = expected.doit(), given.doit()
-    if "\\circ" in gold and given.has(sympy.pi):
+    if expected.has(sympy.pi) and {str(name) for name in expected.free_symbols ^ given.free_symbols} == {"k", "n"}:
+        expected, given = (side.xreplace({_symbol("k"): _symbol("n")}) for side in (expected, given))  # Any integer.
+    if "\\circ" in gold and not expected.has(sympy.pi) and given.has(sympy.pi):
         expected *= sympy.pi / 180
-    elif "\\circ" in answer and expected.has(sympy.pi):
+    elif "\\circ" in answer and not given.has(sympy.pi) and expected.has(sympy.pi):
         given *= sympy.pi / 180
     for number, exact, digits in ((gold_number, given, GOLD_DIGITS), (answer_number, expected, ANSWER_DIGITS)):
         if number and exact.is_number and exact.is_real and number.last_place:
@@ -87,9 +98,10 @@ def values_equal(gold: Any, answer: Any) -> bool:
         return True
     symbols = sorted(gold.free_symbols | answer.free_symbols, key=str)
     rng = random.Random(0)
+    counters = () if gold.has(sympy.Abs) or answer.has(sympy.Abs) else _COUNTERS
     agreements = 0
     for scale in _TRIAL_SCALES if symbols else (1,):
-        point = {symbol: _trial_value(symbol, scale, rng) for symbol in symbols}
+        point = {symbol: _trial_value(scale, rng, counts=symbol.name in counters) for symbol in symbols}
         agrees = _agree(gold.xreplace(point), answer.xreplace(point), real_only=bool(symbols) and not gold.has(sympy.I))
         if agrees is False:
             return False
@@ -97,9 +109,9 @@ def values_equal(gold: Any, answer: Any) -> bool:
     return agreements >= (3 if symbols else 1) or bool(verify(gold, answer, timeout_seconds=None))
 
 
-def _trial_value(symbol: Any, scale: int, rng: random.Random) -> Any:
-    """A positive integer for n, m and k. Otherwise a fraction, of either sign where `scale` is 0."""
-    if symbol.name in _COUNTERS:
+def _trial_value(scale: int, rng: random.Random, counts: bool) -> Any:
+    """A positive integer for a variable that counts. Otherwise a fraction, of either sign where `scale` is 0."""
+    if counts:
         return sympy.Integer(rng.randint(2, 12))
     return sympy.Rational(rng.randint(1, 996), 997) * (scale or rng.choice((-3, 3)))
 
@@ -119,6 +131,10 @@ def _same_curve(gold: Any, answer: Any) -> bool:
     """Two equations that differ by a constant factor."""
     ratio = sympy.simplify((gold.lhs - gold.rhs).doit() / (answer.lhs - answer.rhs).doit())
     return bool(ratio.is_number and ratio.is_finite and ratio != 0) or bool(verify(gold, answer, timeout_seconds=None))
+
+
+def _symbol(name: str) -> Any:
+    return sympy.Symbol(name, real=True)
 
 
 def _is_equation(parsed: Any) -> bool:

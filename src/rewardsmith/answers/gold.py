@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from rewardsmith.answers.completion import is_messages, read_completion
-from rewardsmith.answers.final import REACH, find_marked_answer
+from rewardsmith.answers.final import find_marked_answer
 from rewardsmith.answers.notation import restore_backslashes, tidy
 from rewardsmith.answers.numbers import Number, read_number
+from rewardsmith.answers.prose import REACH
 from rewardsmith.answers.values import find_values, has_prose
-from rewardsmith.answers.words import plain_words
+from rewardsmith.answers.words import plain_words, split_option
 
 _PLACEHOLDERS = {"n/a", "nan", "null", "proof", "not found", "notfound"}
 _QUALIFIER = re.compile(r"\b(?:or|and|only|for (?:all|some|any)\b.*|where\b.*)")
@@ -22,11 +23,12 @@ class UnusableGoldError(Exception):
 
 @dataclass(frozen=True)
 class Gold:
-    text: str
-    """The value, as tidied LaTeX."""
+    """A gold in each form that it has. "(B) 25" has all three."""
+
+    latex: str = ""
     number: Number | None = None
-    words: str | None = None
-    """Set when the gold is a word, a short phrase or a choice letter."""
+    words: str = ""
+    """A word, a short phrase or a choice letter."""
 
 
 def read_gold(stored: object) -> Gold:
@@ -57,29 +59,34 @@ def _read(stored: str) -> Gold:
     marked = solution.final_answer if solution.answer_blocks else find_marked_answer(solution.response, finished=True)
     if marked:
         text = ", ".join(dict.fromkeys(marked.values)) or marked.text
-    if len(text) <= REACH:
-        latex, words = tidy(text), plain_words(text)
+    if len(text) <= REACH and (words := plain_words(text)) not in _PLACEHOLDERS:
+        letter, latex = split_option(tidy(text))
         if number := read_number(latex):
-            return Gold(latex, number=number)
-        if _is_a_phrase(words, text):
-            return Gold(latex, words=words)
-        if words not in _PLACEHOLDERS and _is_mathematics(text):
-            return Gold(latex)
+            return Gold(latex, number, letter)
+        if not letter and _is_a_phrase(words, text):
+            # x, ab and a-b may be words or mathematics.
+            is_algebra = (
+                re.fullmatch(r"[A-Za-z]+(?:[ -]+[A-Za-z]+)*", latex) and not has_prose(latex) and not latex.isupper()
+            )
+            return Gold(latex if is_algebra or latex == "\\emptyset" else "", words=words)
+        if _is_mathematics(latex if letter else text):
+            return Gold(latex, words=letter)
+        if letter:
+            return Gold(words=letter)
     raise UnusableGoldError("the gold holds no answer: give a value, or a solution with \\boxed{} or ####")
 
 
 def _is_a_phrase(words: str, text: str) -> bool:
-    """A choice letter or a few words. Other short runs of letters, such as x or abc, may be mathematics."""
-    if re.fullmatch(r"[^\W\d_]+(?:[ '-][^\W\d_]+){0,3}", words) is None or words in _PLACEHOLDERS:
+    """A choice letter, or a few words, such as "right angle" or "June 20"."""
+    if not re.fullmatch(r"[^\W\d_]+(?:[ '-][^\W\d_]+){0,3}|[^\W\d_]{3,} \d+", words) or re.search(r"[α-ω]", words):
         return False
-    is_a_sentence = words.count(" ") > 1 and text.endswith(".")
-    return not is_a_sentence and not tidy(text).startswith("-") and not re.search(r"[α-ω]", words)
+    return not (words.count(" ") > 1 and text.endswith("."))
 
 
 def _is_mathematics(text: str) -> bool:
     """Values with at most a label or a unit each, as opposed to sentences that mention values."""
     if not has_prose(_QUALIFIER.sub("", text)):
-        return bool(re.search(r"[^\W_]|[∞∅]", re.sub(r"\\text\s*\{[^{}]*\}", "", text)))
+        return bool(re.search(r"[^\W_]|[∞∅]", re.sub(r"\\text\s*\{[^\d{}]*\}", "", text)))
     values = find_values(text)
     words = len(re.findall(r"(?<![\\a-zA-Z])[A-Za-z]{3,}", _QUALIFIER.sub("", text)))
     labelled = re.match(r"\W*\d|[\w ]{1,30}[:=]", text)

@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rewardsmith.answers.completion import Completion
-from rewardsmith.answers.final import REACH
+from rewardsmith.answers.final import MAX_CANDIDATES
 from rewardsmith.answers.gold import Gold, UnusableGoldError, read_gold
-from rewardsmith.answers.notation import tidy
-from rewardsmith.answers.numbers import numbers_equal, read_number, read_number_word
-from rewardsmith.answers.words import words_equal
+from rewardsmith.answers.notation import tidy, without_text_commands
+from rewardsmith.answers.numbers import Number, numbers_equal, read_number, read_number_word
+from rewardsmith.answers.prose import REACH, FinalAnswer, read_claim
+from rewardsmith.answers.words import split_option, words_equal
 from rewardsmith.answers.workers import Question, WorkersDownError, shared_pool
 
-MAX_CANDIDATES = 50
+# What leads up to the result of "3 + 4 = 7". After a comma or an "or", the 7 may be one of several, and
+# "x^2 + 3x = 0" is a problem, not a result.
+_WORKING = re.compile(r"(?!.*[a-z].*[-+].*=\s*0$)(?:(?!\bor\b|\band\b|,(?!\d{3})|;).)*(?:=|\\approx)\s*")
+_SEVERAL_PARTS = re.compile(r"[,;]|\\pm|\b(?:or|and)\b")
 
 
 @dataclass(frozen=True)
@@ -24,22 +28,19 @@ class Verdict:
 
 @dataclass(frozen=True)
 class _Pending:
-    """A comparison for the workers: right if every one of `values` equals the gold, or if their list does."""
+    """A comparison for the workers: right if each of `values` equals the gold, or if `listed` does."""
 
     gold: str
     values: tuple[str, ...]
-
-    @property
-    def listed(self) -> str:
-        return (" or " if re.search(r"[<>]|\\[lg]e\b", self.values[0]) else ", ").join(self.values)
+    listed: str
 
 
 def match_answers(completions: Sequence[Completion], golds: Sequence[object], seconds: float) -> list[Verdict]:
     """Whether a row is gradable never depends on its completion, so that no completion can earn a null."""
     read = [_gold_or_verdict(stored) for stored in golds]
-    symbolic = list({gold.text for gold in read if isinstance(gold, Gold) and not gold.number and not gold.words})
+    symbolic = [gold.latex for gold in read if isinstance(gold, Gold) and not gold.number and not gold.words]
     try:
-        readable = _ask([(text, None) for text in symbolic], seconds)
+        readable = _ask([(latex, None) for latex in symbolic], seconds)
         steps = [_without_workers(*pair, readable) for pair in zip(completions, read, strict=True)]
         pending = [step for step in steps if isinstance(step, _Pending)]
         found = _ask([(step.gold, value) for step in pending for value in (*step.values, step.listed)], seconds)
@@ -61,37 +62,58 @@ def _without_workers(
 ) -> Verdict | _Pending:
     if isinstance(gold, Verdict):
         return gold
-    if not readable.get((gold.text, None), True):
-        return Verdict(None, f"the gold {_shown(gold.text)} cannot be read as mathematics")
-    answer = completion.final_answer
-    if answer and gold.words and len(answer.text) <= REACH:
+    if not readable.get((gold.latex, None), True):
+        return Verdict(None, f"the gold {_shown(gold.latex)} cannot be read as mathematics")
+    answer = completion.final_answer or FinalAnswer("", ())
+    if gold.words and 0 < len(answer.text) <= REACH:
         correct = words_equal(gold.words, answer.text)
-        if correct or not re.fullmatch(r"[a-z]{1,3}", gold.text.replace(" ", "")) or not answer.values:
-            return _compared(correct, answer.text, gold.text)
-    if answer and gold.number and (spelled := read_number_word(answer.text)):
-        return _compared(numbers_equal(gold.number, spelled), answer.text, gold.text)
-    if not answer or not answer.values:
+        if correct or not gold.latex:
+            return _compared(correct, answer.text, gold.words)
+    if gold.number and not answer.values and (spelled := read_number_word(answer.text)):
+        return _compared(numbers_equal(gold.number, spelled), answer.text, gold.latex)
+    if not answer.values or not gold.latex:
         return Verdict(False, "no final answer" if completion.finished else "cut off before a final answer")
-    distinct = dict.fromkeys(answer.values)
-    if len(distinct) > MAX_CANDIDATES or sum(map(len, distinct)) > REACH:
+    if not (values := _tidied(answer.values)):
         return Verdict(False, "the final answer is too long to be one value")
-    values = tuple(dict.fromkeys(map(tidy, distinct)))
+
     if gold.number:
-        # The result of "3 + 4 = 7" is its last side. With a comma or a word before it, the 7 may be one of several.
-        numbers = [
-            read_number(re.sub(r"^(?:(?!\bor\b|\band\b|,(?!\d{3})|;).)*(?:=|\\approx)\s*", "", v)) for v in values
-        ]
+        if "," in gold.latex and re.fullmatch(r"[^,]+(?:, [^,]+)+", listed := ", ".join(values)):
+            return _Pending(gold.latex.replace(",", ", "), (listed,), listed)  # The gold 30,150 was a list after all.
+        numbers = [_number_in(value, gold) for value in values]
         wrong = [number for number in numbers if number and not numbers_equal(gold.number, number)]
         if wrong or all(numbers):
-            return _compared(not wrong, ", ".join(values), gold.text)
-    return _Pending(gold.text, values)
+            return _compared(not wrong, ", ".join(values), gold.latex)
+    parts = (_SEVERAL_PARTS.search(gold.latex) and len(values) == 1 and _tidied(answer.boxes)) or values
+    return _Pending(gold.latex, values, (" or " if re.search(r"[<>]|\\[lg]e\b", parts[0]) else ", ").join(parts))
+
+
+def _tidied(values: Sequence[str]) -> tuple[str, ...]:
+    """The distinct values in plain LaTeX, or none if they are too many or too long."""
+    distinct = dict.fromkeys(values)
+    if len(distinct) > MAX_CANDIDATES or sum(map(len, distinct)) > REACH:
+        return ()
+    return tuple(dict.fromkeys(split_option(tidy(value))[1] for value in distinct))
+
+
+def _number_in(latex: str, gold: Gold) -> Number | None:
+    """The one number that a value comes to, where that takes no algebra."""
+    if number := read_number(latex):
+        return number
+    if latex.startswith("\\text") and len(claimed := read_claim(without_text_commands(latex)).values) == 1:
+        latex = tidy(claimed[0])
+    if "\\approx" in latex and re.search("/|frac", gold.latex):
+        return None  # An exact gold is compared with the exact side.
+    working = _WORKING.match(latex)
+    return read_number(latex[working.end() if working else 0 :])
 
 
 def _from_workers(step: _Pending, found: dict[Question, bool | None], seconds: float) -> Verdict:
     each = [found[step.gold, value] for value in step.values]
     if None in each:
         return Verdict(False, f"answer {_shown(step.listed)} could not be evaluated within {seconds:g} s")
-    return _compared(all(each) or bool(found[step.gold, step.listed]), step.listed, step.gold)
+    if all(each):
+        return _compared(True, step.values[0], step.gold)
+    return _compared(bool(found[step.gold, step.listed]), step.listed, step.gold)
 
 
 def _ask(questions: list[Question], seconds: float) -> dict[Question, bool | None]:
@@ -104,5 +126,5 @@ def _compared(correct: bool, answer: str, gold: str) -> Verdict:
 
 
 def _shown(text: str) -> str:
-    text = re.sub(r"\\text\{([^{}]*)\}", r"\1", text[:200])
+    text = without_text_commands(text[:200])
     return text if len(text) <= 80 else text[:77] + "..."

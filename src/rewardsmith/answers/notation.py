@@ -18,6 +18,7 @@ _SYMBOLS = str.maketrans(
         for symbol in symbols
     }
     | {"−": "-", "–": "-", "⁄": "/", "°": "^\\circ ", "、": ",", "。": ".", "∣": "|", "~": " ", "或": " or "}
+    | {circled: f"{number}, " for number, circled in enumerate("①②③④⑤⑥⑦⑧⑨", start=1)}
     | {"ℝ": "\\mathbb{R}", "ℤ": "\\mathbb{Z}", "ℕ": "\\mathbb{N}"}
 )  # fmt: skip
 
@@ -26,20 +27,29 @@ _SWALLOWED_BACKSLASH = re.compile(r"\f(?=rac)|\t(?=ext|imes|heta|an\b|frac)|\x08
 
 _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     # Layout that carries no meaning.
+    (r"^\*\*(.*)\*\*$", r"\1"),
     (r"(?<!\\)\\\\(?=(?:frac|sqrt|pi|left|right|big|text|times|cdot|infty))", r"\\"),
     (r"(?<=\d)(?:\{,\}|,\\!\s*|\\,)(?=\d{3}(?!\d))", ""),
     (r"\\?\$|(?<!\\)\\[()\[\]]|\\(?:left|right|[bB]igg?[lr]?|displaystyle|rm|bf)(?![a-zA-Z])|\*\*(?!\s?[\d(])", ""),
     (r"(?<!\\)\\[,;:! ]|\\q?quad", " "),
+    (r"\\color\s*\{\w+\}|\\(?:[lL]arge|small|[hH]uge)\b|(?<=\\\\)\[[\d.]+(?:pt|mm|e[mx])\]", ""),
+    (r"(?:[(\[]\s*)?\\begin\{array\}\{[lcr]*\}(.*?)\\end\{array\}(?:\s*[)\]])?", r"\\begin{pmatrix}\1\\end{pmatrix}"),
+    (r"\\begin\{align\w*\*?\}(.*?)\\end\{align\w*\*?\}", lambda m: _rows(m[1]).replace(", =", " =")),
+    (r"^(?:\\\{)?\\begin\{(cases|pmatrix)\}([^&]*=[^&]*)\\end\{\1\}", lambda m: _rows(m[2])),
     (r"\\[dtc](frac|binom)", r"\\\1"),
     (r"\\(?:textbf|textit|textrm|textnormal|mathrm|mbox|operatorname)\b\s*", r"\\text"),
-    (r"\\(?:mathbf|boldsymbol|mathit|boxed)\s*\{([^{}]*)\}", r"\1"),
-    (r"\\text\s*\{\s*([-\d.,/%\s]*|\(?[A-Za-z]\)?(?=\}\s*[-+^(=]))\s*\}", r"\1"),
+    (r"\\(?:mathbf|boldsymbol|mathit|underline|boxed)\s*\{([^{}]*)\}", r"\1"),
+    (r"\\text\s*\{\s*([-\d.,/%\s]*|[ei]|[a-z]\s*=[^{}]*|\d+:\d\d[^{}]*|\(?[A-Za-z]\)?(?=\}\s*[-+^(=]))\s*\}", r"\1"),
     (r"\\text\s*\{(,?)\s*(or|and)\s*\}", r"\1 \2 "),
+    (r"\\text\s*\{([^{}^]*)\^\{?(-?\d)\}?\s*\}", r"\\text{\1}^{\2}"),
     # One name for each thing.
+    (r"(?i)^(?:\\\{\s*\\\}|(?:\\text\s*\{)?no (?:real )?solutions?\.?\}?)$", r"\\emptyset"),
+    (r"\{([^{}]+)\\choose([^{}]+)\}", r"\\binom{\1}{\2}"),
+    (r"\\lg(?![a-z])", r"\\log_{10}"),
     (r"\\(le|ge)q(?:slant|q)?(?![a-z])", r"\\\1 "),
     (r"<=", r"\\le "),
     (r">=", r"\\ge "),
-    (r"\\neq", r"\\ne "),
+    (r"\\neq|(?<= )!=", r"\\ne "),
     (r"\\lt(?![a-z])", "<"),
     (r"\\gt(?![a-z])", ">"),
     (r"\\mid(?![a-z])", "|"),
@@ -54,16 +64,25 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"<sub>([^<]*)</sub>", r"_{\1}"),
     (rf"\\text\s*\{{\s*({FUNCTIONS})\s*\}}|(?<![\\a-zA-Z])({FUNCTIONS})(?![a-z])", lambda m: f"\\{m[1] or m[2]} "),
     (r"\*\*", "^"),
+    (r"^([2-9])e([-+]1)$", r"\1 e \2"),  # Euler's number: nobody writes 0.2 as 2e-1.
     (r"(?<=\d)\s+x\s+(?=\d)|(?<=\d)x(?=10\^)", r" \\times "),
     (r"\^\s*(?:\(([^()]*)\)|(-\d+|\d{2,}))", lambda m: f"^{{{m[1] or m[2]}}}"),
-    (r"\\sqrt\s*(?:\(([^()]*)\)|(\d+|[a-z]))", lambda m: f"\\sqrt{{{m[1] or m[2]}}}"),
+    (r"\\sqrt\s*(?:\(([^()]*)\)|(\d+(?:\.\d+)?|[a-z]))", lambda m: f"\\sqrt{{{m[1] or m[2]}}}"),
     (r"\\frac\s*(\d)\s*(\d)", r"\\frac{\1}{\2}"),
     (r"(?<=\d)\s*\\ldots|\.(?=\s*[\])])", ""),
 ]
 
 
+def _rows(body: str) -> str:
+    return ", ".join(row.strip() for row in body.replace("&", "").split("\\\\"))
+
+
 def restore_backslashes(text: str) -> str:
     return _SWALLOWED_BACKSLASH.sub(lambda found: {"\f": "\\f", "\t": "\\t", "\b": "\\b", "\r": "\\r"}[found[0]], text)
+
+
+def without_text_commands(latex: str) -> str:
+    return " ".join(re.sub(r"\\text\s*\{([^{}]*)\}", r"\1", latex).split())
 
 
 def tidy(text: str) -> str:

@@ -13,16 +13,20 @@ _NUMBER = re.compile(
     [€£¥₹]?\s*(?P<sign>[-+]?)\s*[€£¥₹]?\s*
     (?: (?P<decimal>{_DECIMAL})
         (?: [eE](?P<e>[-+]?\d{{1,3}}) | \s*(?:\\times|\\cdot|\*)\s*10\s*\^\s*\{{?\s*(?P<power>[-+]?\d{{1,3}})\s*\}}? )?
+      | (?P<head>\d*\.\d*)\\(?:overline|bar)\s*\{{(?P<period>\d+)\}}
       | (?:(?P<whole>\d+)(?:\s+|(?=\\)))?
         (?: (?P<top>{_DECIMAL})\s*/\s*(?P<bottom>{_DECIMAL})
           | \\frac\s*\{{\s*(?P<frac_top>-?{_DECIMAL})\s*\}}\s*\{{\s*(?P<frac_bottom>{_DECIMAL})\s*\}} )
     )
-    \s*(?P<percent>\\%)?\s*[€£¥₹]?
+    \s*(?P<percent>\\%)?\s*[¢€£¥₹]?
     """,
     re.VERBOSE,
 )
 _SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-_WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
+_WORDS = (
+    "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve",
+    "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty",
+)  # fmt: skip
 
 # How many significant digits a decimal needs before it may stand for a value such as 1/3. Data sets round their golds,
 # which is not the model's doing; a model that rounds has to stay close.
@@ -40,14 +44,15 @@ class Number:
     unit: str = ""
 
     def is_rounding_of(self, exact: Fraction, digits: int) -> bool:
-        if self.last_place is None or abs(self.value) < self.last_place * 10 ** (digits - 1):
+        """A whole number that is stored as 27.0 was not rounded. A float's last digit is noise."""
+        if not self.last_place or self.value.denominator == 1 or abs(self.value) < self.last_place * 10 ** (digits - 1):
             return False
-        return abs(exact - self.value) <= self.last_place / 2
+        return abs(exact - self.value) <= max(self.last_place / 2, abs(self.value) / 10**15)
 
 
 def read_number(text: str) -> Number | None:
     """Read tidied text that holds one number and perhaps a unit."""
-    if spelled := read_number_word(text):
+    if text.isalpha() and (spelled := read_number_word(text)):
         return spelled
     text, unit = split_unit(text)
     found = _NUMBER.fullmatch(text)
@@ -61,6 +66,9 @@ def read_number(text: str) -> Number | None:
         value = _exact(digits)
         if "." in digits:
             last_place = scale / 10 ** len(digits.partition(".")[2])
+    elif period := found["period"]:
+        places = len(found["head"].partition(".")[2])
+        value = _exact(f"0{found['head']}0") + _exact(period) / (10 ** len(period) - 1) / 10**places
     elif bottom := _exact(found["bottom"] or found["frac_bottom"]):
         value = _exact(found["whole"] or "0") + _exact(found["top"] or found["frac_top"]) / bottom
     else:
@@ -71,7 +79,12 @@ def read_number(text: str) -> Number | None:
 
 
 def read_number_word(text: str) -> Number | None:
-    return Number(Fraction(_WORDS.index(text.lower()))) if text.lower() in _WORDS else None
+    """Read "three", or "three apples"."""
+    word, _, unit = text.lower().partition(" ")
+    is_one_number = (
+        word in _WORDS and unit not in (*_WORDS, *_SCALES) and (not unit or split_unit(f"1 {unit}")[1].isalpha())
+    )
+    return Number(Fraction(_WORDS.index(word))) if is_one_number else None
 
 
 def numbers_equal(gold: Number, answer: Number) -> bool:

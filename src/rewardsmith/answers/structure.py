@@ -11,8 +11,9 @@ _NAME = re.compile(
 )
 _QUALIFIER = re.compile(
     r"[,(]?\s*(?:\\text\s*\{\s*[,(]?\s*)?\b(?:for (?:all|some|any|every)|where)\b.*"
-    r"|(?:,\s*|\s\()(?:\\forall )?[a-z]\s*\\in\s*(?:\\mathbb\s*\{?[A-Z]\}?|[ZNR])\)?$"
-    r"|^\\text\s*\{\s*(?:only|about|approximately)\s*\}|^(?:\\approx|=)"
+    r"|(?<=.)(?:,\s*|\s*\()(?:\\forall )?[a-z]\s*\\in\s*(?:\\mathbb\s*\{?[A-Z]\}?|[ZNR])(?:[_^]\{?[+*]\}?)?\)?$"
+    r"|\s\([kmn]\s*(?:\\ge|>)\s*\d\)$"
+    r"|^\\text\s*\{\s*(?:only|all|about|approximately)\s*\}|^(?:\\approx|=)"
 )
 
 
@@ -58,6 +59,9 @@ Shape = Expression | Named | Ordered | Unordered | SetOperation
 def read_shape(latex: str) -> Shape:
     """Read tidied LaTeX."""
     text = _QUALIFIER.sub("", latex.strip()).strip() or latex
+    cases = split(text, r"\bor\b|;")
+    if len(cases) > 1 and all(len(split(case, "=")) > 2 and "," in case for case in cases):
+        return Unordered("or", _shapes([case.strip(", ") for case in cases]))  # x = 1, y = 2 or x = 3, y = 4
     items = [] if re.fullmatch(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?", text) else split(text, _LIST_SEPARATOR)
     if len(items) > 1 or (_signs(text) != [text] and not text.startswith("\\{")):
         joiner = next((word for word in ("or", "and") if re.search(rf"\b{word}\b", text)), ",")

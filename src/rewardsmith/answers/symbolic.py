@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from rewardsmith.answers.expressions import expressions_equal, parse
+from rewardsmith.answers.notation import without_text_commands
 from rewardsmith.answers.regions import describes_a_region, regions_equal
 from rewardsmith.answers.structure import Expression, Named, Ordered, Shape, Unordered, read_shape
 
@@ -18,8 +19,11 @@ _CLOCK_TIME = re.compile(r"\d{1,2}:[0-5]\d(?!\d)")
 
 def equal(gold: str, answer: str) -> bool:
     """Compare tidied LaTeX."""
+    if _spelling(gold) == _spelling(answer):
+        return True
     if _CLOCK_TIME.match(gold) and ":" in answer:
-        return _clock(gold) == _clock(answer) or _clock(gold)[:-2] == _clock(answer)
+        shorter, longer = sorted((_clock(gold), _clock(answer)), key=len)
+        return longer in (shorter, f"{shorter}am", f"{shorter}pm")
     return _shapes_equal(read_shape(gold), read_shape(answer))
 
 
@@ -118,6 +122,11 @@ def _quotients(ratio: Ordered) -> Sequence[Shape]:
     if len(terms) < len(ratio.items):
         return ratio.items
     return [Expression(f"\\frac{{{term}}}{{{terms[-1]}}}") for term in terms[:-1]]
+
+
+def _spelling(latex: str) -> str:
+    """The text without its spaces, except one between digits: 1 1/2 is not 11/2."""
+    return re.sub(r"(?<!\d) | (?!\d)", "", without_text_commands(latex))
 
 
 def _clock(latex: str) -> str:

@@ -1,6 +1,7 @@
 """The unit after a value. A unit may be left out, but 5 cm is not 5 m."""
 
 import re
+from string import ascii_lowercase
 
 _SPELLINGS = [
     "mm millimeter millimetre", "cm centimeter centimetre", "m meter metre", "km kilometer kilometre",
@@ -13,15 +14,15 @@ _MEASURES = {
 }
 # Words that change the number before them, or offer another.
 _NOT_UNITS = re.compile(
-    r"\b(?:or|and|not|to(?= )|maybe|plus|minus|squared|cubed|factorial|half|halves|dozen|"
-    r"thirds?|fourths?|quarters?(?= of)|fifths?|sixths?|eighths?|tenths?|hundredths?)\b"
+    r"\b(?:or|not|maybe)\b|^(?:and|plus|minus|remainder|squared|cubed|factorial|half|halves|dozen|"
+    r"third|fourth|fifth|sixth|eighth|tenth|hundredth)(?:s?$|s? (?:of|an?)\b)"
 )
 _UNIT = re.compile(
     r"""
     (?<=[\d})%a-z])
     (?: \s*\^\\circ(?:\s*(?:\\text\s*\{\s*[CF]\s*\}|[CF]))?
-      | \s*(?P<text>(?:\\text\s*\{[^\d{}]*\}\s*(?:\^\{?[23]\}?)?\s*/?\s*){1,3})
-      | (?<=[\d}%])(?P<space>\s*)(?P<words>[^\W\d_][^\d\\{}()\[\]=<>+*^,_-]*)(?:\^\{?[23]\}?)?
+      | \s*(?P<text>(?:\\text\s*\{[^\d{}]*\}\s*(?:\^\{?-?[123]\}?)?\s*/?\s*){1,3})
+      | (?<=[\d}%])(?P<space>\s*/?)(?P<words>[^\W\d_][^\d\\{}()\[\]=<>+*^,_-]*)(?:\^\{?-?[123]\}?)?
     )$
     """,
     re.VERBOSE,
@@ -33,11 +34,11 @@ def split_unit(text: str) -> tuple[str, str]:
     found = _UNIT.search(text, max(0, len(text) - 100))
     if found is None:
         return text, ""
-    unit = " ".join(re.sub(r"\\text|[{}^\d.]", "", found["text"] or found["words"] or "degree").lower().split())
+    unit = " ".join(re.sub(r"\\text|[{}^\d.]|-(?=\d)", "", found["text"] or found["words"] or "degree").lower().split())
     unit = unit.replace("per cent", "percent")
     if found["words"] and not _reads_as_a_unit(unit, spaced=bool(found["space"]), text=text):
         return text, ""
-    if (_NOT_UNITS.search(unit) and not re.match(r"(?:\w+ )?squared$", unit)) or unit == "squared":
+    if _NOT_UNITS.search(unit):
         return text, ""
     return text[: found.start()].strip(), unit
 
@@ -52,4 +53,6 @@ def _reads_as_a_unit(letters: str, spaced: bool, text: str) -> bool:
     first = re.split(r"[ /]", letters)[0]
     if len(first) == 1 and first.isascii():
         return spaced and first in _MEASURES and bool(re.fullmatch(r"[-\d.,]+ \S+", text))
+    if first in ascii_lowercase and first != "st":  # abc, xyz
+        return False
     return first in _MEASURES or first in ("st", "nd", "rd", "th") or not first.isascii() or len(first) > 3 - spaced

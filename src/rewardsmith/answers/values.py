@@ -21,25 +21,26 @@ _TOKEN = re.compile(
               | (?:{FUNCTIONS})(?![a-z]) | [α-ω∞] )
     | (?P<word> [A-Za-z]{{2,}}(?:['’][a-z]+)? | [A-Za-z]['’][a-z]+ )
     | (?P<letter> [A-Za-z] )
-    | (?P<operator> \\[,;!\ \\] | [-+*/^_=<>,:±×÷·−≤≥≠≈∪∈√&] )
-    | (?P<bracket> \\[{{}}%$] | [()\[\]{{}}|%°$€£¥₹²³¹⁰⁴-⁹⁻¼½¾⅓⅔] | !(?=\s?[-+*/=)}}]) )
+    | (?P<operator> \\[,;!\ \\] | [-+*/^_=<>,:±×÷·−–≤≥≠≈∪∈√&] )
+    | (?P<bracket> \\[{{}}%$] | [()\[\]{{}}|%°$¢€£¥₹²³¹⁰⁴-⁹⁻¼½¾⅓⅔] | !(?=\s?[-+*/=)}}]) )
     | (?P<space> [ \t\u00a0\u202f]+ )
     | (?P<other> (?s:.) )
     """,
     re.VERBOSE,
 )
-_OPERANDS = {"number", "name", "letter"}
 _NOT_PROSE = re.compile(rf"\\(?:text|math|mbox|operatorname|begin|end)[a-z]*\s*\{{[^{{}}]*\}}|\\[A-Za-z]+|{FUNCTIONS}")
 _PROSE_WORD = re.compile(
-    r"(?<![A-Za-z\d])(?:[A-Za-z]{4,}|(?i:is|it|or|to|of|in|so|we|he|be|if|no|and|the|not|are|was|has|she|for|but|get))"
+    r"(?<![A-Za-z\d])(?:[A-Za-z]{4,}|(?i:is|it|or|to|of|in|so|we|he|be|if|no|and|the|not|are|was|has|she|for|but|get|day|per))"
     r"(?![A-Za-z])|[\u3040-\u9fff]"
 )
-_HEDGES = (
-    r"or(?!,? (?:about|approximately|roughly|equivalently))|maybe|perhaps|possibly|alternatively|otherwise"
-    r"|(?:could|might|may|can)(?: also| just as well)? be"
-)
 _ONLY_A_SEPARATOR = re.compile(r"[\s$*,;/|&、，；]*(?:\b(?:and|also|then)\b[\s$*,]*)*", re.IGNORECASE)
-_ALTERNATIVE = re.compile(rf"\b(?:{_HEDGES})\b|或", re.IGNORECASE)
+_ALTERNATIVE = re.compile(
+    r"(?:\b(?:or|maybe|perhaps|possibly|alternatively|otherwise"
+    r"|(?:could|might|may|can)(?: also| just as well)? be)\b|或)"
+    r"(?:\W+(?:it|that|is|the|answer|could|might|be|also|even|else|we|get|s)\b)*\W*$",
+    re.IGNORECASE,
+)
+_UNIT = re.compile(r" (?!or\b|and\b)[A-Za-z]+\b")
 _DELIMITERS = re.compile(r"\\[()\[\]]|\\q?quad|\\[,; ]|\\text|[{}]")
 _LABEL = re.compile(r"\b\w{1,12}\s*=\s*$")
 _BULLET = r"\s*(?:[-*•]\s+|\(?\w[.)]\s+)?"
@@ -90,13 +91,18 @@ def _side_by_side(text: str, left: Value, right: Value) -> bool:
     gap = _LABEL.sub("", _DELIMITERS.sub(" ", text[left.end : right.start]))
     if len(gap) > 200 or RETRACTION.search(gap):
         return False
-    if _ALTERNATIVE.search(SENTENCE_END.split(gap.rstrip(" \n$*"))[-1]):
+    left_unit, right_unit = _UNIT.match(gap), _UNIT.match(text, right.end, right.end + 30)
+    if left_unit and right_unit:
+        # "5 apples, 6 apples" is a list. "120 minutes or 2 hours" says one thing twice.
+        if left_unit[0].rstrip("s") != right_unit[0].rstrip("s") and re.fullmatch(r" \w+[ ,(]+or ", gap):
+            return False
+        gap = gap.removeprefix(right_unit[0])
+    if _ALTERNATIVE.search(gap):
         return True
-    # "5 apples, 6 apples": a unit that both carry does not separate them.
-    if unit := re.match(r" [A-Za-z]+\b", text[right.end : right.end + 30]):
-        gap = gap.removeprefix(unit[0])
     if "\n" not in gap and not gap.startswith("."):
         return bool(_ONLY_A_SEPARATOR.fullmatch(gap))
+    if _ONLY_A_SEPARATOR.fullmatch(gap) and "and" in gap:
+        return True
     # One per line or sentence is a list, unless these are the lines of a calculation.
     line = text[max(0, left.start - 40) : left.start].rpartition("\n")[2]
     alone = re.fullmatch(_BULLET + r"[\d\s.$*]*", _DELIMITERS.sub("", line))
@@ -133,7 +139,7 @@ def _value_of(run: list[re.Match[str]]) -> list[Value]:
         run = run[1:]
     while run and _is_loose(run, -1):
         run = run[:-1]
-    if not any(token.lastgroup in ("number", "name") or token[0] in "^¼½¾⅓⅔" for token in run):
+    if not any(token.lastgroup in ("number", "name") or token[0] in "^+¼½¾⅓⅔" for token in run):
         return []
     start, end = run[0].start(), run[-1].end()
     if re.fullmatch(r"\d+", run[0].string[start:end]) and _numbers_a_list_item(run[0].string, start, end):
@@ -145,17 +151,21 @@ def _is_loose(run: Sequence[re.Match[str]], side: int) -> bool:
     token, inner = run[side], run[1 if side == 0 else -2] if len(run) > 1 else None
     if token.lastgroup == "operator":
         # A sign touches its number. A dash or a bullet does not.
-        is_sign = token[0] in "-−+±√" and inner is not None and inner.start() == token.end()
+        is_sign = token[0] in "-−–+±√" and inner is not None and inner.start() == token.end()
         in_a_word = token.start() > 0 and token.string[token.start() - 1].isalpha()
         return side == -1 or not is_sign or in_a_word
     if token.lastgroup == "letter" and inner is not None:
-        return inner[0] in ",:" or (token[0] in "aAI" and inner.lastgroup in _OPERANDS and side == 0)
-    if token[0] in "([)]":
-        opened = sum((other[0] in "([") - (other[0] in ")]") for other in run)
-        return opened > 0 if token[0] in "([" else opened < 0
+        # An article, or the start of "t-shirts", as opposed to a variable.
+        is_a_word = token[0] in "aAI" or token.string.startswith("-", token.end())
+        spaced = " " in token.string[min(token.end(), inner.end()) : max(token.start(), inner.start())]
+        return inner[0] in ",:" or (is_a_word and spaced and inner.lastgroup in ("number", "letter"))
+    if token[0] in "([{}])":
+        opened = sum((other[0] in "([{") - (other[0] in ")]}") for other in run)
+        return opened > 0 if token[0] in "([{" else opened < 0
     return False
 
 
 def _numbers_a_list_item(text: str, start: int, end: int) -> bool:
     at_line_start = start == 0 or text[start - 1] == "\n"
-    return at_line_start and bool(re.match(r"[.)] +[-$\\\d]", text[end : end + 4]))
+    in_a_list = at_line_start and ("\n2. " in text or "\n2) " in text)
+    return bool(in_a_list and re.match(r"[.)] +\S", text[end : end + 4]))

@@ -1,4 +1,5 @@
 import re
+from itertools import pairwise
 
 from pydantic import PositiveInt
 
@@ -8,8 +9,9 @@ _MARKER = re.compile(
     r"""
       \bstep\ ?\d{1,4} [*_]{0,2} (?: \ ?[:)：–—-] | \.(?!\d) | \ ?$ )
     | ^[ \t>#*_]{0,12} (?: \(?\d{1,3}[.)][*_]{0,2} | [-*+•] ) (?=[ \t])
+    | ^\d{1,3}[.)、] (?=[^\W\d])
     | (?<=[.!?]\ ) \d{1,2}[.)] (?=\ [^\W\d])
-    | (?: ^[ \t>#*_]{0,12} | (?<=[.!?;:]\ ) | (?<=[.!?;:]\ \ ) )
+    | (?: ^[ \t>#*_]{0,12} | (?<=[.!?;:]\ ) | (?<=[.!?;:]\ \ ) | (?<=[.!?;:]\ \*\*) )
       (?:first(?:ly)?|second(?:ly)?|third(?:ly)?|next|finally|lastly)\b
     | (?<=,\ ) (?:and\ )? (?:first|second|third|next|finally|lastly),
     """,
@@ -17,7 +19,7 @@ _MARKER = re.compile(
 )
 _MARKER_WORDS = re.compile(r"\b(?:steps?\ ?\d*|first(?:ly)?|second(?:ly)?|third(?:ly)?|next|then|finally|lastly)\b")
 _TERM = re.compile(r"[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+|\d+")
-_SUBSTANCE = re.compile(r"[^\W\d_]{3}|[\u3040-\u9fff]|[\w)}]\s?[=<>+*/×÷^-]\s?[-\w(\\]")
+_SUBSTANCE = re.compile(r"[^\W\d_]{3}|[\u3040-\u9fff]|[\w)}]\s?[=<>+*/×÷^-]\s?[-\w($\\]")
 
 
 class ReasoningStructure(Reward):
@@ -35,10 +37,15 @@ class ReasoningStructure(Reward):
 
 
 def count_steps(text: str) -> int:
-    contents = set()
+    """A step must say something new. Changing one number in an earlier step, or shuffling it, does not."""
+    steps: set[frozenset[str]] = set()
+    seen: set[tuple[str, str]] = set()
     for step in _MARKER.split(text)[1:]:
         content = _MARKER_WORDS.sub(" ", step.casefold())
-        terms = tuple(_TERM.findall(content))
-        if len(set(terms)) >= 2 and _SUBSTANCE.search(content):
-            contents.add(terms)
-    return len(contents)
+        terms = _TERM.findall(content)
+        new = set(pairwise(["", *terms])) - seen
+        is_new = len(new) >= 2 or (len(terms) >= 3 and any(term.isalpha() for _, term in new))
+        if is_new and len(set(terms)) >= 2 and _SUBSTANCE.search(content):
+            steps.add(frozenset(terms))
+            seen |= new
+    return len(steps)

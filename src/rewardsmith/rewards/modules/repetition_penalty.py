@@ -7,8 +7,11 @@ from rewardsmith.rewards.base import Context, Grade, Reward, Sample
 
 _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _LONGEST_WORD = 24
-# Where spaces do not mark the words: a short stretch of letters or of symbols, else a single character.
-_PIECE = re.compile(rf"(?<![^\W{_UNSPACED}])[^\W{_UNSPACED}]{{1,{_LONGEST_WORD}}}(?![^\W{_UNSPACED}])|\W{{1,8}}|.")
+_LETTER = rf"[^\W{_UNSPACED}]"
+# Where spaces do not mark the words: a ruled line, a short stretch of letters, or else a single character. Symbols
+# count only in a run, since those of a formula would look like repetition.
+_PIECE = re.compile(rf"[-=*─]{{8,120}}|(?<!{_LETTER}){_LETTER}{{1,{_LONGEST_WORD}}}(?!{_LETTER})|\w|\W(?=\W{{3}})")
+_CHUNK = re.compile(r"\S+|\n{8}|\s{64}")
 _HAS_UNSPACED_SCRIPT = re.compile(f"[{_UNSPACED}]")
 
 
@@ -34,7 +37,7 @@ class RepetitionPenalty(Reward):
 
 def _words(text: str) -> list[str]:
     words: list[str] = []
-    for chunk in text.split():
-        is_one_word = len(chunk) <= _LONGEST_WORD and not _HAS_UNSPACED_SCRIPT.search(chunk)
+    for chunk in _CHUNK.findall(text):
+        is_one_word = chunk.isspace() or (len(chunk) <= _LONGEST_WORD and not _HAS_UNSPACED_SCRIPT.search(chunk))
         words += [chunk] if is_one_word else _PIECE.findall(chunk)
     return words
