@@ -10,5 +10,5 @@ rewards:
   repetition_penalty: off
 
 max_completion_length: 32
-max_steps: 90
+max_steps: 60
 output_dir: runs/mawps

@@ -121,6 +121,8 @@ def test_the_final_answer_is_found(completion):
         "<answer>41, 42</answer>",
         "<answer>41 42</answer>",
         "<answer>6 7</answer>",
+        "<answer>4 2</answer>",
+        "<answer>40 2</answer>",
         "<answer>41\n42</answer>",
         "<answer>42 or 43</answer>",
         "<answer>x = 41, x = 42</answer>",

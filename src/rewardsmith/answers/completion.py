@@ -50,6 +50,8 @@ class Completion:
 
     @cached_property
     def final_answer(self) -> FinalAnswer | None:
+        if "answer>" not in self.response:
+            return find_final_answer((), self.response, self.finished)
         return find_final_answer(self.answer_blocks, TAG.sub("\n", self.response), self.finished)
 
     @cached_property
@@ -79,6 +81,8 @@ def read_completion(
     text = output if isinstance(output, str) else _assistant_text(output)
     if starts_in_reasoning and (isinstance(output, str) or not text.startswith("<think>")):
         text = "<think>" + text
+    if "think>" not in text:
+        return Completion(text, "", text, finished, layout)
     reasoning: list[str] = []
     response: list[str] = []
     thinking = False
@@ -103,7 +107,7 @@ def opens_reasoning(prompt: str | Messages | None) -> bool:
 
 
 def is_messages(value: object) -> bool:
-    return isinstance(value, list | tuple) and all(isinstance(item, Mapping) for item in value)
+    return isinstance(value, (list, tuple)) and all(isinstance(item, Mapping) for item in value)
 
 
 def message_text(message: Mapping[str, Any]) -> str:

@@ -33,6 +33,10 @@ def parse(latex: str) -> Any:
     if number := read_number(latex):
         return sympy.Rational(number.value / (100 if number.percent else 1))
     value = split_unit(latex)[0]
+    if re.fullmatch(r"[-\d.]+(?: [\d.]+)+", value):
+        raise UnreadableError(latex)  # The parser would join "4 2" into one number.
+    if abs(sum(map(value.count, "([")) - sum(map(value.count, ")]"))) > 1:
+        raise UnreadableError(latex)  # The parser would search until the deadline.
     if base := re.fullmatch(r"\(?(\d\w*?)\)?_\{?(\d+)\}?", value):
         return sympy.Symbol(f"{base[1]} in base {base[2]}")  # The parser would drop the base.
     if re.search(r"\\(?:sin|cos|tan|cot|sec|csc)", value):

@@ -13,7 +13,7 @@ from rewardsmith.answers.prose import (
     spelled_out,
     without_check,
 )
-from rewardsmith.answers.values import RETRACTION, Value, candidates, find_values
+from rewardsmith.answers.values import PLAIN_NUMBER, RETRACTION, Value, candidates, find_values
 
 MAX_CANDIDATES = 50
 
@@ -28,7 +28,6 @@ _STATEMENT = re.compile(
       \banswer\b [*_"\ ]{0,4} (?:(?:to|for|of|in)\ [^.:\n]{1,60}?\ )?
       (?: (?:is|are|(?:would|should|must|will)\ be)\b [*_\ ]{0,4} :? | [:=：] )
     | ^[#*_\ ]{0,9} (?:final\ )?answer [*_\ ]{0,4} $
-    | ^(?-i:A):(?=[^\n]*+\s*+\Z)
     | 答案(?:是|为|[:：])[:：]?
     """,
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
@@ -46,7 +45,6 @@ _ADMISSION = re.compile(
     r"|(?:wait|actually|no|sorry), (?=(?:it|that)(?:['’]s| is| should be) [-$\\\d]))",
     re.IGNORECASE,
 )
-_PLAIN_NUMBER = r"-?\d+(?:\.\d+)?"
 _OR = r"(?:[\s$,(]|\\[)\]])*or(?: maybe| perhaps)?(?:[\s$]|\\[(\[])+"
 
 
@@ -66,8 +64,8 @@ def find_final_answer(blocks: Sequence[str], response: str, finished: bool) -> F
 def find_marked_answer(text: str, finished: bool) -> FinalAnswer | None:
     """The answer that a text points out: in a box, after `####`, or in a statement such as "the answer is"."""
     boxes = [box for box in _boxes(text)[-2 * MAX_CANDIDATES :] if box.text and not is_denied(text, box)]
-    markers = [marker.end() for marker in _MARKER.finditer(text)][-MAX_CANDIDATES:]
-    markers = [start for start in markers if _marks_an_answer(text, start)]
+    markers = [marker.end() for marker in _MARKER.finditer(text)] if "####" in text else []
+    markers = [start for start in markers[-MAX_CANDIDATES:] if _marks_an_answer(text, start)]
     if boxes and (not markers or markers[-1] < boxes[-1].end):
         rivals = _with_unboxed_rivals(text, candidates(text, boxes, len(boxes) - 1))
         answer = FinalAnswer(" or ".join(dict.fromkeys(rivals)), tuple(rivals), tuple(box.text for box in boxes))
@@ -80,6 +78,11 @@ def find_marked_answer(text: str, finished: bool) -> FinalAnswer | None:
 
 def _statements(text: str) -> list[int]:
     """Where each claim starts. "The answer is reasonable" is a comment on an answer that was given elsewhere."""
+    last_line = text.rstrip().rfind("\n") + 1
+    if text.startswith("A:", last_line):  # The reply to a "Q:".
+        return [last_line + 2]
+    if "answer" not in text.lower() and "答案" not in text:
+        return []
     found = [statement.end() for statement in _STATEMENT.finditer(text) if not statement["supposed"]]
     found = [start for start in found[-MAX_CANDIDATES:] if not _COMMENT.match(text, start)]
     return [start for start in found if not _ADJECTIVE.match(text, start)] or found
@@ -88,25 +91,26 @@ def _statements(text: str) -> list[int]:
 def _boxes(text: str) -> list[Value]:
     """The innermost closed boxes, in order."""
     boxes: list[Value] = []
-    open_braces: list[re.Match[str]] = []
+    open_braces: list[int | None] = []  # Where each open box starts, or None for another brace.
     for token in _BOX_OR_BRACE.finditer(text) if "box" in text else ():
         if token.lastgroup == "bare":
             boxes.append(Value(token["bare"], *token.span()))
         elif token.lastgroup in ("box", "open"):
-            open_braces.append(token)
+            open_braces.append(token.start() if token.lastgroup == "box" else None)
         elif token.lastgroup == "close" and open_braces:
-            opening = open_braces.pop()
-            if opening.lastgroup == "box" and not (boxes and boxes[-1].start > opening.start()):
-                boxes.append(Value(text[opening.end() : token.start()].strip(" \t\r\n"), opening.start(), token.end()))
+            start = open_braces.pop()
+            if start is not None and not (boxes and boxes[-1].start > start):
+                inside = text[text.index("{", start) + 1 : token.start()]
+                boxes.append(Value(inside.strip(" \t\r\n"), start, token.end()))
     return boxes
 
 
 def _with_unboxed_rivals(text: str, boxes: list[Value]) -> list[str]:
     """Add the 6 of "\\boxed{5} or 6". A fraction beside its decimal is one answer said twice, and is left alone."""
     start, end = boxes[0].start, boxes[-1].end
-    before = re.search(rf"(?<![^\s$(])({_PLAIN_NUMBER}){_OR}$", text[max(0, start - 60) : start])
-    after = re.match(rf"{_OR}({_PLAIN_NUMBER})(?![\w/%\\]|\.\d| percent)", text[end : end + 60])
-    rivals = [found[1] for found in (before, after) if found and re.fullmatch(_PLAIN_NUMBER, boxes[-1].text)]
+    before = re.search(rf"(?<![^\s$(])({PLAIN_NUMBER.pattern}){_OR}$", text[max(0, start - 60) : start])
+    after = re.match(rf"{_OR}({PLAIN_NUMBER.pattern})(?![\w/%\\]|\.\d| percent)", text[end : end + 60])
+    rivals = [found[1] for found in (before, after) if found and PLAIN_NUMBER.fullmatch(boxes[-1].text)]
     return [box.text for box in boxes] + rivals
 
 
@@ -120,6 +124,8 @@ def _claim_at(text: str, openings: Sequence[int], finished: bool) -> FinalAnswer
     """Read the sentence after the last opening, and follow the text around it if that takes it back or hedges."""
     start = openings[-1]
     rest = text[start : start + REACH].lstrip(" \t\r\n*_:")
+    if finished and len(openings) == 1 and PLAIN_NUMBER.fullmatch(rest):
+        return FinalAnswer(rest, (rest,))
     sentence = _SENTENCE.match(rest)
     if not sentence or not sentence[0].strip() or (sentence.end() == len(rest) and not finished and rest[-1] != "\n"):
         return None  # A cut-off "the answer is 4" may have been on its way to 42.

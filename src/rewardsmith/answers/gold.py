@@ -10,7 +10,7 @@ from rewardsmith.answers.final import find_marked_answer
 from rewardsmith.answers.notation import restore_backslashes, tidy
 from rewardsmith.answers.numbers import Number, read_number
 from rewardsmith.answers.prose import REACH
-from rewardsmith.answers.values import find_values, has_prose
+from rewardsmith.answers.values import PLAIN_NUMBER, find_values, has_prose
 from rewardsmith.answers.words import plain_words, split_option
 
 _PLACEHOLDERS = {"n/a", "nan", "null", "proof", "not found", "notfound"}
@@ -55,6 +55,8 @@ def _read(stored: str) -> Gold:
     text = restore_backslashes(stored).strip()
     if not text:
         raise UnusableGoldError("the row has no gold")
+    if PLAIN_NUMBER.fullmatch(text) and len(text) <= REACH:
+        return Gold(text, read_number(text))
     solution = read_completion(text)
     marked = solution.final_answer if solution.answer_blocks else find_marked_answer(solution.response, finished=True)
     if marked:

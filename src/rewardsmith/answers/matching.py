@@ -126,5 +126,5 @@ def _compared(correct: bool, answer: str, gold: str) -> Verdict:
 
 
 def _shown(text: str) -> str:
-    text = without_text_commands(text[:200])
+    text = without_text_commands(text[:200]) if "\\" in text else text
     return text if len(text) <= 80 else text[:77] + "..."

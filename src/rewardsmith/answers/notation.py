@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-from rewardsmith.answers.values import FUNCTIONS
+from rewardsmith.answers.values import FUNCTIONS, PLAIN_NUMBER
 
 _SYMBOLS = str.maketrans(
     {
@@ -87,6 +87,8 @@ def without_text_commands(latex: str) -> str:
 
 def tidy(text: str) -> str:
     """Rewrite Unicode symbols, plain-text functions and LaTeX synonyms. The meaning stays the same."""
+    if PLAIN_NUMBER.fullmatch(text):
+        return text
     if not text.isascii():
         text = re.sub(r"[⁰¹²³⁴-⁹⁺⁻ⁿ]+", r"^{\g<0>}", text)
         text = re.sub(r"[₀-₉ₙ]+", r"_{\g<0>}", text)

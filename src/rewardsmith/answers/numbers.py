@@ -4,8 +4,10 @@ import re
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 
 from rewardsmith.answers.units import same_unit, split_unit
+from rewardsmith.answers.values import PLAIN_NUMBER
 
 _DECIMAL = r"(?:(?:[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d{0,2}(?: \d{3})+|\d+)(?:\.\d+)?|\.\d+)"
 _NUMBER = re.compile(
@@ -50,8 +52,11 @@ class Number:
         return abs(exact - self.value) <= max(self.last_place / 2, abs(self.value) / 10**15)
 
 
+@lru_cache(maxsize=4096)
 def read_number(text: str) -> Number | None:
     """Read tidied text that holds one number and perhaps a unit."""
+    if PLAIN_NUMBER.fullmatch(text) and "." not in text:
+        return Number(_exact(text))
     if text.isalpha() and (spelled := read_number_word(text)):
         return spelled
     text, unit = split_unit(text)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 FUNCTIONS = "sqrt|arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|log|ln|exp|pi"
+PLAIN_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 SENTENCE_END = re.compile(r"[.!?](?=\s|$)|[。！？\n]")
 RETRACTION = re.compile(
     r"\b(?:wait|actually|oops|sorry|mistake|incorrect|wrong|correction|corrected|instead|rather|no(?=[,.!]))\b",

@@ -14,6 +14,9 @@ Pool = Callable[[list[Sample]], tuple[list[Sample], int]]
 """Joins this rank's samples with every other rank's. It returns them all, and where this rank's begin."""
 
 
+_NOT_APPLICABLE = Grade(None, "does not apply to this task")
+
+
 @dataclass(frozen=True)
 class Result:
     reward: float | None
@@ -96,17 +99,21 @@ class Signal:
         return Grade(0.0, f"requires full marks on {name}")
 
     def _total(self, grades: Mapping[str, Grade], step: int) -> Result:
-        scores = {name: grade.score for name, grade in grades.items() if grade.score is not None}
-        ungraded = tuple(name for name in grades if name not in scores)
-        judges = [self.terms[name] for name in grades if self.terms[name].role == "correctness"]
-        judged = bool(judges) and all(term.name in scores for term in judges)
-        return Result(
-            reward=None if ungraded else math.fsum(self.terms[name].weight_at(step) * scores[name] for name in scores),
-            parts={name: scores.get(name) for name in self.terms},
-            why={name: grades[name].why if name in grades else "does not apply to this task" for name in self.terms},
-            ungraded=ungraded,
-            correct=all(term.has_full_marks(scores[term.name]) for term in judges) if judged else None,
-        )
+        parts: dict[str, float | None] = {}
+        why, ungraded, weighted, verdicts = {}, [], [], []
+        for name, term in self.terms.items():
+            grade = grades.get(name, _NOT_APPLICABLE)
+            parts[name], why[name] = grade.score, grade.why
+            if grade is _NOT_APPLICABLE:
+                continue
+            if grade.score is None:
+                ungraded.append(name)
+            else:
+                weighted.append(term.weight_at(step) * grade.score)
+            if term.role == "correctness":
+                verdicts.append(None if grade.score is None else term.has_full_marks(grade.score))
+        correct = all(verdicts) if verdicts and None not in verdicts else None
+        return Result(None if ungraded else math.fsum(weighted), parts, why, tuple(ungraded), correct)
 
     def _order_by_requires(self) -> list[Term]:
         gates: dict[str, list[str]] = {name: [] for name in self.terms}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import Discriminator, Field, NonNegativeInt, Tag, model_validator
@@ -87,11 +88,11 @@ class Term:
             )
         return term
 
-    @property
+    @cached_property
     def role(self) -> Role:
         return self.placement.role or self.reward.role
 
-    @property
+    @cached_property
     def full_marks(self) -> float:
         return self.reward.passing_score if self.placement.full_marks is None else self.placement.full_marks
 
@@ -100,7 +101,7 @@ class Term:
 
     def weight_at(self, step: int) -> float:
         weight = self.placement.weight
-        return weight.at(step) if isinstance(weight, Ramp) else weight
+        return weight if isinstance(weight, float) else weight.at(step)
 
     def applies_to(self, task: object) -> bool:
         return self.placement.tasks is None or (task is not None and str(task).strip() in self.placement.tasks)
