@@ -77,10 +77,8 @@ def read_trl_settings(recipe: Recipe) -> TrlSettings:
         del written["resume_from_checkpoint"]  # A habit from TRL, and what happens anyway.
     options = _options_model().parse(written, where, OUR_KEYS)
     given = {key: _plain(getattr(options, key)) for key in written}
-    if switch := {"true": "group", "yes": "group", "false": "none", "no": "none"}.get(
-        str(given.get("scale_rewards")).lower()
-    ):
-        given["scale_rewards"] = switch
+    if isinstance(switch := typed(written.get("scale_rewards")), bool):
+        given["scale_rewards"] = "group" if switch else "none"
     complete = {key: _plain(value) for key, value in options} | OUR_DEFAULTS | given
 
     for key in ("model_name_or_path", "output_dir"):
@@ -100,7 +98,8 @@ def read_trl_settings(recipe: Recipe) -> TrlSettings:
 def build_configs(recipe: Recipe, trl: TrlSettings) -> tuple[GRPOConfig, ModelConfig]:
     """This joins the process group, but loads no weights."""
     trl.batch_plan(int(os.environ.get("WORLD_SIZE", "1"))).check(f"{recipe.path}: ")
-    values: dict[str, Any] = OUR_DEFAULTS | device_defaults(trl.given) | trl.given
+    given = {key: value for key, value in trl.given.items() if (key, value) != ("bf16", None)}
+    values: dict[str, Any] = OUR_DEFAULTS | device_defaults(given) | given
     values["output_dir"] = str(Path(values["output_dir"]).expanduser())
     # transformers pickles its arguments into every checkpoint, so a token travels in the environment instead.
     loading = dict(values.pop("model_init_kwargs", None) or {})

@@ -18,7 +18,7 @@ def device_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
     on_cpu = given.get("use_cpu") or not torch.accelerator.is_available()
     # use_cpu would switch DeepSpeed and FSDP off without a word.
     defaults = {"use_cpu": not sharded, "dataloader_pin_memory": False} if on_cpu else {}
-    if given.get("bf16") is not None or given.get("fp16"):
+    if "bf16" in given or given.get("fp16"):
         return defaults
     if (launcher := os.environ.get("ACCELERATE_MIXED_PRECISION")) in ("bf16", "fp16"):
         return defaults | {launcher: True}

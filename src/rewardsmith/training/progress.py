@@ -18,14 +18,16 @@ class Progress:
         self._last_line = self._started
         self._figures = ""
         self._shown = args.process_index == 0
+        # `accelerate launch` turns stderr into a pipe, so stdout may be the only way to the terminal.
+        terminal = next((stream for stream in (sys.stderr, sys.stdout) if stream.isatty()), None)
         self._bar = progress.Progress(
             progress.TextColumn(title),
             progress.BarColumn(),
             progress.MofNCompleteColumn(),
             progress.TextColumn("{task.description}"),
-            console=Console(stderr=True),
+            console=Console(file=terminal),
             redirect_stdout=False,
-            disable=not (self._shown and sys.stderr.isatty() and not args.disable_tqdm),
+            disable=not (self._shown and terminal and not args.disable_tqdm),
         )
         self._task = self._bar.add_task("", total=total, completed=done)
 
