@@ -17,8 +17,8 @@ from rewardsmith.answers.structure import split
 from rewardsmith.answers.units import same_unit, split_unit
 
 _NORMALIZATION = NormalizationConfig(basic_latex=True, malformed_operators=True, nits=True, boxed="none")
-# By default the parser takes R for r, and any number before a fraction for a mixed one.
-_CONVERSION = ConversionConfig(lowercase_symbols=False, interpret_as_mixed_fractions=False)
+# By default the parser takes R for r.
+_CONVERSION = ConversionConfig(lowercase_symbols=False)
 _COUNTERS = ("k", "m", "n")
 _TRIAL_SCALES = (1, 1, 1, -1, -1, 5, 5, -5, 0, 0, 0, 200, -200)
 

@@ -68,12 +68,14 @@ def find_marked_answer(text: str, finished: bool) -> FinalAnswer | None:
     markers = [start for start in markers[-MAX_CANDIDATES:] if _marks_an_answer(text, start)]
     if boxes and (not markers or markers[-1] < boxes[-1].end):
         rivals = _with_unboxed_rivals(text, candidates(text, boxes, len(boxes) - 1))
-        answer = FinalAnswer(" or ".join(dict.fromkeys(rivals)), tuple(rivals), tuple(box.text for box in boxes))
-        return _revision(text[boxes[-1].end :][:REACH], finished) or answer
+        boxed = FinalAnswer(" or ".join(dict.fromkeys(rivals)), tuple(rivals), tuple(box.text for box in boxes))
+        return _revision(text[boxes[-1].end :][:REACH], finished) or boxed
     openings = markers or _statements(text)
-    # A last statement that was cut short does not undo the one before it.
-    earlier = _claim_at(text, openings[:-1], finished) if not finished and len(openings) > 1 else None
-    return (_claim_at(text, openings, finished) or earlier) if openings else None
+    answer = _claim_at(text, openings, finished) if openings else None
+    if answer is None and not finished and len(openings) > 1:
+        # A last statement that was cut short does not undo the one before it.
+        return _claim_at(text, openings[:-1], finished)
+    return answer
 
 
 def _statements(text: str) -> list[int]:

@@ -66,11 +66,7 @@ def _read(stored: str) -> Gold:
         if number := read_number(latex):
             return Gold(latex, number, letter)
         if not letter and _is_a_phrase(words, text):
-            # x, ab and a-b may be words or mathematics.
-            is_algebra = (
-                re.fullmatch(r"[A-Za-z]+(?:[ -]+[A-Za-z]+)*", latex) and not has_prose(latex) and not latex.isupper()
-            )
-            return Gold(latex if is_algebra or latex == "\\emptyset" else "", words=words)
+            return Gold(latex if _is_also_mathematics(latex) else "", words=words)
         if _is_mathematics(latex if letter else text):
             return Gold(latex, words=letter)
         if letter:
@@ -83,6 +79,12 @@ def _is_a_phrase(words: str, text: str) -> bool:
     if not re.fullmatch(r"[^\W\d_]+(?:[ '-][^\W\d_]+){0,3}|[^\W\d_]{3,} \d+", words) or re.search(r"[α-ω]", words):
         return False
     return not (words.count(" ") > 1 and text.endswith("."))
+
+
+def _is_also_mathematics(latex: str) -> bool:
+    """x, ab and a-b may be words or algebra, and "no solution" is the empty set. Capitals are choice letters."""
+    letters = re.fullmatch(r"[A-Za-z]+(?:[ -]+[A-Za-z]+)*", latex)
+    return bool(letters and not has_prose(latex) and not latex.isupper()) or latex == "\\emptyset"
 
 
 def _is_mathematics(text: str) -> bool:

@@ -28,10 +28,10 @@ def read_samples(path: Path, recipe: Recipe) -> list[Sample]:
         raise InputError(
             f"{path}: has no column 'completion', only: {', '.join(table.columns)}. Rename one, or add it."
         )
-    signal.check_ready(table.columns, list(dict.fromkeys(map(str, table.column("task")))), str(path))
-
-    for task in dict.fromkeys(map(str, table.column("task"))):
-        if not any(term.applies_to(task) for term in signal.terms.values()):
+    tasks = list(dict.fromkeys(map(str, table.column("task"))))
+    signal.check_ready(table.columns, tasks, str(path))
+    for task in tasks:
+        if not signal.applies_to(task):
             log.warning("No reward applies to the rows whose task is %r, so their total is 0.", task)
 
     needs_tokenizer = signal.token_counters and any(ids in (None, "") for ids in table.column("completion_ids"))

@@ -75,7 +75,7 @@ def open_sources(recipe: Recipe) -> list[OpenSource]:
             blank = {name for name in signal.columns() if all(cell in (None, "") for cell in table.column(name))}
             signal.check_ready((set(table.columns) - blank) | ({"task"} if known else set()), tasks, table.name)
             for task in tasks:
-                if not any(term.applies_to(task) for term in signal.terms.values()):
+                if not signal.applies_to(task):
                     raise InputError(
                         f"{recipe.path}: no reward applies to the rows of {table.name} whose task is {task!r}. "
                         "List that task under a reward's `tasks`, or set the source's `task`."

@@ -59,6 +59,9 @@ class Signal:
                         f"values only in: {', '.join(sorted(columns)) or 'none'}. {fix}."
                     )
 
+    def applies_to(self, task: object) -> bool:
+        return any(term.applies_to(task) for term in self.terms.values())
+
     def columns(self) -> set[str]:
         """The names of the columns that the rewards may read."""
         try:

@@ -48,7 +48,6 @@ class Python(Reward):
                     raise InputError(f"{self.function} has no parameter {name!r}. Add it, or add **kwargs.")
 
     def grade(self, samples: Sequence[Sample], context: Context) -> list[Grade]:
-        self.prepare()
         try:
             scores = self._call(samples, context)
         except (Exception, SystemExit) as error:
