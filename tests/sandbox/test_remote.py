@@ -2,11 +2,13 @@
 
 import json
 import os
+import threading
 from itertools import repeat
 
 import e2b as sdk
 import pytest
 import services
+from launches import wait_until
 from problems import SPLIT, relay
 from programs import TRIPLE, TRIPLE_ROW, fenced, grade, grade_answers, require_sandbox, stdio
 
@@ -91,6 +93,35 @@ def test_endpoints_share_the_work_and_one_may_be_down(piston, monkeypatch):
         grades = grade_answers([fenced(f"{TRIPLE} # {n}") for n in range(12)], sandbox="piston", workers=3)
         assert {each.score for each in grades} == {1}
         assert len(second.requests) > 1 and len(piston.requests) > 1
+
+
+@pytest.mark.parametrize("is_sound", [True, False])
+def test_an_endpoint_that_returns_is_probed_before_it_gets_a_job(piston, monkeypatch, is_sound):
+    monkeypatch.setattr(remote, "RECHECK_S", 0.01)
+    with services.PistonServer() as late:
+        late.faults, late.limits = repeat(None), late.limits if is_sound else services.STOCK_LIMITS
+        monkeypatch.setenv("PISTON_ENDPOINTS", f"{late.url},{piston.url}")
+        sandbox = start("piston")
+        assert len(sandbox.benched) == 1
+        late.faults = iter(())
+        wait_until(lambda: not any("_await_return" in thread.name for thread in threading.enumerate()))
+        assert len(sandbox.benched) == (not is_sound)
+        assert len(sandbox.run(RIGHT._replace(files={"main.py": b"print(*range(2000))"})).stdout) > 8000
+
+
+def test_a_server_whose_limits_shrink_leaves_a_right_program_ungraded(piston):
+    row, program = stdio(("", " ".join(map(str, range(2000))))), "print(*range(2000))"
+    assert grade(program, row, sandbox="piston").score == 1
+    piston.limits["output"] = 1024
+    assert grade(program, row, sandbox="piston").score is None
+
+
+@pytest.mark.parametrize(("replies", "score"), [(1, 1), (10**6, None)])
+def test_a_right_program_that_waits_for_a_core_is_not_timed_out(piston, replies, score):
+    assert grade(TRIPLE, sandbox="piston").score == 1
+    late = {"exit_code": -9, "breach": "time", "stdout": "", "stderr": "", "collected": "", "cpu_s": 0.1}
+    piston.faults = repeat((200, {"run": {"stdout": json.dumps(late | {"was_held_up": True}), "code": 0}}), replies)
+    assert grade(TRIPLE, sandbox="piston").score == score
 
 
 def test_every_endpoint_is_probed(piston, monkeypatch):

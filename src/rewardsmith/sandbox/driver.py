@@ -22,6 +22,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 _LOOK_EVERY_S = 0.01
+_FAIR_SHARE = 0.8
 _STDERR_KEPT = 4096
 _SPARE_ADDRESS_SPACE = 2 << 30
 
@@ -63,7 +64,7 @@ def _run(job: dict[str, Any], folder: str, user: int | None) -> dict[str, Any]:
     with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         stdin.write(unpack(job.pop("stdin")))
         stdin.seek(0)
-        code, breach, cpu_s = _supervise(job, folder, user, [stdin, stdout, stderr])
+        code, breach, cpu_s, was_held_up = _supervise(job, folder, user, [stdin, stdout, stderr])
         if code == -signal.SIGXFSZ or os.fstat(stdout.fileno()).st_size > job["output"]:
             breach = "output"
         stdout.seek(0)
@@ -75,12 +76,14 @@ def _run(job: dict[str, Any], folder: str, user: int | None) -> dict[str, Any]:
             "stderr": stderr.read().decode(errors="replace"),
             "collected": pack(_plain_file(os.path.join(folder, job["collect"])) if job["collect"] else b""),
             "cpu_s": cpu_s,
+            "was_held_up": was_held_up,
         }
 
 
 def _supervise(
     job: dict[str, Any], folder: str, user: int | None, stdio: list[IO[bytes]]
-) -> tuple[int, str | None, float]:
+) -> tuple[int, str | None, float, bool]:
+    """Return the exit code, the breach, the CPU time, and whether time ran out while the job waited for a core."""
     command = [sys.executable if job["command"][0] == "python" else job["command"][0], *job["command"][1:]]
     environment = {**job["environment"], "PATH": os.environ.get("PATH", os.defpath), "HOME": folder, "TMPDIR": folder}
     memory, start = job["memory"] + int(_stat("self")[21]) * resource.getpagesize(), time.monotonic()
@@ -96,13 +99,14 @@ def _supervise(
         finally:
             os._exit(127)
     spent: dict[str, float] = {}
-    most_resident, late = 0, False
+    most_resident, late, asleep_s, looked = 0, False, 0.0, start
     while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
         late = time.monotonic() - start > job["wall_s"]
         if late or most_resident > memory or sum(spent.values()) > job["cpu_s"]:
             break
         time.sleep(_LOOK_EVERY_S)
-        session = _session(pid)
+        session, before, looked = _session(pid), looked, time.monotonic()
+        asleep_s += 0 if any(each[0] == b"R" for each in session.values()) else looked - before
         spent.update(
             {name: (int(each[11]) + int(each[12])) / os.sysconf("SC_CLK_TCK") for name, each in session.items()}
         )
@@ -112,8 +116,10 @@ def _supervise(
     cpu_s = usage.ru_utime + usage.ru_stime
     code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
     if max(most_resident, usage.ru_maxrss * 1024) > memory:
-        return code, "memory", cpu_s
-    return code, "time" if late or max(cpu_s, sum(spent.values())) > job["cpu_s"] else None, cpu_s
+        return code, "memory", cpu_s, False
+    used_s = max(cpu_s, sum(spent.values()))
+    was_held_up = late and used_s <= job["cpu_s"] and used_s + asleep_s < _FAIR_SHARE * job["wall_s"]
+    return code, "time" if late or used_s > job["cpu_s"] else None, cpu_s, was_held_up
 
 
 def _confine(job: dict[str, Any], folder: str, user: int | None) -> None:
@@ -163,7 +169,7 @@ def _session(leader: int) -> dict[str, list[bytes]]:
 
 
 def _stat(pid: str) -> list[bytes]:
-    """The fields of /proc/PID/stat after the name: 3 is the session, 11 and 12 CPU time, and 21 resident pages."""
+    """/proc/PID/stat after the name: 0 is the state, 3 the session, 11 and 12 CPU time, and 21 resident pages."""
     with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
         return file.read().rpartition(b")")[2].split()
     return []

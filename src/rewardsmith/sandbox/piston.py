@@ -41,7 +41,8 @@ class Piston(RemoteSandbox):
 
     def send(self, job: str, limits: Limits, server: str | None) -> str:
         """Try each endpoint in turn, the least busy first. A recent failure counts as a request under way."""
-        untried = [each for each in self.endpoints if server in (None, each.netloc.decode())]
+        wanted = {server} if server else set(self.servers) - self.benched
+        untried = [each for each in self.endpoints if each.netloc.decode() in wanted]
         while True:
             with self.lock:
                 endpoint = min(untried, key=lambda each: self.busy[each] + self.failures[each])

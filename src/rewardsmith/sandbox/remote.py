@@ -1,19 +1,25 @@
 """What the remote back ends share. Each only gets `driver.py` and a job to a machine, and the driver's reply back."""
 
 import json
+import logging
 import random
 import signal
+import threading
 import time
 import zlib
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import get_args
 
 from rewardsmith.sandbox import driver, paths
 from rewardsmith.sandbox.jobs import MB, Breach, Job, Limits, Outcome, SandboxError, WorkerLostError
 
+log = logging.getLogger(__name__)
+
 DRIVER = Path(driver.__file__).read_text(encoding="utf-8")
 BACKOFF_S = (0.5, 2.0, 8.0)
+RECHECK_S = 30.0
 _MAX_WAIT_S = 60.0
 _FOR_THE_PROGRAM = 32 << 10
 """Room, each way, for its source or its binary."""
@@ -24,6 +30,11 @@ if sys.version_info < (3, 11):
 if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < {memory}:
     sys.exit("its machine has less memory than the limit")
 sys.stdout.buffer.write(os.urandom({download}))
+"""
+_SPIN = """
+import time
+while time.process_time() < {seconds}:
+    pass
 """
 
 
@@ -53,10 +64,13 @@ class RemoteSandbox:
 
     def __init__(self, secret: str) -> None:
         self.secret = secret
-        self.admitted: list[tuple[float, ...]] = []
+        self.admitted: dict[tuple[float, ...], Job] = {}
+        """Each probe that the servers in use have passed, under the needs that it stands for."""
+        self.benched: set[str] = set()
+        """Servers that were down during a probe. They get no job until they have passed them all."""
 
     def send(self, job: str, limits: Limits, server: str | None) -> str:
-        """Run the driver beside a job.json with this text, on that server or on any. Return what it printed."""
+        """Run the driver beside a job.json with this text, on that server or any in use. Return what it printed."""
         raise NotImplementedError
 
     def admit(self, limits: Limits, upload: int, download: int) -> None:
@@ -67,38 +81,83 @@ class RemoteSandbox:
             return
         files = {"main.py": _PROBE.format(memory=limits.memory, download=download).encode()}
         limits = limits._replace(output=download, memory=max(limits.memory, 2 * download + 64 * MB))
-        probe, reached = Job(("python", "main.py"), files, random.Random(0).randbytes(upload), limits), False
-        for place, server in enumerate(self.servers):
+        probe, down = Job(("python", "main.py"), files, random.Random(0).randbytes(upload), limits), []
+        in_use = [server for server in self.servers if server not in self.benched]
+        for server in in_use:
             try:
-                outcome = self.run(probe, server)
-                fault = "" if len(outcome.stdout) == download else outcome.last_error or f"a limit on {outcome.breach}"
-            except (WorkerLostError, RefusedError) as error:
-                fault = str(error)
+                self._probe(probe, server)
             except BusyError:
-                if reached or place + 1 < len(self.servers):
-                    continue  # The others can serve while this one is down.
-                raise
-            if fault:
-                raise SandboxError(
-                    f"{server} cannot take a test of {limits.cpu_s:g} s, with {upload >> 10:,} kB in and "
-                    f"{download >> 10:,} kB out: {fault}. {self.remedy}"
-                )
-            reached = True
-        self.admitted.append(needs)
+                down.append(server)
+                if down == in_use:
+                    raise
+        self.admitted[needs] = probe
+        for server in down:  # The others can serve meanwhile.
+            self.benched.add(server)
+            threading.Thread(target=self._await_return, args=[server], daemon=True).start()
 
-    def run(self, job: Job, server: str | None = None) -> Outcome:
-        request, waits = _request(job), iter(BACKOFF_S)
+    def run(self, job: Job) -> Outcome:
+        try:
+            return self._run(job, None)
+        except (OutputCutError, WorkerLostError) as error:
+            # The program is to blame only if the service still takes what it was found to take.
+            for traffic in (-2, -1):
+                self._probe(self.admitted[max(self.admitted, key=itemgetter(traffic))], None)
+            if isinstance(error, WorkerLostError):
+                raise
+            return Outcome(1, "output", b"", "", b"", 0.0)
+
+    def _run(self, job: Job, server: str | None) -> Outcome:
+        waits = iter(BACKOFF_S)
         while True:
             try:
-                return _outcome(self.send(request, job.limits, server), job.limits)
-            except OutputCutError:
-                return Outcome(1, "output", b"", "", b"", 0.0)
+                return self._attempt(job, server)
             except SandboxError as error:
                 wait_s = None if isinstance(error, RefusedError) else next(waits, None)
                 if wait_s is None:
                     raise type(error)(self._without_secret(error)) from None
                 asked_s = error.wait_s if isinstance(error, BusyError) else 0.0
                 time.sleep(min(max(wait_s * random.SystemRandom().uniform(0.5, 1.5), asked_s), _MAX_WAIT_S))
+
+    def _attempt(self, job: Job, server: str | None) -> Outcome:
+        def once(job: Job) -> tuple[Outcome, bool]:
+            return _outcome(self.send(_request(job), job.limits, server), job.limits)
+
+        outcome, was_held_up = once(job)
+        if not was_held_up:
+            return outcome
+        # A program can starve itself, so one of ours shows whether the server is short of cores.
+        spinning = {"main.py": _SPIN.format(seconds=0.9 * job.limits.cpu_s).encode()}
+        if once(Job(("python", "main.py"), spinning, limits=job.limits))[1]:
+            raise BusyError("the server is overloaded: lower `workers`")
+        return once(job)[0]
+
+    def _probe(self, probe: Job, server: str | None) -> None:
+        try:
+            outcome = self._run(probe, server)
+            is_whole = len(outcome.stdout) == probe.limits.output
+            fault = "" if is_whole else outcome.last_error or f"a limit on {outcome.breach}"
+        except OutputCutError:
+            fault = "a limit on output"
+        except (WorkerLostError, RefusedError) as error:
+            fault = str(error)
+        if fault:
+            raise SandboxError(
+                f"{server or self.name} cannot take a test of {probe.limits.cpu_s:g} s, with "
+                f"{len(probe.stdin) >> 10:,} kB in and {probe.limits.output >> 10:,} kB out: {fault}. {self.remedy}"
+            )
+
+    def _await_return(self, server: str) -> None:
+        passed = 0
+        while probes := list(self.admitted.values())[passed:]:
+            try:
+                self._probe(probes[0], server)
+                passed += 1
+            except BusyError:
+                time.sleep(RECHECK_S)
+            except SandboxError as error:
+                log.warning("%s It stays out of use.", error)
+                return
+        self.benched.discard(server)
 
     def converse(self, first: Job, *partners: Job) -> list[Outcome]:
         raise SandboxError(f"{self.name} runs one program at a time")
@@ -128,8 +187,8 @@ def _package_of(module: str) -> Iterator[tuple[str, bytes]]:
     yield from ((str(parent / "__init__.py"), b"") for parent in folder.parents[:-1])
 
 
-def _outcome(reply: str, limits: Limits) -> Outcome:
-    """The program may share a user with the driver, so it may be what spoiled the reply."""
+def _outcome(reply: str, limits: Limits) -> tuple[Outcome, bool]:
+    """Also whether it was held up. The program may share a user with the driver, and so may spoil the reply."""
     try:
         told = json.loads(reply)
         stdout, collected = (
@@ -137,8 +196,9 @@ def _outcome(reply: str, limits: Limits) -> Outcome:
         )
         if told["breach"] not in (None, *get_args(Breach)) or not -signal.NSIG < told["exit_code"] < 256:
             raise ValueError
-        return Outcome(
+        outcome = Outcome(
             int(told["exit_code"]), told["breach"], stdout, str(told["stderr"]), collected, float(told["cpu_s"])
         )
+        return outcome, told["was_held_up"] is True
     except (ValueError, TypeError, LookupError, RecursionError, OverflowError, zlib.error):
         raise WorkerLostError(f"the reply is unreadable: {reply[-80:]!r}") from None
