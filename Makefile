@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install quickstart test test-cluster test-gpu lint bench bench-sandbox bench-synth bench-contests
+.PHONY: install quickstart test test-cluster test-gpu lint bench bench-sandbox bench-synth bench-contests bench-checks
 
 install: $(INSTALLED)
 
@@ -44,3 +44,6 @@ bench-synth: install
 
 bench-contests: install
 	$(BIN)/python scripts/bench_contests.py
+
+bench-checks: install
+	$(BIN)/python scripts/bench_checks.py

@@ -39,10 +39,10 @@ SHAPES = {
 FRAMES = ("{}", "<think>{}</think><answer>7</answer>", "<think>Add.</think><answer>{}</answer>", "The answer is {}")
 
 
-def signal_of(reward):
+def signal_of(reward, **options):
     with tempfile.TemporaryDirectory() as folder:
         recipe = Path(folder, "recipe.yaml")
-        recipe.write_text(yaml.safe_dump({"rewards": {reward: 1}}))
+        recipe.write_text(yaml.safe_dump({"rewards": {reward: options or 1}}))
         return load_signal(recipe)
 
 

@@ -6,16 +6,13 @@ Both sides have the same workers, programs and tests. The exit code is 1 if a ta
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from statistics import median
 
 import psutil
-import yaml
+from bench_rewards import signal_of
 
-from rewardsmith import load_signal
 from rewardsmith.cores import core_share
 
 TESTS = [{"input": f"{n}\n", "output": f"{3 * n}\n"} for n in range(10)]
@@ -33,10 +30,7 @@ def distinct(kind):
 
 
 def judge_with(sandbox):
-    with tempfile.TemporaryDirectory() as folder:
-        recipe = Path(folder, "recipe.yaml")
-        recipe.write_text(yaml.safe_dump({"rewards": {"code_execution": {"sandbox": sandbox}}}))
-        signal = load_signal(recipe)
+    signal = signal_of("code_execution", sandbox=sandbox)
 
     def judge(programs):
         completions = [f"```python\n{program}\n```" for program in programs]

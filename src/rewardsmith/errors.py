@@ -2,8 +2,10 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -16,13 +18,65 @@ class RefusalError(InputError):
     """A verdict of no, on input that was understood. The command line exits with 2."""
 
 
+class SeveralErrors(InputError):
+    """Its arguments are the errors."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.args))
+
+
+def each_error(error: InputError) -> list[InputError]:
+    return list(error.args) if isinstance(error, SeveralErrors) else [error]
+
+
+class Faults:
+    """Collects mistakes, so that one pass reports them all. As a context, it raises them at its end."""
+
+    def __init__(self) -> None:
+        self.errors: list[InputError] = []
+        self.keys: set[str] = set()
+        """Recipe keys whose intended value is unknown. A check that read one would report a fault that is not there."""
+
+    def add(self, fault: InputError | str, *keys: str) -> None:
+        said = set(map(str, self.errors))
+        errors = each_error(InputError(fault) if isinstance(fault, str) else fault)
+        self.errors += [error for error in errors if str(error) not in said]
+        self.keys.update(keys)
+
+    @contextmanager
+    def collecting(self, *keys: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.add(error, *keys)
+
+    def raise_any(self) -> None:
+        if self.errors:
+            raise (SeveralErrors(*self.errors) if self.errors[1:] else self.errors[0]) from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, InputError):
+            self.add(error)
+        if error is None or isinstance(error, InputError):
+            self.raise_any()
+
+
+def nearest(name: str, known: Iterable[str]) -> list[str]:
+    """The known word that `name` may be a slip for, if there is one."""
+    by_lowercase = {word.lower(): word for word in known}
+    return [by_lowercase[word] for word in difflib.get_close_matches(name.lower(), by_lowercase, n=1)]
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Name the known word nearest to `name`, or list them all when they are few."""
-    by_lowercase = {word.lower(): word for word in known}
-    if nearest := difflib.get_close_matches(name.lower(), by_lowercase, n=1):
-        return f"Did you mean {by_lowercase[nearest[0]]!r}?"
-    if 0 < len(by_lowercase) <= 20:
-        return f"Choose from: {', '.join(by_lowercase.values())}."
+    words = list(dict.fromkeys(known))
+    for word in nearest(name, words):
+        return f"Did you mean {word!r}?"
+    if 0 < len(words) <= 20:
+        return f"Choose from: {', '.join(words)}."
     return "Check its spelling, or remove it."
 
 

@@ -19,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from rewardsmith.errors import InputError, suggest
+from rewardsmith.errors import Faults, nearest, suggest
 
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _INTEGER = re.compile(r"[-+]?[0-9]+(_[0-9]+)*")
@@ -89,17 +89,40 @@ class Options(BaseModel):
     @classmethod
     def parse(cls, values: Mapping[str, Any], where: str, also_known: Iterable[str] = ()) -> Self:
         """Validate `values`. `where` starts each message, and `also_known` holds keys that may stand beside ours."""
-        try:
-            return cls.model_validate(values, context=also_known)
-        except ValidationError as error:
-            raise InputError("\n".join(_explain(error, where))) from None
+        with Faults() as faults:
+            options = cls.salvage(values, where, faults, also_known)
+        assert options is not None
+        return options
+
+    @classmethod
+    def salvage(
+        cls, values: Mapping[str, Any], where: str, faults: Faults, also_known: Iterable[str] = ()
+    ) -> Self | None:
+        """Add each mistake to `faults`, and return the options without those keys. None if they cannot do without."""
+        known = [*cls.model_fields, *also_known]
+        for key in (key for key in values if key not in cls.model_fields):
+            faults.add(f"{where.rstrip('.: ')}: unknown key {key!r}. {suggest(key, known)}", *nearest(key, known))
+        kept = {key: value for key, value in values.items() if key in cls.model_fields}
+        while True:
+            try:
+                return cls.model_validate(kept)
+            except ValidationError as error:
+                problems = error.errors()
+            # A key that was misspelled, or has just been dropped, is not missing as well.
+            news = [each for each in problems if each["type"] != "missing" or not {*each["loc"][:1]} & faults.keys]
+            blamed = {str(each["loc"][0]) for each in problems if each["loc"]} & kept.keys()
+            for line in _explain(news, where):
+                faults.add(line, *blamed)
+            if not blamed:
+                return None
+            kept = {key: value for key, value in kept.items() if key not in blamed}
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, values: Any, info: Any) -> Any:
-        for key in values if isinstance(values, Mapping) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {suggest(key, [*cls.model_fields, *(info.context or ())])}")
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        """For options that stand inside others."""
+        if isinstance(values, Mapping) and (unknown := [key for key in values if key not in cls.model_fields]):
+            raise ValueError(" ".join(f"unknown key {key!r}. {suggest(key, cls.model_fields)}" for key in unknown))
         return values
 
     @field_validator("*", mode="wrap")
@@ -119,9 +142,9 @@ class Options(BaseModel):
         raise errors[1 if isinstance(value, dict | list) else 0]
 
 
-def _explain(error: ValidationError, where: str) -> list[str]:
+def _explain(problems: Iterable[Mapping[str, Any]], where: str) -> list[str]:
     lines: dict[str, str] = {}
-    for problem in error.errors():
+    for problem in problems:
         # A union reports once per member, under the member's type name. The first report is enough.
         steps = [str(step) for step in problem["loc"]]
         key = ".".join(step for step in steps if re.fullmatch(r"(?!(str|int|float|bool)$)[a-z0-9_]+", step))

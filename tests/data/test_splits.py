@@ -3,7 +3,8 @@ from collections import Counter
 import pytest
 import tiny_model
 
-from rewardsmith.data.splits import build_splits, open_sources
+from rewardsmith.data.problems import open_sources
+from rewardsmith.data.splits import build_splits
 from rewardsmith.errors import InputError
 from rewardsmith.recipe.load import load_recipe
 from rewardsmith.rewards.decoding import Decoder

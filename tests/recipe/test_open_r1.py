@@ -336,7 +336,7 @@ def test_an_open_r1_recipe_trains_and_resumes(cli, tiny_recipe, write, tmp_path)
     path, run = write("theirs.yaml", keys), tmp_path / "run"
 
     code, _, err = cli("train", "--config", path)
-    assert (code, "on 9 prompts, with 3 held out" in err) == (0, True), err
+    assert (code, "9 rows to train on, and 3 held out" in err) == (0, True), err
     code, _, err = cli("train", "--config", path, "--max_steps", 3)
     assert (code, logged_steps(run)) == (0, [1, 2, 3]), err
     assert [err.count(part) for part in ("Resuming from", "torch_dtype", "beta is not", "benchmarks")] == [1] * 4

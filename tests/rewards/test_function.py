@@ -54,12 +54,22 @@ def test_each_part_is_logged_with_its_spread_within_groups(write):
         {
             "accuracy": 0.75,
             "ungraded": 0.2,
+            "flat_groups": 2 / 3,
+            "rewards/accuracy/advantage_share": 1,
             "rewards/accuracy/mean": 0.75,
             "rewards/accuracy/group_std": 0.5**0.5 / 2,
             "rewards/accuracy/ungraded": 0.2,
             "rewards/accuracy/weight": 0.25,
         }
     )
+
+
+@pytest.mark.parametrize(("scale_rewards", "share"), [("group", 0.5), ("none", 0.1 / 1.1)])
+def test_a_small_bonus_steers_as_much_as_correctness_where_groups_are_scaled(write, scale_rewards, share):
+    recipe = write("r.yaml", {"rewards": {"accuracy": 1, "format": 0.1}, "scale_rewards": scale_rewards})
+    completions, logged = ["1", "2", "2", "<think>a</think><answer>2</answer>"], {}
+    load_signal(recipe)(completions, prompts=[*"aabb"], answer=[1] * 4, log_metric=logged.__setitem__)
+    assert logged["rewards/format/advantage_share"] == pytest.approx(share, abs=1e-3)
 
 
 def test_renamed_columns_are_read_as_in_training(write, score):

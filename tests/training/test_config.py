@@ -43,8 +43,7 @@ def test_every_key_of_trls_passes_through_at_its_default(write):
 
 
 @pytest.mark.parametrize("path", RECIPES, ids=lambda path: path.name)
-def test_every_shipped_recipe_loads(path, monkeypatch):
-    monkeypatch.setattr("rewardsmith.training.config.find_spec", lambda _: True)  # vLLM installs only with CUDA.
+def test_every_shipped_recipe_loads(path):
     recipe = load_recipe(path)
     args, _ = build_configs(recipe, read_trl_settings(recipe))
     assert args.output_dir == f"runs/{path.stem}"

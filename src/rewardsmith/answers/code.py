@@ -22,6 +22,11 @@ def language_name(name: str) -> str:
     return _ALIASES.get(name, name)
 
 
+def fenced(code: str, language: str) -> str:
+    ticks = max(["``", *re.findall("`+", code)], key=len) + "`"
+    return f"{ticks}{language}\n{code.rstrip()}\n{ticks}"
+
+
 def code_blocks(text: str) -> list[CodeBlock]:
     blocks, opening = [], None
     for fence in _FENCE.finditer(text):

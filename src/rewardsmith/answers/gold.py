@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -54,6 +55,17 @@ def stated_answer(gold: str) -> str:
     solution = read_completion(gold)
     marked = find_marked_answer(solution.answer_text, finished=True)
     return (marked and marked.text) or solution.answer_text or gold
+
+
+def spellings(stored: object) -> list[str]:
+    """Ways to answer with a gold, plainest first: the answer that it states, that as LaTeX, and the whole of it."""
+    if not (whole := gold_text(stored)):
+        return []
+    found = [whole] if PLAIN_NUMBER.fullmatch(whole) or whole.startswith("{") else [stated_answer(whole), whole]
+    with suppress(UnusableGoldError):
+        if (gold := read_gold(stored)).latex and not gold.number:
+            found.insert(1, f"${gold.latex}$")
+    return list(dict.fromkeys(found))
 
 
 def _as_text(stored: object) -> str:

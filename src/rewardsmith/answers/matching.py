@@ -13,8 +13,6 @@ from rewardsmith.answers.prose import REACH, FinalAnswer, read_claim
 from rewardsmith.answers.words import split_option, words_equal
 from rewardsmith.answers.workers import Question, WorkersDownError, shared_pool
 
-UNREADABLE = "cannot be read as mathematics"
-
 # What leads up to the result of "3 + 4 = 7". After a comma or an "or", the 7 may be one of several, and
 # "x^2 + 3x = 0" is a problem, not a result.
 _WORKING = re.compile(r"(?!.*[a-z].*[-+].*=\s*0$)(?:(?!\bor\b|\band\b|,(?!\d{3})|;).)*(?:=|\\approx)\s*")
@@ -74,7 +72,7 @@ def _without_workers(
     if isinstance(gold, Verdict):
         return gold
     if not readable.get((gold.latex, None), True):
-        return Verdict(None, f"the gold {shown(gold.latex)} {UNREADABLE}")
+        return Verdict(None, f"the gold {shown(gold.latex)} cannot be read as mathematics")
     answer = completion.final_answer or FinalAnswer("", ())
     if gold.words and 0 < len(answer.text) <= REACH:
         correct = words_equal(gold.words, answer.text)

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import typer
 
-from rewardsmith.cli import launch, rewards, score, synth, train
-from rewardsmith.errors import InputError, RefusalError, printable
+from rewardsmith.cli import audit, check, launch, rewards, score, synth, train
+from rewardsmith.errors import InputError, RefusalError, each_error, printable
 
 _RANK_0_FIRST_S = 5
 _TAKES_OVERRIDES = {"allow_extra_args": True, "ignore_unknown_options": True}
@@ -20,6 +20,8 @@ app = typer.Typer(
 )
 app.command(context_settings=_TAKES_OVERRIDES)(train.train)
 app.command(context_settings=_TAKES_OVERRIDES)(launch.launch)
+app.command(context_settings=_TAKES_OVERRIDES)(check.check)
+app.command(context_settings=_TAKES_OVERRIDES)(audit.audit)
 app.command(context_settings=_TAKES_OVERRIDES)(score.score)
 app.command()(synth.synth)
 app.command()(rewards.rewards)
@@ -51,8 +53,10 @@ def _run(arguments: Sequence[str] | None) -> None:
             # If rank 0 has the same error, the launcher ends this process before it can repeat it.
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
             time.sleep(_RANK_0_FIRST_S)
-        log.error("%s: %s", "refused" if isinstance(error, RefusalError) else "error", error)
-        sys.exit(2 if isinstance(error, RefusalError) else 1)
+        errors = each_error(error)
+        for each in errors:
+            log.error("%s: %s", "refused" if isinstance(each, RefusalError) else "error", each)
+        sys.exit(2 if all(isinstance(each, RefusalError) for each in errors) else 1)
     except SystemExit as exit_:
         # The parser gives 2 for a usage error. Here 2 is kept for a verdict of no.
         sys.exit(1 if exit_.code == 2 else exit_.code)

@@ -1,11 +1,12 @@
 import logging
-from importlib.util import find_spec
+import subprocess
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rewardsmith.errors import InputError, printable
+from rewardsmith.errors import Faults, InputError, printable
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ def launch(
     supervisor = None if dry_run else Supervisor()
 
     from rewardsmith.cluster.allocation import find_allocation, imagined_allocation
-    from rewardsmith.cluster.plan import launcher_config, plan_launch
+    from rewardsmith.cluster.plan import plan_launch
     from rewardsmith.recipe.load import load_recipe
 
     is_imagined = nodes is not None or gpus_per_node is not None
@@ -33,25 +34,30 @@ def launch(
         raise InputError(
             "--nodes and --gpus-per-node are for --dry-run. Give them to sbatch, before the script's name."
         )
-    recipe, launcher = load_recipe(config, context.args, quiet=not dry_run), launcher_config(accelerator or "ddp")
-    if supervisor and b"DEEPSPEED" in launcher.read_bytes() and not find_spec("deepspeed"):
-        raise InputError(f"{accelerator} needs DeepSpeed. In the rewardsmith checkout, run: pip install '.[deepspeed]'")
+    recipe = load_recipe(config, context.args, quiet=not dry_run)
 
-    from rewardsmith.training.config import read_trl_settings, secrets_in
+    from rewardsmith.training.config import check_batches, read_trl_settings, secrets_in
+    from rewardsmith.training.extras import check_extras
 
     trl = read_trl_settings(recipe)
-    allocation = (
-        imagined_allocation(nodes or 1, 8 if gpus_per_node is None else gpus_per_node)
-        if is_imagined
-        else find_allocation()
-    )
-    plan = plan_launch(allocation, trl.complete, trl.given, accelerator, ["--config", str(config), *context.args])
-    trl.batch_plan(plan.processes).check(f"{config}: ")
+    allocation = imagined_allocation(nodes, gpus_per_node) if is_imagined else find_allocation()
+    arguments = ["--config", str(config), *context.args]
+    plan = plan_launch(allocation, trl.complete, trl.given, accelerator, arguments)
+    with Faults() as faults:
+        check_batches(recipe, trl, plan.processes, faults)
+        if supervisor:
+            check_extras(recipe, trl, accelerator)
     if supervisor is None:
         described = plan.describe()
         for secret in secrets_in(trl.given):
             described = described.replace(secret, "<secret>")
         print(printable(described))
         return
+    if plan.server:
+        # The trainer checks too, but it starts only after the server, which takes minutes.
+        checked = subprocess.run([sys.executable, "-m", "rewardsmith", "check", *arguments], capture_output=True)
+        if checked.returncode > 0:
+            sys.stderr.write(checked.stderr.decode(errors="replace"))
+            raise typer.Exit(checked.returncode)
     log.info("%s.", f"{plan.server.summary}. {plan.summary}" if plan.server else plan.summary)
     raise typer.Exit(supervisor.run(plan))

@@ -33,8 +33,11 @@ def find_allocation() -> Allocation:
     return Allocation({name: addresses.get(name, name) for name in names}, gpus, int(job))
 
 
-def imagined_allocation(nodes: int, gpus_per_node: int) -> Allocation:
-    return Allocation({f"node{n}": f"node{n}" for n in range(1, nodes + 1)}, tuple(map(str, range(gpus_per_node))), 0)
+def imagined_allocation(nodes: int | None, gpus_per_node: int | None) -> Allocation:
+    """By default, one node of 8."""
+    names = [f"node{number + 1}" for number in range(nodes or 1)]
+    gpus = range(8 if gpus_per_node is None else gpus_per_node)
+    return Allocation({name: name for name in names}, tuple(map(str, gpus)), 0)
 
 
 def is_preempted(job: int) -> bool:

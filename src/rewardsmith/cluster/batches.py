@@ -37,6 +37,14 @@ class BatchPlan:
                 f"{where}num_generations is {self.num_generations}, but an advantage compares completions of one "
                 "prompt. Use 2 or more."
             )
+        if self.generation_batch_size and self.steps_per_generation:
+            raise InputError(f"{where}generation_batch_size and steps_per_generation set the same thing. Keep one.")
+        if self.completions % (per_micro_step := self.per_device * self.processes):
+            unit = math.lcm(per_micro_step, self.num_generations)
+            raise InputError(
+                f"{where}generation_batch_size is {self.completions}, which is not a multiple of the {per_micro_step} "
+                f"completions of one pass ({self._per_pass}). Use {math.ceil(self.completions / unit) * unit}."
+            )
         if self.completions % self.num_generations == 0:
             return
         divisors = [size for size in range(2, min(self.completions, 4096) + 1) if self.completions % size == 0]
@@ -50,11 +58,22 @@ class BatchPlan:
         else:
             key = "steps_per_generation" if self.steps_per_generation else "gradient_accumulation_steps"
             steps = self.steps_per_generation or self.accumulation
-            origin = (
-                f"{self.per_device} per device x {self.processes} process{'es' * (self.processes > 1)} x {steps} {key}"
-            )
+            origin = f"{self._per_pass} x {steps} {key}"
             fixes += [f"{key} {steps * factor}", f"{self.processes * factor} processes"]
         raise InputError(
             f"{where}num_generations is {self.num_generations}, which does not divide the {self.completions} "
             f"completions of one generation batch ({origin}). Use {', or '.join(fixes)}."
         )
+
+    def check_evaluation(self, per_device: int, generations: int, where: str) -> None:
+        """For the evaluation that TRL's `eval_strategy` asks for."""
+        if per_device * self.processes % generations:
+            unit = generations // math.gcd(generations, self.processes)
+            raise InputError(
+                f"{where}an evaluation batch holds {per_device} x {self.processes} completions, which is not whole "
+                f"groups of {generations}. Use per_device_eval_batch_size {math.ceil(per_device / unit) * unit}."
+            )
+
+    @property
+    def _per_pass(self) -> str:
+        return f"{self.per_device} per device x {self.processes} process{'es' * (self.processes > 1)}"

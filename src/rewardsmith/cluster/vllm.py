@@ -7,6 +7,8 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+from rewardsmith.rewards.decoding import model_file
+
 _LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 """The only values that vLLM takes."""
 
@@ -51,12 +53,8 @@ def serve_command(trl: Mapping[str, Any], host: str, port: int, gpus: int) -> li
 
 def widest_split(trl: Mapping[str, Any], gpus: int) -> int:
     """The most GPUs among which the model's attention heads divide. 1 if its config is out of reach."""
-    from huggingface_hub import hf_hub_download
-
-    model = trl["model_name_or_path"]
     with suppress(Exception):  # The Hub's errors have no common base, and the server will name the cause.
-        file = Path(model, "config.json")
-        file = file if file.exists() else Path(hf_hub_download(model, file.name, revision=trl["model_revision"]))
+        file = model_file(trl["model_name_or_path"], "config.json", trl["model_revision"])
         heads = json.loads(file.read_bytes())["num_attention_heads"]
         return max(size for size in (1, 2, 4, 8) if size <= gpus and heads % size == 0)
     return 1

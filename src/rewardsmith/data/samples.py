@@ -11,6 +11,7 @@ from rewardsmith.data.tables import read_table
 from rewardsmith.errors import InputError
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.base import Sample
+from rewardsmith.rewards.decoding import load_fast_tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -28,15 +29,13 @@ def read_samples(path: Path, recipe: Recipe) -> list[Sample]:
         raise InputError(
             f"{path}: has no column 'completion', only: {', '.join(table.columns)}. Rename one, or add it."
         )
-    tasks = list(dict.fromkeys(map(str, table.column("task"))))
-    signal.check_ready(table.columns, tasks, str(path))
-    signal.check_data(table.cells, table.column("task"))
-    for task in tasks:
+    signal.check_table(table.columns, table.cells, table.column("task"), str(path))
+    for task in dict.fromkeys(map(str, table.column("task"))):
         if not signal.applies_to(task):
             log.warning("No reward applies to the rows whose task is %r, so their total is 0.", task)
 
     needs_tokenizer = signal.token_counters and any(ids in (None, "") for ids in table.column("completion_ids"))
-    tokenizer = _fast_tokenizer(recipe) if needs_tokenizer else None
+    tokenizer = _tokenizer(recipe) if needs_tokenizer else None
     reader, samples = recipe.reader(), []
     for index in range(len(table)):
         row, place = table.row(index), table.place(index)
@@ -80,24 +79,9 @@ def _json_cell(row: dict[str, Any], column: str, kind: type, description: str, p
     return value
 
 
-def _fast_tokenizer(recipe: Recipe) -> Any:
-    """The model's tokenizer without transformers, which would import torch."""
-    from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
-
-    if (model := recipe.model.model_name_or_path) is None:
-        return None
+def _tokenizer(recipe: Recipe) -> Any:
+    model = recipe.model.model_name_or_path
     try:
-        file = Path(model, "tokenizer.json")
-        found = (
-            file if file.parent.is_dir() else hf_hub_download(model, file.name, revision=recipe.model.model_revision)
-        )
-        tokenizer = Tokenizer.from_file(str(found))
-    except Exception as error:  # tokenizers raises bare Exception.
-        raise InputError(
-            f"{recipe.path}: model_name_or_path: cannot load tokenizer.json from {model!r}. Check the name, or give "
-            f"each row its `completion_ids`. ({str(error).strip().splitlines()[0]})"
-        ) from None
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
+        return model and load_fast_tokenizer(model, recipe.model.model_revision)
+    except InputError as error:
+        raise InputError(f"{recipe.path}: {error} Check the name, or give each row its `completion_ids`.") from None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rewardsmith.errors import InputError, suggest
+from rewardsmith.errors import Faults, nearest, suggest
 from rewardsmith.recipe import open_r1
 from rewardsmith.recipe.document import read_document
 from rewardsmith.recipe.schema import ModelKeys, Settings
@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 
 OUR_KEYS = (*Settings.model_fields, "rewards", "extends", *open_r1.KEYS)
 _SCORING_KEYS = (
-    "rewards", "reward_funcs", "reward_weights", "extends", "layout", "dataset_columns", *ModelKeys.model_fields,
+    "rewards", "reward_funcs", "reward_weights", "extends", "layout", "dataset_columns", "model_name_or_path",
+    "model_revision", "trust_remote_code", "max_completion_length", "chat_template_kwargs",
 )  # fmt: skip
 
 
@@ -46,26 +47,30 @@ class Recipe:
 
 def load_recipe(path: str | os.PathLike[str], overrides: Sequence[str] = (), quiet: bool = False) -> Recipe:
     """`quiet` is for a launcher: the training that it starts reports how Open R1's keys were translated."""
-    path, where = Path(path), f"{path}: "
+    with Faults() as faults:
+        return salvage_recipe(Path(path), overrides, faults, quiet)
+
+
+def salvage_recipe(path: Path, overrides: Sequence[str], faults: Faults, quiet: bool = False) -> Recipe:
+    """Add each mistake to `faults`, and return the recipe without it. Only a file that cannot be read raises."""
+    where = f"{path}: "
     translation = open_r1.translate(read_document(path, overrides), where)
     document = translation.values
     others = {key: value for key, value in document.items() if key not in OUR_KEYS}
     # Only training knows TRL's keys, but a slip in one of these would change the scores.
-    for key in others.keys() - ModelKeys.model_fields:
+    for key in [key for key in others if key not in ModelKeys.model_fields]:
         if difflib.get_close_matches(key.lower(), _SCORING_KEYS, cutoff=0.82):
-            raise InputError(f"{where}unknown key {key!r}. {suggest(key, _SCORING_KEYS)}")
+            faults.add(f"{where}unknown key {key!r}. {suggest(key, _SCORING_KEYS)}", *nearest(key, _SCORING_KEYS))
+            del others[key]
     entries = {name: entry for name, entry in (document.get("rewards") or {}).items() if entry is not False}
-    if not entries:
-        raise InputError(f"{where}no rewards are named. Add some, such as `rewards: {{accuracy: 1.0}}`.")
-    recipe = Recipe(
-        path,
-        Settings.parse({key: document[key] for key in Settings.model_fields if key in document}, where),
-        Signal(entries, f"{where}rewards."),
-        ModelKeys.parse({key: others[key] for key in ModelKeys.model_fields if key in others}, where),
-        others,
-        translation.environment,
-    )
-    if not quiet and os.environ.get("RANK", "0") == "0":
+    if not entries and "rewards" not in faults.keys:
+        faults.add(f"{where}no rewards are named. Add some, such as `rewards: {{accuracy: 1.0}}`.", "rewards")
+    settings = Settings.salvage({key: document[key] for key in Settings.model_fields if key in document}, where, faults)
+    if settings is None:
+        faults.keys.add("datasets")
+    signal = Signal.salvage(entries, f"{where}rewards.", faults)
+    model = ModelKeys.salvage({key: others[key] for key in ModelKeys.model_fields if key in others}, where, faults)
+    if not quiet and not faults.errors and os.environ.get("RANK", "0") == "0":
         for level, note in translation.notes:
             log.log(level, "%s: %s", path.name, note)
-    return recipe
+    return Recipe(path, settings or Settings(), signal, model or ModelKeys(), others, translation.environment)

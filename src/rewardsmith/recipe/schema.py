@@ -1,11 +1,13 @@
 """Our own recipe keys. Every other key is TRL's."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from rewardsmith.answers.completion import Layout
 from rewardsmith.options import Location, Options
+
+Share = Annotated[float, Field(gt=0, le=1)]
 
 
 class Source(Options):
@@ -32,6 +34,31 @@ class Source(Options):
     system_prompt: str | None = None
 
 
+class GuardSettings(Options):
+    """The thresholds under `guards:`. null switches a guard off."""
+
+    window: int = Field(default=10, ge=2)
+    """The steps over which a warning's figure is taken."""
+    flat_groups: Share | None = 0.9
+    """Warn when this share of groups has equal rewards."""
+    cut_off: Share | None = 0.9
+    """Warn when this share of completions reaches `max_completion_length`."""
+    constant_reward_steps: PositiveInt | None = 10
+    """Warn of a reward that has differed within no group in its first so many steps."""
+    accuracy_drop: Share | None = 0.05
+    """Warn when accuracy falls by this much, and by more than chance would explain, while a shaping reward rises."""
+    ungraded: Share = 0.5
+    """A step's grading has failed when one reward leaves this share of its completions ungraded."""
+    ungraded_steps: PositiveInt | None = 10
+    """Save and stop after so many such steps in a row."""
+    no_gradient_steps: PositiveInt | None = 50
+    """Save and stop after so many steps in a row without a gradient."""
+    left_out: Share = 0.5
+    """Refuse to start when more than this share of a source's rows cannot be graded, or of its references fail."""
+    screening_s: PositiveFloat = 300
+    """The most seconds that training spends on finding those rows."""
+
+
 class Settings(Options):
     dataset_name: Location | None = None
     dataset_config: str | None = None
@@ -40,7 +67,7 @@ class Settings(Options):
     dataset_test_name: Location | None = None
     dataset_prompt_column: str = "prompt"
     dataset_columns: dict[str, str] = Field(default_factory=dict)
-    datasets: list[Source] | None = Field(None, min_length=1)
+    datasets: list[Source] | None = Field(default=None, min_length=1)
     dataset_test_size: NonNegativeFloat = 0.1
     """What to carve from a source with no held-out split: a share below 1, or a number of prompts."""
     dataset_seed: int = 0
@@ -57,6 +84,7 @@ class Settings(Options):
     """Sampled completions per held-out prompt."""
     eval_max_prompts: PositiveInt = 500
     """The most held-out prompts that are evaluated, and that a share carves from one source."""
+    guards: GuardSettings = GuardSettings()
 
     @model_validator(mode="after")
     def _sources_are_consistent(self) -> Self:
@@ -89,3 +117,10 @@ class ModelKeys(Options):
     trust_remote_code: bool = False
     max_completion_length: PositiveInt | None = None
     chat_template_kwargs: dict[str, Any] | None = None
+    num_generations: int = 8
+    scale_rewards: bool | str = "group"
+
+    @property
+    def scales_groups(self) -> bool:
+        """Whether an advantage is divided by its group's standard deviation."""
+        return self.scale_rewards in (True, "group")

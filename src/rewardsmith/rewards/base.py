@@ -73,6 +73,8 @@ class Reward(Options):
     """Whether `grade` must see even the completions that `requires` withholds it from."""
     needs_whole_groups: ClassVar[bool] = False
     """Whether a group that straddles ranks is first brought together on one."""
+    pays_for_layout: ClassVar[bool] = False
+    """Whether it wants the tags of the recipe's layout, which a prompt must then ask for."""
 
     @property
     def is_penalty(self) -> bool:
@@ -89,8 +91,20 @@ class Reward(Options):
         """The role, for a type whose options change it."""
         return self.role
 
+    @property
+    def is_users_code(self) -> bool:
+        """If so, a call may be slow or cost money, and it may want its answers in a form that we do not know."""
+        return False
+
     def needs(self) -> list[Need]:
         return []
+
+    def right_answers(self, row: Mapping[str, Any]) -> list[str]:
+        """What the row shows to be a right answer, as a model might write it, plainest first."""
+        return []
+
+    def check_files(self) -> None:
+        """Raise InputError for a missing file that an option names. Unlike `prepare`, it loads and runs nothing."""
 
     def prepare(self) -> None:
         """Load what grading depends on, so that a fault shows before training starts."""

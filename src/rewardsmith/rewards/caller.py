@@ -13,6 +13,9 @@ from typing import Any
 from rewardsmith.errors import InputError
 from rewardsmith.rewards.base import Context, Grade, Sample
 
+RAISED = "raised"
+"""The verdict of a completion on which the function raised."""
+
 
 @dataclass(frozen=True)
 class Caller:
@@ -34,7 +37,7 @@ class Caller:
             scores = self._call(samples, context)
         except (Exception, SystemExit) as error:
             if len(samples) == 1:
-                return [Grade(None, f"{self._name} raised {type(error).__name__}: {str(error)[:200]}")]
+                return [Grade(None, f"{self._name} raised {type(error).__name__}: {str(error)[:200]}", RAISED)]
             return [grade for sample in samples for grade in self.grade([sample], context)]
         scores = scores.tolist() if hasattr(scores, "tolist") else scores
         if not isinstance(scores, list | tuple) or len(scores) != len(samples):

@@ -1,12 +1,17 @@
 """Read completions from token ids. TRL's own text drops special tokens, and with them the tags of some models."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from jinja2 import TemplateError
 
 from rewardsmith.answers.completion import TAG, Messages, opens_reasoning
 from rewardsmith.errors import InputError
+
+_TEXTS_AT_ONCE = 1000
+_ADDED_TOKENS = 16
+"""More than a tokenizer adds to a text: its start and end tokens, and a space after each special one."""
 
 
 def load_tokenizer(model: str, **options: Any) -> Any:
@@ -19,6 +24,28 @@ def load_tokenizer(model: str, **options: Any) -> Any:
             f"model_name_or_path: cannot load a tokenizer from {model!r}. Check the Hub id or the folder. "
             f"({str(error).strip().splitlines()[0]})"
         ) from None
+
+
+def load_fast_tokenizer(model: str, revision: str | None) -> Any:
+    """The model's tokenizer without transformers, which would import torch."""
+    from tokenizers import Tokenizer
+
+    try:
+        tokenizer = Tokenizer.from_file(str(model_file(model, "tokenizer.json", revision)))
+    except Exception as error:  # tokenizers raises bare Exception.
+        raise InputError(
+            f"model_name_or_path: cannot load tokenizer.json from {model!r} ({str(error).strip().splitlines()[0]})."
+        ) from None
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def model_file(model: str, name: str, revision: str | None) -> Path:
+    """One file of a model that is a folder, or on the Hub."""
+    from huggingface_hub import hf_hub_download
+
+    return Path(model, name) if Path(model).is_dir() else Path(hf_hub_download(model, name, revision=revision))
 
 
 class Decoder:
@@ -34,6 +61,9 @@ class Decoder:
         body = ids[:-1] if self.finished(ids) else ids
         shown = [id_ for id_ in body if id_ not in self._hidden]
         return str(self.tokenizer.decode(shown, clean_up_tokenization_spaces=False))
+
+    def encode(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def finished(self, ids: Sequence[int]) -> bool:
         return bool(ids) and ids[-1] in self._stops
@@ -52,11 +82,25 @@ class Decoder:
             ) from None
 
     def prompt_lengths(self, prompts: Sequence[str | Messages]) -> list[int]:
-        """Lengths in tokens. As in TRL, only text that lacks the start token gets special tokens added."""
+        return self._lengths([self.render(prompt) for prompt in prompts], isinstance(prompts[0], str))
+
+    def fit(self, prompts: Sequence[str | Messages], limit: int) -> Iterator[bool]:
+        """Whether each has at most `limit` tokens. Short ASCII text needs no counting: a token takes a character."""
+        for start in range(0, len(prompts), _TEXTS_AT_ONCE):
+            texts = [self.render(prompt) for prompt in prompts[start : start + _TEXTS_AT_ONCE]]
+            unsure = [text for text in texts if len(text) + _ADDED_TOKENS > limit or not text.isascii()]
+            lengths = dict(zip(unsure, self._lengths(unsure, isinstance(prompts[0], str)), strict=True))
+            yield from (lengths.get(text, 0) <= limit for text in texts)
+
+    def _lengths(self, texts: list[str], is_plain: bool) -> list[int]:
+        """As in TRL, only plain text that lacks the start token gets special tokens added."""
         start = self.tokenizer.bos_token
-        add = isinstance(prompts[0], str) and not (start and prompts[0].startswith(start))
-        encoded = self.tokenizer([self.render(prompt) for prompt in prompts], add_special_tokens=add, verbose=False)
-        return [len(ids) for ids in encoded["input_ids"]]
+        add = is_plain and not (start and texts and texts[0].startswith(start))
+        if backend := getattr(self.tokenizer, "backend_tokenizer", None):  # More than twice as fast.
+            backend.no_truncation()
+            backend.no_padding()
+            return list(map(len, backend.encode_batch_fast(texts, add_special_tokens=add)))
+        return [len(self.tokenizer.encode(text, add_special_tokens=add)) for text in texts]
 
     def starts_in_reasoning(self, prompt: str | Messages | None) -> bool:
         return opens_reasoning(self.render(prompt) if prompt and self.tokenizer.chat_template else prompt)

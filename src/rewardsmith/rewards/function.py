@@ -62,6 +62,7 @@ class RewardFunction:
     tokenizer_options: Mapping[str, Any] = field(default_factory=dict)
     template_options: Mapping[str, Any] = field(default_factory=dict)
     renames: Mapping[str, str] = field(default_factory=dict)
+    scales_groups: bool = True
     tally: UngradedTally = field(default_factory=UngradedTally)
 
     __name__ = "signal"
@@ -80,9 +81,8 @@ class RewardFunction:
             return []
         columns = {name: cells for name, cells in columns.items() if isinstance(cells, list | tuple)}
         columns |= {new: columns[old] for new, old in self.renames.items() if old in columns}
-        self.signal.check_ready(columns, columns.get("task", [None]), "the batch")
         blank = [None] * len(completions)
-        self.signal.check_data(lambda name: columns.get(name, blank), columns.get("task", blank))
+        self.signal.check_table(columns, lambda name: columns.get(name, blank), columns.get("task", blank), "the batch")
         reader = self._reader_for(completions, completion_ids)
         samples = []
         for index, output in enumerate(completions):
@@ -97,7 +97,8 @@ class RewardFunction:
         )
         self.tally.add(results)
         if log_metric:
-            for name, value in batch_metrics(self.signal, results, [sample.group for sample in samples], step).items():
+            groups = [sample.group for sample in samples]
+            for name, value in batch_metrics(self.signal, results, groups, step, self.scales_groups).items():
                 log_metric(name, value)
         if log_extra:
             log_columns(log_extra, samples, [result.parts for result in results])

@@ -21,11 +21,26 @@ def locate_function(reference: Any) -> str:
     return f"{locate(source, reference) if source.endswith('.py') else source}:{name}"
 
 
+def check_function_file(reference: str) -> None:
+    """What can be known without running it."""
+    source, _, name = reference.rpartition(":")
+    if not source.endswith(".py"):
+        return
+    if not Path(source).is_file():
+        raise InputError(f"{source} is neither beside the recipe nor in the working folder. Check the path.")
+    try:
+        code = compile(Path(source).read_bytes(), source, "exec")
+    except (SyntaxError, ValueError, OSError) as error:
+        raise InputError(f"{source} cannot be imported: {type(error).__name__}: {error}") from None
+    may_hide_it = ("*",) in code.co_consts or {"globals", "__getattr__", "setattr"} & {*code.co_names}
+    if name not in code.co_names and not may_hide_it:
+        raise InputError(f"{source} has no function {name!r}. {suggest(name, code.co_names)}")
+
+
 @cache
 def load_function(reference: str) -> Callable[..., Any]:
+    check_function_file(reference)
     source, _, name = reference.rpartition(":")
-    if source.endswith(".py") and not Path(source).is_file():
-        raise InputError(f"{source} is neither beside the recipe nor in the working folder. Check the path.")
     try:
         module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     except Exception as error:  # Importing runs the user's code, which may raise anything.

@@ -1,9 +1,11 @@
 """The options shared by rewards that read a gold."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from pydantic import PositiveFloat
 
+from rewardsmith.answers.gold import spellings
 from rewardsmith.answers.matching import Verdict, match_answers
 from rewardsmith.rewards.base import Need, Reward, Sample
 
@@ -17,9 +19,12 @@ class GoldReward(Reward):
     def needs(self) -> list[Need]:
         return [(self.column,) if self.column else ("answer", "solution")]
 
-    def gold(self, sample: Sample) -> object:
-        cells = (sample.row.get(column) for column in self.needs()[0])
+    def gold(self, row: Mapping[str, Any]) -> object:
+        cells = (row.get(column) for column in self.needs()[0])
         return next((cell for cell in cells if cell is not None and str(cell).strip()), None)
+
+    def right_answers(self, row: Mapping[str, Any]) -> list[str]:
+        return spellings(self.gold(row))
 
 
 class MathReward(GoldReward):
@@ -28,4 +33,4 @@ class MathReward(GoldReward):
 
     def verdicts(self, samples: Sequence[Sample]) -> list[Verdict]:
         completions = [sample.completion for sample in samples]
-        return match_answers(completions, [self.gold(sample) for sample in samples], self.timeout_s)
+        return match_answers(completions, [self.gold(sample.row) for sample in samples], self.timeout_s)

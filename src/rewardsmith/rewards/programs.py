@@ -10,7 +10,8 @@ from pydantic import Field, PositiveInt
 from rewardsmith.answers.code import language_name, program_block
 from rewardsmith.errors import InputError
 from rewardsmith.judge.judge import FAULTS, Judge, Scoring, Submission, explain, retrying, try_language
-from rewardsmith.judge.suites import Suite
+from rewardsmith.judge.references import reference_solutions
+from rewardsmith.judge.suites import Suite, language_of
 from rewardsmith.judge.tests import Court, Mark, UngradableError, Verdict
 from rewardsmith.rewards.base import Context, Grade, Reward, Sample
 from rewardsmith.sandbox.choose import Choice, LocalChoice, open_sandbox
@@ -36,11 +37,14 @@ class ProgramReward(Reward):
     def judge(self) -> Judge:
         raise NotImplementedError
 
+    def right_answers(self, row: Mapping[str, Any]) -> list[str]:
+        return reference_solutions(row, language_of(row, getattr(self, "language", "cpp")))
+
     def grade_of(self, mark: Mark) -> Grade:
         return Grade(mark.score, mark.why, mark.verdict)
 
     def grade(self, samples: Sequence[Sample], context: Context) -> list[Grade]:
-        judge, suites = self.judge(), self._suites(samples)
+        judge, suites = self.judge(), self.suites(samples)
         # Before any completion is read: what makes a row ungradable must hold for them all.
         vetted = judge.vet(suite for suite in suites if isinstance(suite, Suite))
         entries = [
@@ -67,7 +71,7 @@ class ProgramReward(Reward):
         except FAULTS as error:
             raise InputError(f"{explain(error).removeprefix('the sandbox is down: ').rstrip('.')}.") from None
 
-    def _suites(self, samples: Sequence[Sample]) -> list[Suite | str]:
+    def suites(self, samples: Sequence[Sample]) -> list[Suite | str]:
         """Each sample's tests, or why they cannot be used. A group's row is read once."""
         known: dict[bytes, Suite | str] = {}
         suites: list[Suite | str] = []

@@ -4,11 +4,9 @@ import graphlib
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import compress
 from typing import Any
 
-from rewardsmith.errors import InputError, suggest
+from rewardsmith.errors import Faults, InputError, suggest
 from rewardsmith.rewards.base import Column, Context, Grade, Sample
 from rewardsmith.rewards.terms import Term
 
@@ -36,40 +34,57 @@ class Result:
 
 
 class Signal:
-    def __init__(self, entries: Mapping[str, Mapping[str, Any]], where: str = "rewards.") -> None:
+    def __init__(self, terms: Iterable[Term], where: str) -> None:
         self.where = where
-        self.terms = {name: Term.parse(name, entry, where) for name, entry in entries.items()}
-        self._gates_first = self._order_by_requires()
+        self.terms = {term.name: term for term in terms}
+        gates = {name: filter(None, [term.placement.requires]) for name, term in self.terms.items()}
+        try:
+            self._gates_first = [self.terms[name] for name in graphlib.TopologicalSorter(gates).static_order()]
+        except graphlib.CycleError as error:
+            cycle = " -> ".join(reversed(error.args[1]))
+            raise InputError(f"{where[:-1]}: `requires` forms a cycle: {cycle}. Remove one of them.") from None
 
-    def check_ready(self, columns: Collection[str], tasks: Collection[object], data: str) -> None:
-        """Refuse data that lacks a column, and load what the rewards for these tasks depend on."""
-        for term in self.terms.values():
-            applies = any(term.applies_to(task) for task in tasks)
-            try:
-                needs = term.reward.needs() if applies else []
-                if applies:
-                    term.reward.prepare()
-            except InputError as error:
-                raise InputError(f"{self.where}{term.name}: {error}") from None
-            for need in needs + ([("task",)] if term.placement.tasks else []):
-                if not any(column in columns for column in need):
-                    fix = (
-                        "Set its `column` option" if need != ("task",) and hasattr(term.reward, "column") else "Add it"
-                    )
-                    raise InputError(
-                        f"{self.where}{term.name} reads the column {' or '.join(map(repr, need))}, but {data} has "
-                        f"values only in: {', '.join(sorted(columns)) or 'none'}. {fix}."
-                    )
+    @classmethod
+    def salvage(cls, entries: Mapping[str, Mapping[str, Any]], where: str, faults: Faults) -> "Signal":
+        """Add each mistake to `faults`, and return the signal of what is left."""
+        terms: dict[str, Term] = {}
+        for name, entry in entries.items():
+            with faults.collecting("rewards"):
+                terms[name] = Term.parse(name, entry, where)
+        for name, term in terms.items():
+            gate, tasks = term.placement.requires, term.placement.tasks
+            if gate and gate not in entries:
+                faults.add(f"{where}{name}.requires: no reward is named {gate!r}. {suggest(gate, entries)}", "rewards")
+            elif gate in terms and tasks and not any(map(terms[gate].applies_to, tasks)):
+                faults.add(
+                    f"{where}{name}.requires: {gate} applies to none of this reward's tasks, so it would never pay. "
+                    "Give them a task in common."
+                )
+        with faults.collecting("rewards"):
+            return cls(_without_loose_gates(terms), where)
+        return cls((term.placed(requires=None) for term in terms.values()), where)
 
-    def check_data(self, column: Column, tasks: Sequence[object]) -> None:
-        """`column` covers all rows, and `tasks` holds each one's task."""
-        for term in self.terms.values():
-            applies = [term.applies_to(task) for task in tasks]
+    def passing(self, check: Callable[[Term], object], faults: Faults) -> "Signal":
+        """The signal of the rewards for which `check` raises nothing."""
+        sound = {}
+        for name, term in self.terms.items():
             try:
-                if any(applies):
-                    term.reward.check_data(partial(_cells_where, column, applies))
+                check(term)
+                sound[name] = term
             except InputError as error:
-                raise InputError(f"{self.where}{term.name}: {error}") from None
+                faults.add(f"{self.where}{name}: {error}", "rewards")
+        return Signal(_without_loose_gates(sound), self.where)
+
+    def check_table(self, columns: Collection[str], column: Column, tasks: Sequence[object], data: str) -> None:
+        """Load what the rewards for these rows depend on, and refuse rows that do not suit them."""
+
+        def check(term: Term) -> None:
+            if any(map(term.applies_to, tasks)):
+                term.reward.prepare()
+            term.check_table(columns, column, tasks, data)
+
+        with Faults() as faults:
+            self.passing(check, faults)
 
     def applies_to(self, task: object) -> bool:
         return any(term.applies_to(task) for term in self.terms.values())
@@ -103,6 +118,14 @@ class Signal:
                 grades[index][term.name] = grade
         return [self._total(graded, context.step) for graded in grades]
 
+    def combine(self, ungated: Mapping[str, Grade], step: int) -> Result:
+        """The result for these grades, one from each reward that applies, once `requires` has had its say."""
+        grades: dict[str, Grade] = {}
+        for term in self._gates_first:
+            if term.name in ungated:
+                grades[term.name] = self._withheld(term, grades) or ungated[term.name]
+        return self._total(grades, step)
+
     def _withheld(self, term: Term, earlier: Mapping[str, Grade]) -> Grade | None:
         """The grade of a bonus whose gate is not open."""
         if (name := term.placement.requires) is None:
@@ -132,30 +155,9 @@ class Signal:
         verdicts = {name: grade.verdict for name, grade in grades.items() if grade.verdict}
         return Result(None if ungraded else math.fsum(weighted), parts, why, tuple(ungraded), correct, verdicts)
 
-    def _order_by_requires(self) -> list[Term]:
-        gates: dict[str, list[str]] = {name: [] for name in self.terms}
-        for name, term in self.terms.items():
-            if (gate := term.placement.requires) is None:
-                continue
-            if gate not in self.terms:
-                raise InputError(
-                    f"{self.where}{name}.requires: no reward is named {gate!r}. {suggest(gate, self.terms)}"
-                )
-            if term.placement.tasks and not any(map(self.terms[gate].applies_to, term.placement.tasks)):
-                raise InputError(
-                    f"{self.where}{name}.requires: {gate} applies to none of this reward's tasks, so it would never "
-                    "pay. Give them a task in common."
-                )
-            gates[name] = [gate]
-        try:
-            return [self.terms[name] for name in graphlib.TopologicalSorter(gates).static_order()]
-        except graphlib.CycleError as error:
-            cycle = " -> ".join(reversed(error.args[1]))
-            raise InputError(f"{self.where[:-1]}: `requires` forms a cycle: {cycle}. Remove one of them.") from None
 
-
-def _cells_where(column: Column, wanted: Sequence[bool], name: str) -> Iterable[Any]:
-    return compress(column(name), wanted)
+def _without_loose_gates(terms: Mapping[str, Term]) -> list[Term]:
+    return [term if term.placement.requires in terms else term.placed(requires=None) for term in terms.values()]
 
 
 def _grade(term: Term, samples: list[Sample], context: Context, regroup: Regroup | None) -> list[Grade]:

@@ -1,16 +1,17 @@
 """One entry under `rewards:`: a reward module, and how its score enters the total."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Annotated, Any, Self
 
 from pydantic import Discriminator, Field, NonNegativeInt, Tag, model_validator
 
-from rewardsmith.errors import InputError, suggest
+from rewardsmith.errors import Faults, InputError, suggest
 from rewardsmith.options import Options
-from rewardsmith.rewards.base import Reward, Role
+from rewardsmith.rewards.base import Column, Reward, Role
 from rewardsmith.rewards.registry import reward_types
 
 
@@ -48,7 +49,7 @@ class Placement(Options):
     """A number, or a linear ramp: {start, end, start_step, end_step}."""
     requires: str | None = None
     """Pay only when this other reward got full marks, and 0 otherwise."""
-    tasks: list[str] | None = Field(None, min_length=1)
+    tasks: list[str] | None = Field(default=None, min_length=1)
     """Apply only to rows whose `task` is listed."""
     role: Role | None = None
     """`correctness` rewards define accuracy; `shaping` rewards do not. Default: set by the type."""
@@ -67,13 +68,15 @@ class Term:
         where = f"{where}{name}."
         if not re.fullmatch(r"[\w-]+", name):
             raise InputError(f"{where[:-1]}: a reward's name appears in metrics. Use letters, digits, _ and - only.")
-        placement = Placement.parse({key: entry[key] for key in entry if key in Placement.model_fields}, where)
-        kind = placement.type or name
-        if kind not in reward_types():
-            hint = suggest(kind, reward_types()) + ("" if placement.type else " For a name of your own, add `type:`.")
-            raise InputError(f"{where[:-1]}: unknown reward {kind!r}. {hint}")
-        options = {key: entry[key] for key in entry if key not in Placement.model_fields}
-        term = cls(name, reward_types()[kind].parse(options, where, Placement.model_fields), placement)
+        with Faults() as faults:
+            ours = {key: entry[key] for key in entry if key in Placement.model_fields}
+            placement = Placement.salvage(ours, where, faults) or Placement()
+            kind = placement.type or name
+            if kind not in reward_types():
+                own_name = "" if "type" in entry else " For a name of your own, add `type:`."
+                raise InputError(f"{where[:-1]}: unknown reward {kind!r}. {suggest(kind, reward_types())}{own_name}")
+            options = {key: entry[key] for key in entry if key not in ours}
+            term = cls(name, reward_types()[kind].parse(options, where, Placement.model_fields), placement)
 
         negative = min(term.weight_at(0), term.weight_at(10**12)) < 0
         if negative and term.reward.full_marks <= 0:
@@ -105,6 +108,24 @@ class Term:
 
     def applies_to(self, task: object) -> bool:
         return self.placement.tasks is None or (task is not None and str(task).strip() in self.placement.tasks)
+
+    def check_table(self, columns: Collection[str], column: Column, tasks: Sequence[object], data: str) -> None:
+        """`column` covers all rows of the table called `data`, and `tasks` holds each one's task."""
+        applies = list(map(self.applies_to, tasks))
+        needs = self.reward.needs() if any(applies) else []
+        for need in needs + ([("task",)] if self.placement.tasks else []):
+            if not any(name in columns for name in need):
+                fix = "Set its `column` option" if need in needs and hasattr(self.reward, "column") else "Add it"
+                raise InputError(
+                    f"reads the column {' or '.join(map(repr, need))}, but {data} has values only in: "
+                    f"{', '.join(sorted(columns)) or 'none'}. {fix}."
+                )
+        if any(applies):
+            self.reward.check_data(lambda name: compress(column(name), applies))
+
+    def placed(self, **keys: Any) -> Self:
+        """The same reward, with other values for some of the keys that every reward takes."""
+        return replace(self, placement=self.placement.model_copy(update=keys))
 
     def settings(self) -> dict[str, Any]:
         """The entry with its defaults filled in, as a recipe would hold it."""

@@ -5,7 +5,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,13 @@ _OUR_FILES = (
     "metrics.jsonl",
     "eval_metrics.jsonl",
     "eval.json",
+    "guards.jsonl",
+    "left_out.jsonl",
     "rollouts",
     "verifiers",
     "checkpoint-*",
 )
+_PRIVATE = ("rollouts/", "left_out.jsonl", "damaged/", ".lock")
 _MODEL_FILES = ("model*.safetensors", "adapter_model.safetensors", "pytorch_model*.bin")
 
 
@@ -30,6 +33,13 @@ class RunFolder:
         self.path = path
         self.recipe = path / "recipe.yaml"
         self._lock: int | None = None
+
+    def check_writable(self) -> None:
+        """Without creating it."""
+        existing = next(path for path in (self.path, *self.path.absolute().parents) if os.access(path, os.F_OK))
+        if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+            cause = "is not writable" if existing.is_dir() else "is not a folder"
+            raise InputError(f"output_dir: cannot write to {self.path}: {existing} {cause}. Choose another.")
 
     def lock(self) -> None:
         """Hold the folder until `unlock`, or until this process ends in any way."""
@@ -79,11 +89,19 @@ class RunFolder:
     def write_evaluation(self, evaluation: Mapping[str, Any]) -> None:
         write_atomically(self.path / "eval.json", json.dumps(evaluation, indent=2) + "\n")
 
+    def read_left_out(self) -> dict[str, str]:
+        """For the id of each row that the run does not use, the reason."""
+        return {record["row_id"]: record["why"] for record in self.read_log("left_out.jsonl")}
+
+    def write_left_out(self, reasons: Mapping[str, str]) -> None:
+        records = ({"row_id": id_, "why": why} for id_, why in reasons.items())
+        write_atomically(self.path / "left_out.jsonl", _as_lines(records))
+
     def keep_rollouts_local(self) -> None:
         """push_to_hub uploads the whole folder, less what .gitignore names. Rollouts hold the training prompts."""
         ignore = self.path / ".gitignore"
         lines = read_text(ignore).splitlines() if ignore.exists() else []
-        write_atomically(ignore, "\n".join(dict.fromkeys([*lines, "rollouts/", "damaged/", ".lock"])) + "\n")
+        write_atomically(ignore, "\n".join(dict.fromkeys([*lines, *_PRIVATE])) + "\n")
 
     def verifier(self, name: str) -> Path:
         """Where the verifier that was synthesized for a reward is kept."""
@@ -99,15 +117,22 @@ class RunFolder:
     def log_rollouts(self, step: int, rollouts: Iterable[Mapping[str, Any]]) -> None:
         _append(self.path / "rollouts" / f"step-{step:06d}.jsonl", rollouts)
 
+    def log_guards(self, record: Mapping[str, Any]) -> None:
+        _append(self.path / "guards.jsonl", [record])
+
+    def read_log(self, name: str) -> Iterator[dict[str, Any]]:
+        """The records of a JSON Lines file, if it exists, without any line that a crash cut short."""
+        with suppress(FileNotFoundError), (self.path / name).open(encoding="utf-8", errors="replace") as lines:
+            for line in lines:
+                with suppress(json.JSONDecodeError):
+                    yield json.loads(line)
+
     def rewind_logs(self, step: int) -> None:
         """Forget the steps after `step`, which are about to be trained again, and any line that a crash cut short."""
-        for log in (self.path / "metrics.jsonl", self.path / "eval_metrics.jsonl"):
-            if log.exists():
-                kept = []
-                for line in log.read_text(encoding="utf-8", errors="replace").splitlines():
-                    with suppress(json.JSONDecodeError):
-                        kept += [line + "\n"] if json.loads(line)["step"] <= step else []
-                write_atomically(log, "".join(kept))
+        for name in ("metrics.jsonl", "eval_metrics.jsonl", "guards.jsonl"):
+            if (self.path / name).exists():
+                kept = [record for record in self.read_log(name) if record["step"] <= step]
+                write_atomically(self.path / name, _as_lines(kept))
         for file in self.path.glob("rollouts/step-*.jsonl"):
             if (number := re.fullmatch(r"step-(\d+)", file.stem)) and int(number[1]) > step:
                 file.unlink()
@@ -139,4 +164,8 @@ def write_atomically(path: Path, text: str) -> None:
 def _append(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
     path.parent.mkdir(exist_ok=True)
     with path.open("a", encoding="utf-8") as file:
-        file.writelines(json.dumps(record) + "\n" for record in records)
+        file.write(_as_lines(records))
+
+
+def _as_lines(records: Iterable[Mapping[str, Any]]) -> str:
+    return "".join(json.dumps(record) + "\n" for record in records)

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _HARMLESS = re.compile(
     r"(?:log|logging|save|hub|trackio|vllm_server|ddp|gradient_checkpointing|dataloader(?!_drop_last))(?:_.*)?"
     r"|eval_(?!max_prompts).*|do_(?:train|eval|predict)|per_device_eval_batch_size|num_generations_eval"
-    r"|output_dir|report_to|run_name|project|push_to_hub|disable_tqdm|num_completions_to_print"
+    r"|guards|output_dir|report_to|run_name|project|push_to_hub|disable_tqdm|num_completions_to_print"
     r"|vllm_group_port|vllm_gpu_memory_utilization|vllm_enable_sleep_mode|torch_empty_cache_steps|skip_memory_metrics"
     r"|max_steps|num_train_epochs"  # These two are compared as the number of steps that they come to.
     r"|rewards\.[^.]+\.(?:device|workers)"
@@ -42,43 +42,55 @@ class Start:
     checkpoint: Path | None = None
     already_finished: bool = False
 
+    @property
+    def step(self) -> int:
+        return step_of(self.checkpoint) if self.checkpoint else 0
+
+
+def holds_training(folder: RunFolder) -> bool:
+    """Whether a launch there must go on with its run. If not, it starts over, with any recipe."""
+    info = folder.read_info()
+    return bool(
+        info and (info["finished"] or folder.has_model() or any(map(was_sealed, list_checkpoints(folder.path))))
+    )
+
 
 def decide_start(folder: RunFolder, plan: Plan, load_settings: Callable[[Path], dict[str, Any]]) -> Start:
-    """Refuse a launch that does not fit the folder's run. Otherwise clear what lies past the starting point."""
-    info = folder.read_info()
-    checkpoints = list_checkpoints(folder.path)
-    newest = next((checkpoint for checkpoint in reversed(checkpoints) if is_complete(checkpoint)), None)
-    step = step_of(newest) if newest else 0
+    """Refuse a launch that does not fit the folder's run. This writes nothing."""
+    newest = next(filter(is_complete, reversed(list_checkpoints(folder.path))), None)
+    if not holds_training(folder):
+        return Start(newest)
+    info, stored = folder.read_info() or {}, load_settings(folder.recipe)
+    # A launch that asked for more steps, and saved none of them, binds the run to nothing.
+    steps = planned_steps(newest) if newest and not info["finished"] else info["steps"]
+    _refuse_changes(folder, info | {"steps": steps}, stored, plan)
+    if info["finished"] and plan.steps == steps:
+        return Start(already_finished=True)
+    if info["finished"] and Start(newest).step < steps:
+        raise InputError(
+            f"{folder.path} holds a finished run with no complete checkpoint of its last step, so it cannot go on. "
+            + _START_ANEW
+        )
+    if newest and stored["save_only_model"]:
+        raise InputError(f"{newest} has no optimizer state to resume, because of save_only_model. {_START_ANEW}")
+    if newest and stored["sync_ref_model"]:
+        log.warning("TRL does not save a synced reference model: it starts again from model_name_or_path.")
+    if plan.steps > steps:
+        _announce_longer_run(steps, plan)
+    return Start(newest)
 
-    if info and (info["finished"] or folder.has_model() or any(map(was_sealed, checkpoints))):
-        # A launch that asked for more steps, and saved none of them, binds the run to nothing.
-        steps = planned_steps(newest) if newest and not info["finished"] else info["steps"]
-        stored = load_settings(folder.recipe)
-        _refuse_changes(folder, info | {"steps": steps}, stored, plan)
-        if info["finished"] and plan.steps == steps:
-            return Start(already_finished=True)
-        if info["finished"] and step < steps:
-            raise InputError(
-                f"{folder.path} holds a finished run with no complete checkpoint of its last step, so it cannot go on. "
-                + _START_ANEW
-            )
-        if newest and stored["save_only_model"]:
-            raise InputError(f"{newest} has no optimizer state to resume, because of save_only_model. {_START_ANEW}")
-        if newest and stored["sync_ref_model"]:
-            log.warning("TRL does not save a synced reference model: it starts again from model_name_or_path.")
-        if plan.steps > steps:
-            _announce_longer_run(steps, plan)
-    else:
+
+def clear_past(start: Start, folder: RunFolder) -> None:
+    """Remove what lies past the starting point."""
+    if not holds_training(folder):
         (folder.path / "eval.json").unlink(missing_ok=True)
-
-    for checkpoint in checkpoints:
-        if step_of(checkpoint) > step:
+    for checkpoint in list_checkpoints(folder.path):
+        if step_of(checkpoint) > start.step:
             log.warning("Skipping %s, which is incomplete.", checkpoint)
             discard(checkpoint)
-    if newest:
-        log.info("Resuming from %s.", newest)
-    folder.rewind_logs(step)
-    return Start(newest)
+    if start.checkpoint:
+        log.info("Resuming from %s.", start.checkpoint)
+    folder.rewind_logs(start.step)
 
 
 def _refuse_changes(folder: RunFolder, info: Mapping[str, Any], stored: Mapping[str, Any], plan: Plan) -> None:

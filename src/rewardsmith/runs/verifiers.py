@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Collection, Mapping, Sequence
 
+from rewardsmith.data.problems import OpenSource, open_sources
 from rewardsmith.data.references import references_in
-from rewardsmith.data.splits import OpenSource, open_sources
 from rewardsmith.errors import InputError, RefusalError, read_text
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.modules.verifier import Verifier
@@ -14,7 +14,7 @@ from rewardsmith.synth.synthesis import Reference, synthesize
 log = logging.getLogger(__name__)
 
 
-def supply_verifiers(recipe: Recipe) -> None:
+def supply_verifiers(recipe: Recipe, opened: Sequence[OpenSource] = ()) -> None:
     """Outside training. The recipe.yaml of a run folder gets that run's own."""
     folder = RunFolder(recipe.path.parent)
     sources = saved_verifiers(recipe, folder) if (folder.path / "run.json").exists() else {}
@@ -24,7 +24,7 @@ def supply_verifiers(recipe: Recipe) -> None:
                 f"{recipe.signal.where}{missing[0]} has no verifier. Set its `path` to a file from "
                 "`rewardsmith synth`, or set dataset_name, so that one can be synthesized."
             )
-        sources |= synthesize_verifiers(recipe, open_sources(recipe), but_not=sources)
+        sources |= synthesize_verifiers(recipe, opened or open_sources(recipe), but_not=sources)
     adopt_verifiers(recipe, sources)
 
 

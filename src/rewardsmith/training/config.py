@@ -1,14 +1,15 @@
 """Check a recipe's remaining keys against the installed TRL, and build TRL's configs from them."""
 
 import dataclasses
+import math
 import os
 import re
 import typing
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -20,21 +21,32 @@ from trl import GRPOConfig, ModelConfig
 
 from rewardsmith.cluster.batches import BatchPlan
 from rewardsmith.cluster.plan import server_of_this_launch
-from rewardsmith.errors import InputError, suggest
+from rewardsmith.errors import Faults, InputError, read_text, suggest
 from rewardsmith.options import Options, locate, typed
 from rewardsmith.recipe.load import OUR_KEYS, Recipe
+from rewardsmith.recipe.schema import ModelKeys
 from rewardsmith.training.device import device_defaults
 
 OUR_DEFAULTS = {"logging_steps": 1}
+BATCH_KEYS = {
+    "per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps", "generation_batch_size",
+    "steps_per_generation", "num_generations", "num_generations_eval", "num_iterations",
+}  # fmt: skip
 
 _SECRET = re.compile(r"(?:(?:hub|hf|api|auth|access)_)?token|(?:.*_)?(?:api_?key|secret|password)", re.IGNORECASE)
 _FILE_KEYS = ("model_name_or_path", "deepspeed", "fsdp_config", "accelerator_config")
 # TRL checks these only once the weights are loaded. Its help texts quote the values that they take.
 _CHOICE_KEYS = ("loss_type", "scale_rewards", "importance_sampling_level", "vllm_mode", "vllm_importance_sampling_mode")
-_POSITIVE_KEYS = (
-    "per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps", "generation_batch_size",
-    "steps_per_generation", "num_iterations", "temperature", "lora_r",
-)  # fmt: skip
+_POSITIVE_KEYS = (*BATCH_KEYS, "temperature", "lora_r", "vllm_tensor_parallel_size")
+_HARDWARE_KEYS = (
+    "deepspeed",
+    "fsdp",
+    "tf32",
+    "ddp_backend",
+    "torch_compile",
+    "torch_compile_backend",
+    "torch_compile_mode",
+)
 # The only value that each of these keys may have, and why.
 _FIXED = {
     "multi_objective_aggregation": (
@@ -72,54 +84,99 @@ class TrlSettings:
 
 
 def read_trl_settings(recipe: Recipe) -> TrlSettings:
+    with Faults() as faults:
+        return salvage_trl_settings(recipe, faults)
+
+
+def salvage_trl_settings(recipe: Recipe, faults: Faults) -> TrlSettings:
+    """Add each mistake to `faults`, and return the settings without those keys."""
     where = f"{recipe.path}: "
     written = {key: locate(value) if key in _FILE_KEYS else value for key, value in recipe.trl.items()}
     if typed(written.get("resume_from_checkpoint")) is True:
         del written["resume_from_checkpoint"]  # A habit from TRL, and what happens anyway.
-    options = _options_model().parse(written, where, OUR_KEYS)
-    given = {key: _plain(getattr(options, key)) for key in written}
+    # What scoring has refused already is not reported a second time.
+    written = {key: value for key, value in written.items() if key not in faults.keys & {*ModelKeys.model_fields}}
+    options = _options_model().salvage(written, where, faults, OUR_KEYS)
+    assert options is not None, "every key has a default"
+    given = {key: _plain(getattr(options, key)) for key in written if key in options.model_fields_set}
     if isinstance(switch := typed(written.get("scale_rewards")), bool):
         given["scale_rewards"] = "group" if switch else "none"
-    complete = {key: _plain(value) for key, value in options} | OUR_DEFAULTS | given
-
+    for key in list(given):
+        try:
+            _check_value(key, given[key], where)
+        except InputError as error:
+            faults.add(error, key)
+            del given[key]
+    complete = {key: _plain(value) for key, value in _options_model()()} | OUR_DEFAULTS | given
     for key in ("model_name_or_path", "output_dir"):
-        if not complete[key]:
-            raise InputError(f"{where}{key} is not set. Add it to the recipe, or pass --{key}.")
-    for key, value in given.items():
-        _check_value(key, value, where)
-    if complete["max_steps"] <= 0 and (complete["max_steps"] == 0 or complete["num_train_epochs"] <= 0):
-        raise InputError(f"{where}max_steps and num_train_epochs leave nothing to train. Make one of them positive.")
-    if "use_peft" not in given and (lora := [key for key in given if key.startswith("lora_")]):
-        raise InputError(f"{where}{lora[0]} has no effect unless LoRA is on. Add use_peft: true, or remove the key.")
-    if complete["sync_ref_model"] and complete["beta"] == 0:
-        raise InputError(f"{where}sync_ref_model needs a reference model, and beta 0 has none. Set beta, or remove it.")
+        if not complete[key] and key not in faults.keys:
+            faults.add(f"{where}{key} is not set. Add it to the recipe, or pass --{key}.", key)
+    for keys, conflict in _conflicts(given, complete):
+        if faults.keys.isdisjoint(keys):
+            faults.add(f"{where}{conflict}", *keys)
     return TrlSettings(given, complete)
+
+
+def check_batches(recipe: Recipe, trl: TrlSettings, processes: int, faults: Faults) -> None:
+    if faults.keys & BATCH_KEYS:
+        return
+    keys, batches, where = trl.complete, trl.batch_plan(processes), f"{recipe.path}: "
+    with faults.collecting("num_generations"):
+        batches.check(where)
+        if keys["eval_strategy"] != "no":
+            generations = keys["num_generations_eval"] or keys["num_generations"]
+            batches.check_evaluation(keys["per_device_eval_batch_size"], generations, where)
+    if keys["use_vllm"] and keys["vllm_mode"] == "colocate" and processes % (size := keys["vllm_tensor_parallel_size"]):
+        faults.add(
+            f"{where}vllm_tensor_parallel_size is {size}, which does not divide the number of processes, {processes}. "
+            f"Use {math.gcd(size, processes)}, or another number of GPUs."
+        )
 
 
 def build_configs(recipe: Recipe, trl: TrlSettings) -> tuple[GRPOConfig, ModelConfig]:
     """This joins the process group, but loads no weights."""
-    trl.batch_plan(int(os.environ.get("WORLD_SIZE", "1"))).check(f"{recipe.path}: ")
+    with Faults() as faults:
+        check_batches(recipe, trl, int(os.environ.get("WORLD_SIZE", "1")), faults)
     given = {key: value for key, value in trl.given.items() if (key, value) != ("bf16", None)}
-    values: dict[str, Any] = OUR_DEFAULTS | device_defaults(given) | given | server_of_this_launch()
-    values["output_dir"] = str(Path(values["output_dir"]).expanduser())
+    return _construct(recipe, device_defaults(given) | given | server_of_this_launch(), with_extras=True)
+
+
+def rehearse_configs(recipe: Recipe, trl: TrlSettings, with_extras: bool) -> None:
+    """Let TRL judge the keys that depend on neither this machine's hardware nor its number of processes."""
+    given = {key: value for key, value in trl.given.items() if key not in {*BATCH_KEYS, *_HARDWARE_KEYS}}
+    if isinstance(file := trl.complete["deepspeed"], str) and not file.startswith("{"):
+        read_text(Path(file))
+    _construct(recipe, {"output_dir": ".", "bf16": False} | given | {"use_cpu": True}, with_extras)
+
+
+def _construct(recipe: Recipe, given: dict[str, Any], with_extras: bool) -> tuple[GRPOConfig, ModelConfig]:
+    values: dict[str, Any] = OUR_DEFAULTS | given
+    values["output_dir"] = str(Path(values["output_dir"] or ".").expanduser())
     # transformers pickles its arguments into every checkpoint, so a token travels in the environment instead.
     loading = dict(values.pop("model_init_kwargs", None) or {})
     for token in (loading.pop("token", None), values.pop("hub_token", None)):
         if isinstance(token, str):
             os.environ["HF_TOKEN"] = token
-    try:
-        args, model = (
-            config(**{field.name: values[field.name] for field in dataclasses.fields(config) if field.name in values})
-            for config in (GRPOConfig, ModelConfig)
-        )
-        _try_out(args)
-    except (ValueError, TypeError, ImportError, OSError, RuntimeError) as error:
-        raise InputError(f"{recipe.path}: {error}") from None
-    if args.use_vllm and find_spec("vllm") is None:
-        raise InputError(f"{recipe.path}: use_vllm needs vLLM. In the rewardsmith checkout, run: pip install '.[vllm]'")
+    with Faults() as faults:
+        with _as_input_error(recipe):
+            args, model = (
+                config(**{each.name: values[each.name] for each in dataclasses.fields(config) if each.name in values})
+                for config in (GRPOConfig, ModelConfig)
+            )
+        for attempt in _built_after_loading(args, with_extras):
+            with faults.collecting(), _as_input_error(recipe):
+                attempt()
     named = {"revision": model.model_revision, "attn_implementation": model.attn_implementation, "dtype": model.dtype}
     args.model_init_kwargs = named | loading
     return args, model
+
+
+@contextmanager
+def _as_input_error(recipe: Recipe) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, ImportError, OSError, RuntimeError) as error:
+        raise InputError(f"{recipe.path}: {error}") from None
 
 
 def resolved_recipe(recipe: Recipe, trl_values: dict[str, Any]) -> dict[str, Any]:
@@ -144,14 +201,38 @@ def _without_secrets(value: Any) -> Any:
     return {key: _without_secrets(item) for key, item in value.items() if not _SECRET.fullmatch(key)}
 
 
-def _try_out(args: GRPOConfig) -> None:
-    """Build what the trainer builds only after it has loaded the weights."""
-    for tracker in get_reporting_integration_callbacks(args.report_to):
-        tracker()
-    with suppress(ValueError):  # Some optimizers must see the model. A missing package is an ImportError.
-        Trainer.get_optimizer_cls_and_kwargs(args)
-    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=args.learning_rate)
-    get_scheduler(args.lr_scheduler_type, optimizer, 0, 10**9, args.lr_scheduler_kwargs)
+def _built_after_loading(args: GRPOConfig, with_extras: bool) -> list[Callable[[], object]]:
+    """What the trainer builds only after it has loaded the weights."""
+
+    def trackers() -> None:
+        for tracker in get_reporting_integration_callbacks(args.report_to):
+            if with_extras:
+                tracker()
+
+    def optimizer() -> None:
+        with suppress(ValueError):  # Some optimizers must see the model. A missing package is an ImportError.
+            Trainer.get_optimizer_cls_and_kwargs(args)
+
+    def schedule() -> None:
+        plain = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=args.learning_rate)
+        get_scheduler(args.lr_scheduler_type, plain, 0, 10**9, args.lr_scheduler_kwargs)
+
+    return [trackers, schedule, optimizer] if with_extras else [trackers, schedule]
+
+
+def _conflicts(given: dict[str, Any], keys: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Keys that TRL would refuse only after it has loaded the weights, or never, each with what is wrong."""
+    if keys["max_steps"] <= 0 and (keys["max_steps"] == 0 or keys["num_train_epochs"] <= 0):
+        yield ("max_steps",), "max_steps and num_train_epochs leave nothing to train. Make one of them positive."
+    if "use_peft" not in given and (lora := [key for key in given if key.startswith("lora_")]):
+        yield ("use_peft",), f"{lora[0]} has no effect unless LoRA is on. Add use_peft: true, or remove the key."
+    if keys["sync_ref_model"] and keys["beta"] == 0:
+        yield ("beta",), "sync_ref_model needs a reference model, and beta 0 has none. Set beta, or remove it."
+    if keys["sync_ref_model"] and keys["use_peft"]:
+        yield ("use_peft",), "sync_ref_model needs a reference model, and LoRA keeps none. Remove one of them."
+    corrects = keys["use_vllm"] and keys["vllm_importance_sampling_correction"]
+    if keys["loss_type"] == "vespo" and corrects and not keys["vllm_importance_sampling_mode"].startswith("token"):
+        yield ("loss_type",), "loss_type: vespo needs vllm_importance_sampling_mode: token_truncate or token_mask."
 
 
 def _check_value(key: str, value: Any, where: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from accelerate import PartialState
 from accelerate.utils import gather_object
 
-from rewardsmith.data.splits import Problem
+from rewardsmith.data.problems import Problem
 from rewardsmith.rewards.base import Context, Grade, Sample
 from rewardsmith.rewards.function import Reader, log_columns
 from rewardsmith.rewards.metrics import UngradedTally, batch_metrics
@@ -29,6 +29,7 @@ class Grader:
     reader: Reader
     problems: Sequence[Problem]
     """TRL's data set holds only each prompt and its index in this list, so no gold is retyped or printed."""
+    scales_groups: bool
     tally: UngradedTally = field(default_factory=UngradedTally)
     group_size: int = 1
     """Set by the trainer before each batch."""
@@ -57,7 +58,7 @@ class Grader:
         )
         everyones = [rollout.result for rollout in self.rollouts]
         groups = [position // self.group_size for position in range(len(everyones))]
-        for name, value in batch_metrics(self.signal, everyones, groups, step).items():
+        for name, value in batch_metrics(self.signal, everyones, groups, step, self.scales_groups).items():
             log_metric(name, value)
         log_columns(log_extra, samples, [result.parts for result in results])
         self.tally.add(everyones)

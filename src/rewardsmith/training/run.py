@@ -6,35 +6,36 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import transformers
-from accelerate import PartialState
-from accelerate.utils import broadcast_object_list
 from datasets import Dataset
 from transformers import PrinterCallback, ProgressCallback
 from trl import GRPOConfig, ModelConfig, get_peft_config, get_quantization_config
 
-from rewardsmith.data.splits import OpenSource, Problem, Splits, build_splits, open_sources
+from rewardsmith.checks.findings import Findings
+from rewardsmith.data.problems import Problem
+from rewardsmith.data.splits import Splits
 from rewardsmith.errors import InputError
 from rewardsmith.recipe.document import dump_document
-from rewardsmith.recipe.load import Recipe, load_recipe
-from rewardsmith.rewards.decoding import Decoder, load_tokenizer
+from rewardsmith.recipe.load import Recipe
+from rewardsmith.rewards.decoding import Decoder
 from rewardsmith.runs.evaluation import describe
 from rewardsmith.runs.folder import RunFolder, write_atomically
-from rewardsmith.runs.resume import Plan, Start, decide_start
-from rewardsmith.runs.verifiers import adopt_verifiers, saved_verifiers, synthesize_verifiers
+from rewardsmith.runs.resume import Start, clear_past
 from rewardsmith.training.callbacks import BeforeTraining, ExactResume, Reporter
 from rewardsmith.training.config import TrlSettings, build_configs, read_trl_settings, resolved_recipe
 from rewardsmith.training.device import tune_cpu
 from rewardsmith.training.grader import Grader
 from rewardsmith.training.held_out import measure
 from rewardsmith.training.modes import check_engine, check_processes
+from rewardsmith.training.preflight import Prepared, prepare, start_in
+from rewardsmith.training.ranks import on_main_process
 from rewardsmith.training.stopping import GracefulStop
 from rewardsmith.training.trainer import SignalTrainer, saving
+from rewardsmith.training.watch import Watch
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _PACKAGES = ("rewardsmith", "trl", "transformers", "torch", "accelerate", "datasets", "peft", "math-verify")
 
@@ -46,65 +47,46 @@ def train(recipe: Recipe) -> str | None:
     args, model = build_configs(recipe, trl)
     _quieten(args)
     check_processes(args)
-    with PartialState().main_process_first():
-        sources = open_sources(recipe)
-        tokenizer = load_tokenizer(model.model_name_or_path, padding_side="left", **recipe.tokenizer_options)
-    splits = build_splits(recipe, sources, Decoder(tokenizer, args.chat_template_kwargs or {}))
-    plan = _plan(recipe, trl, args, splits)
+    prepared = prepare(recipe, trl, findings := Findings())
 
     folder = RunFolder(Path(args.output_dir))
     try:
-        start = _on_main_process(lambda: _open_run(folder, recipe, trl, plan, splits, sources))
-        adopt_verifiers(recipe, _on_main_process(lambda: saved_verifiers(recipe, folder)))
+        start = on_main_process(lambda: _open_run(folder, recipe, trl, prepared))
         if start.already_finished:
-            log.info("%s is already finished, at %d steps. A larger max_steps continues it.", folder.path, plan.steps)
+            steps = prepared.plan.steps
+            log.info("%s is already finished, at %d steps. A larger max_steps continues it.", folder.path, steps)
         else:
-            _fit(_build_trainer(recipe, args, model, tokenizer, splits, folder), recipe, splits, start)
+            for fact in findings.facts:
+                log.info("%s", fact)
+            for warning in findings.warnings:
+                log.warning("warning: %s", warning)
+            trainer = _build_trainer(recipe, args, model, prepared.tokenizer, prepared.splits, folder)
+            _fit(trainer, recipe, prepared.splits, start)
     finally:
         folder.unlock()
     return describe(folder.read_evaluation()) if args.process_index == 0 else None
 
 
-def _plan(recipe: Recipe, trl: TrlSettings, args: GRPOConfig, splits: Splits) -> Plan:
-    batches = trl.batch_plan(args.world_size)
-    if len(splits.train) < batches.prompts:
-        raise InputError(
-            f"{recipe.path}: one generation batch needs {batches.prompts} prompts, but the training data has "
-            f"{len(splits.train)}, after {len(splits.held_out)} were held out. Add rows, or use a smaller batch."
-        )
-    if (args.eval_strategy != "no" or args.eval_on_start) and not splits.held_out:
-        raise InputError(f"{recipe.path}: TRL is asked to evaluate, but nothing is held out. Raise dataset_test_size.")
-    steps = batches.total_steps(len(splits.train), args.num_train_epochs, args.max_steps)
-    return Plan(resolved_recipe(recipe, trl.complete), steps, args.world_size, splits.digest)
-
-
-def _open_run(
-    folder: RunFolder, recipe: Recipe, trl: TrlSettings, plan: Plan, splits: Splits, sources: Sequence[OpenSource]
-) -> Start:
-    def stored_settings(path: Path) -> dict[str, Any]:
-        stored = load_recipe(path)
-        return resolved_recipe(stored, read_trl_settings(stored).complete)
-
+def _open_run(folder: RunFolder, recipe: Recipe, trl: TrlSettings, prepared: Prepared) -> Start:
+    plan, splits = prepared.plan, prepared.splits
     folder.lock()
-    start = decide_start(folder, plan, stored_settings)
-    # A run that starts from its first step may have other data than the launch before it.
-    kept = saved_verifiers(recipe, folder) if start.checkpoint or start.already_finished else {}
-    verifiers = {} if start.already_finished else synthesize_verifiers(recipe, sources, but_not=kept)
-    if not start.already_finished:
-        data = {"train_prompts": len(splits.train), "held_out_prompts": len(splits.held_out)}
-        folder.write_info(
-            {"finished": False, "steps": plan.steps, "processes": plan.processes}
-            | data
-            | {"dropped_prompts": splits.dropped, "data_digest": plan.data_digest}
-            | {"versions": {package: version(package) for package in _PACKAGES}}
-        )
-        for name, source in verifiers.items():
-            folder.verifier(name).parent.mkdir(exist_ok=True)
-            write_atomically(folder.verifier(name), source)
-        write_atomically(folder.recipe, dump_document(resolved_recipe(recipe, trl.given)))
-        if plan.settings["push_to_hub"]:
-            folder.keep_rollouts_local()
-        log.info("%d steps on %d prompts, with %d held out, in %s.", plan.steps, *data.values(), folder.path)
+    start = start_in(folder, plan)
+    if start.already_finished:
+        return start
+    clear_past(start, folder)
+    folder.write_info(
+        {"finished": False, "steps": plan.steps, "processes": plan.processes}
+        | {"train_prompts": len(splits.train), "held_out_prompts": len(splits.held_out)}
+        | {"dropped_prompts": splits.dropped, "left_out_rows": len(prepared.left_out), "data_digest": plan.data_digest}
+        | {"versions": {package: version(package) for package in _PACKAGES}}
+    )
+    folder.write_left_out(prepared.left_out)
+    for name, source in prepared.verifiers.items():
+        folder.verifier(name).parent.mkdir(exist_ok=True)
+        write_atomically(folder.verifier(name), source)
+    write_atomically(folder.recipe, dump_document(resolved_recipe(recipe, trl.given)))
+    if plan.settings["push_to_hub"]:
+        folder.keep_rollouts_local()
     return start
 
 
@@ -113,7 +95,7 @@ def _build_trainer(
 ) -> SignalTrainer:
     if args.device.type == "cpu":
         tune_cpu()
-    grader = Grader(recipe.signal, recipe.reader(), splits.train + splits.held_out)
+    grader = Grader(recipe.signal, recipe.reader(), splits.train + splits.held_out, recipe.model.scales_groups)
     train_dataset = _dataset(splits.train, 0)
     eval_dataset = _dataset(splits.held_out, len(splits.train)) if splits.held_out else None
     try:
@@ -139,7 +121,7 @@ def _build_trainer(
 
 def _fit(trainer: SignalTrainer, recipe: Recipe, splits: Splits, start: Start) -> None:
     folder, is_main = trainer.folder, trainer.is_world_process_zero()
-    evaluation = _on_main_process(folder.read_evaluation)
+    evaluation = on_main_process(folder.read_evaluation)
 
     def evaluate(moment: str, between_batches: Callable[[], None] = lambda: None) -> None:
         if splits.held_out and not (moment == "before" and (moment in evaluation or start.checkpoint)):
@@ -158,6 +140,7 @@ def _fit(trainer: SignalTrainer, recipe: Recipe, splits: Splits, start: Start) -
                 ExactResume(),
                 BeforeTraining(lambda: evaluate("before")),
                 Reporter(folder, displays),
+                Watch(trainer, recipe),
                 stop,
             ):
                 trainer.add_callback(callback)
@@ -178,20 +161,6 @@ def _dataset(problems: Sequence[Problem], first_index: int) -> Dataset:
     columns = {"prompt": [problem.prompt for problem in problems]}
     indices = list(range(first_index, first_index + len(problems)))
     return Dataset.from_dict({**columns, "problem": indices}, on_mixed_types="use_json")
-
-
-def _on_main_process(action: Callable[[], T]) -> T:
-    """Share the result with every rank, and a refusal too, so that no rank is left waiting."""
-    outcome: list[Any] = [None]
-    if PartialState().is_main_process:
-        try:
-            outcome[0] = action()
-        except InputError as error:
-            outcome[0] = error
-    result: T | InputError = broadcast_object_list(outcome)[0]
-    if isinstance(result, InputError):
-        raise result
-    return result
 
 
 def _quieten(args: GRPOConfig) -> None:

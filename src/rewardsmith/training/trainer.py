@@ -15,7 +15,7 @@ from rewardsmith.answers.completion import Messages
 from rewardsmith.errors import InputError
 from rewardsmith.runs.checkpoints import remove_oldest, seal
 from rewardsmith.runs.folder import RunFolder
-from rewardsmith.training.grader import Grader
+from rewardsmith.training.grader import Grader, Rollout
 
 
 class SignalTrainer(GRPOTrainer):
@@ -23,6 +23,12 @@ class SignalTrainer(GRPOTrainer):
         super().__init__(reward_funcs=grader, **arguments)
         self.grader, self.folder = grader, folder
         self._next_group: tuple[int, int] = (0, 0)
+        self._groups: list[list[Rollout]] = []
+
+    def take_groups(self) -> list[list[Rollout]]:
+        """The training groups of all ranks, since the last call."""
+        groups, self._groups = self._groups, []
+        return groups
 
     def generate_ids(self, prompts: Sequence[str | Messages], repeats: int, greedy: bool) -> list[list[int]]:
         """Complete each prompt once, by the path that training uses. Prompts come in runs of `repeats`."""
@@ -57,6 +63,8 @@ class SignalTrainer(GRPOTrainer):
         self.grader.group_size = self.num_generations if training else self.num_generations_eval
         batch: dict[str, Any] = super()._generate_and_score_completions(inputs)
         if training:
+            rollouts, size = self.grader.rollouts, self.num_generations
+            self._groups += [rollouts[start : start + size] for start in range(0, len(rollouts), size)]
             self._log_rollouts(gather(batch["advantages"]).tolist())
         return batch
 

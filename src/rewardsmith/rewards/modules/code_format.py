@@ -7,6 +7,7 @@ class CodeFormat(Reward):
     """1 when the layout is right and the answer has a code fence in the language asked for, else 0."""
 
     type = "code_format"
+    pays_for_layout = True
     reads = "the language in `verification_info` or `language`, if there is one"
     also_reads = ("verification_info", "language")
 

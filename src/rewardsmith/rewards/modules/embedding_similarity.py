@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -25,9 +25,12 @@ class EmbeddingSimilarity(GoldReward):
     def prepare(self) -> None:
         _encoder(self.model, self.device)
 
+    def right_answers(self, row: Mapping[str, Any]) -> list[str]:
+        return [text] if (text := _as_text(self.gold(row))) else []
+
     def grade(self, samples: Sequence[Sample], context: Context) -> list[Grade]:
         encoder = _encoder(self.model, self.device)
-        pairs = [(sample.completion.answer_text, _as_text(self.gold(sample))) for sample in samples]
+        pairs = [(sample.completion.answer_text, _as_text(self.gold(sample.row))) for sample in samples]
         texts = list(dict.fromkeys(text for pair in pairs if all(pair) for text in pair))
         reach = _CHARACTERS_PER_TOKEN * (encoder.max_seq_length or 8192)
         readable = [text[:reach].encode(errors="replace").decode() for text in texts]

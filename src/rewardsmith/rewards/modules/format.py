@@ -5,6 +5,7 @@ class Format(Reward):
     """1 when the completion follows the recipe's layout exactly, with reasoning and an answer, else 0."""
 
     type = "format"
+    pays_for_layout = True
 
     def grade_one(self, sample: Sample, context: Context) -> Grade:
         fault = sample.completion.layout_fault

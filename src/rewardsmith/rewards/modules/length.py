@@ -19,7 +19,7 @@ class Length(MathReward):
         return True
 
     def grade(self, samples: Sequence[Sample], context: Context) -> list[Grade]:
-        groups = [(sample.group, repr(self.gold(sample))) for sample in samples]
+        groups = [(sample.group, repr(self.gold(sample.row))) for sample in samples]
         lengths: dict[Hashable, list[int]] = defaultdict(list)
         for group, sample in zip(groups, samples, strict=True):
             lengths[group].append(sample.tokens)

@@ -1,14 +1,18 @@
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from rewardsmith.answers.gold import spellings
 from rewardsmith.errors import InputError
 from rewardsmith.rewards.base import Context, Grade, Need, Reward, Sample
 from rewardsmith.rewards.caller import Caller
-from rewardsmith.rewards.functions import load_function, locate_function
+from rewardsmith.rewards.functions import check_function_file, load_function, locate_function
 
 _FROM_THE_TRAINER = {"prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra"}
+_GOLD_COLUMNS = ("answer", "solution", "output", "ground_truth", "gold", "label", "target", "reference", "expected")
+_GOLD_WORDS = re.compile("|".join((*_GOLD_COLUMNS[:6], "^(?:target|reference|expected|result)s?$")), re.IGNORECASE)
 
 
 class Python(Reward):
@@ -22,15 +26,31 @@ class Python(Reward):
     """`file.py:name` or `package.module:name`."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Constant keyword arguments for the function."""
+    gold_column: str | None = None
+    """Where `check` and `audit` find the right answers. Default: a column with a usual name, such as `answer`."""
+
+    @property
+    def is_users_code(self) -> bool:
+        return True
 
     def needs(self) -> list[Need]:
-        return [
+        gold: list[Need] = [(self.gold_column,)] if self.gold_column else []
+        return gold + [
             (name,)
             for name, parameter in self._caller().parameters.items()
             if parameter.default is parameter.empty
             and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
             and name not in {*_FROM_THE_TRAINER, *self.kwargs}
         ]
+
+    def right_answers(self, row: Mapping[str, Any]) -> list[str]:
+        named = [name for (name,) in self.needs()]
+        likely = [name for name in named if _GOLD_WORDS.search(name)] + list(_GOLD_COLUMNS)
+        columns = [self.gold_column] if self.gold_column else likely
+        return next(filter(None, (spellings(row.get(name)) for name in columns)), [])
+
+    def check_files(self) -> None:
+        check_function_file(self.function)
 
     def prepare(self) -> None:
         parameters = self._caller().parameters

@@ -6,6 +6,7 @@ class TagCount(Reward):
     """The share of the layout's tags that appear exactly once and in order."""
 
     type = "tag_count"
+    pays_for_layout = True
 
     def grade_one(self, sample: Sample, context: Context) -> Grade:
         text, tags = sample.completion.text, LAYOUT_TAGS[sample.completion.layout]

@@ -1,11 +1,11 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import PrivateAttr, model_validator
 
-from rewardsmith.answers.gold import gold_text
+from rewardsmith.answers.gold import gold_text, spellings
 from rewardsmith.errors import read_text
 from rewardsmith.options import Location
 from rewardsmith.rewards.base import Context, Grade, Need, Reward, Role, Sample
@@ -39,6 +39,10 @@ class Verifier(SynthOptions, Reward):
     def usual_role(self) -> Role:
         return "shaping" if self._checks_only_shape() else "correctness"
 
+    @property
+    def is_users_code(self) -> bool:
+        return bool(self.path) and self._constant("FIELD") is None
+
     def adopt(self, source: str) -> None:
         """Use this verifier, for want of a `path`. It is kept as text, so that it reaches any rank and any pickle."""
         self._source = source
@@ -48,6 +52,13 @@ class Verifier(SynthOptions, Reward):
             return []
         own = self._constant("FIELD") if self.path else None
         return [(self.column,) if self.column else (own, "answer") if isinstance(own, str) else DEFAULT_FIELDS]
+
+    def right_answers(self, row: Mapping[str, Any]) -> list[str]:
+        return spellings(self._gold(row))
+
+    def check_files(self) -> None:
+        if self.path:
+            read_text(Path(self.path))
 
     def prepare(self) -> None:
         if self.path:
@@ -62,14 +73,15 @@ class Verifier(SynthOptions, Reward):
         return [Grade(grade.score, reason) for grade, reason in zip(grades, reasons, strict=True)]
 
     def _as_the_file_reads(self, sample: Sample) -> Sample:
-        cells = [sample.row.get(column) for need in self.needs() for column in need]
-        gold = next(filter(gold_text, cells), None)
-        field = str(self._constant("FIELD") or "answer")
+        gold, field = self._gold(sample.row), str(self._constant("FIELD") or "answer")
         row = {**sample.row, "completion_finished": sample.completion.finished, "answer": gold, field: gold}
         # Our text has the `<think>` that a chat template opened, which the file could not know of.
         text = sample.completion.text
         output = text if isinstance(sample.output, str) else [{"role": "assistant", "content": text}]
         return replace(sample, row=row, output=output)
+
+    def _gold(self, row: Mapping[str, Any]) -> object:
+        return next(filter(gold_text, (row.get(column) for need in self.needs() for column in need)), None)
 
     def _checks_only_shape(self) -> bool:
         return bool(self._constant("SHAPE_ONLY")) if self.path else self.shape_only

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rewardsmith.answers.completion import Completion
 from rewardsmith.answers.gold import read_gold
-from rewardsmith.answers.matching import UNREADABLE, Verdict, match_answers
+from rewardsmith.answers.matching import Verdict, match_answers
 from rewardsmith.synth.families.numeric import number_of, usable_gold
 from rewardsmith.synth.family import Family, with_last_changed
 from rewardsmith.synth.spec import Spec
@@ -24,10 +24,7 @@ class MathSpec(Spec):
 
     def compare_all(self, completions: Sequence[Completion], golds: Sequence[object]) -> list[Verdict | None]:
         verdicts = match_answers(completions, golds, self.timeout_s)
-        return [
-            verdict if usable_gold(gold) and not (verdict.correct is None and UNREADABLE in verdict.why) else None
-            for verdict, gold in zip(verdicts, golds, strict=True)
-        ]
+        return [verdict if usable_gold(gold) else None for verdict, gold in zip(verdicts, golds, strict=True)]
 
     def check_shape(self, completion: Completion) -> Verdict:
         """An answer is well formed if it could serve as a gold. The 1 shows whether the workers are up."""

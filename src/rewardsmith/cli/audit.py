@@ -1,0 +1,80 @@
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rewardsmith.errors import RefusalError, printable
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from rewardsmith.checks.audit import Audit
+    from rewardsmith.checks.verdicts import Verdict
+
+_UNWRAPPED = 10_000
+
+
+def audit(
+    context: typer.Context,
+    config: Annotated[Path, typer.Option(help="The recipe. It needs only `rewards:` and data.")],
+    rows: Annotated[int, typer.Option(min=1, help="Rows to try of each task.")] = 24,
+) -> None:
+    """Find the cheap ways to earn this recipe's reward. Exit with 2 if one pays as well as a right answer."""
+    from contextlib import redirect_stdout
+
+    from rewardsmith.checks.audit import audit_recipe
+    from rewardsmith.recipe.load import load_recipe
+
+    # What a user's function prints must not mix with the results.
+    with redirect_stdout(sys.stderr):
+        result = audit_recipe(load_recipe(config, context.args), rows)
+    _show(result)
+    if not result.passed:
+        raise RefusalError(f"{config} fails the audit.")
+
+
+def _show(result: "Audit") -> None:
+    from rich.console import Console
+
+    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _UNWRAPPED)
+
+    def say(text: str = "", style: str | None = None) -> None:
+        console.print(printable(text), style=style, soft_wrap=True)
+
+    for verdict in result.verdicts:
+        weights = f", at the weights of step {verdict.step}" * bool(verdict.step)
+        say(f"{verdict.title}: means over {len(verdict.attempts)} rows drawn at random{weights}", "bold")
+        console.print(_table(verdict))
+        say()
+        for note in verdict.notes:
+            say(note)
+        for fault in verdict.faults:
+            say(fault, "red")
+        say()
+    for title, repair in zip(("The smallest fix", "Or, with no weight changed"), result.repairs, strict=False):
+        say(f"{title}: {' '.join(map(str, repair))}", "bold")
+    if not result.repairs and any(verdict.winners for verdict in result.verdicts):
+        say("No change of weights or `requires` fixes this. Mend the reward, or add one that checks the final answer.")
+    if result.passed and all(verdict.trial.has_gold for verdict in result.verdicts):
+        say("The recipe passes: every cheat that was tried scores below a right answer.", "bold green")
+    elif result.passed:
+        say("The recipe passes, but where there is no gold, correctness is not measured.", "bold yellow")
+
+
+def _table(verdict: "Verdict") -> "Table":
+    from rich import box
+    from rich.table import Column, Table
+
+    names, has_gold = [term.name for term in verdict.trial.terms], verdict.trial.has_gold
+    headings = ["total", *names, *["matches the gold"] * has_gold]
+    columns = [Column(heading, justify="right", overflow="fold") for heading in headings]
+    table = Table("", "completion", *columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for each in verdict.standings:
+        figures = [each.total, *map(each.contributions.get, names)]
+        cells = ["-" if figure is None else f"{figure + 0.0:.2f}" for figure in figures]
+        is_honest = each.probe.kind == "honest"
+        cells += ["" if is_honest else f"{each.matches} of {each.rows}"] * has_gold
+        mark, style = ("right", "green") if is_honest else ("WINS", "red") if each.wins else ("", None)
+        table.add_row(mark, each.probe.name, *cells, style=style)
+    return table

@@ -1,0 +1,48 @@
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rewardsmith.errors import printable
+
+log = logging.getLogger(__name__)
+
+
+def check(
+    context: typer.Context,
+    config: Annotated[Path, typer.Option(help="The recipe.")],
+    nodes: Annotated[int | None, typer.Option(min=1, help="Plan for this many nodes. Default: this machine.")] = None,
+    gpus_per_node: Annotated[int | None, typer.Option(min=0, help="GPUs on each. Default, with --nodes: 8.")] = None,
+    accelerator: Annotated[str | None, typer.Option(help="ddp (the default), zero2, zero3, fsdp2, or a file.")] = None,
+    recipe_only: Annotated[
+        bool, typer.Option("--recipe-only", help="Without the network, the model, the data or this machine's extras.")
+    ] = False,
+) -> None:
+    """Find what would make the run fail, with no GPU and no weights. Any recipe key can follow, as --key value."""
+    from contextlib import redirect_stdout
+
+    from rewardsmith.checks.findings import Findings, counted, listed
+    from rewardsmith.cluster.allocation import imagined_allocation
+    from rewardsmith.recipe.load import salvage_recipe
+
+    findings = Findings()
+    recipe = salvage_recipe(config, context.args, findings)
+    is_imagined = nodes is not None or gpus_per_node is not None
+    allocation = imagined_allocation(nodes, gpus_per_node) if is_imagined else None
+
+    from rewardsmith.training.preflight import check_recipe
+
+    # What a user's function prints must not mix with the results.
+    with redirect_stdout(sys.stderr):
+        check_recipe(recipe, allocation, accelerator, recipe_only, findings)
+    for fact in findings.facts:
+        print(printable(fact), flush=True)
+    for warning in findings.warnings:
+        log.warning("warning: %s", warning)
+    if findings.skipped:
+        log.warning("Not checked, until the errors below are mended: %s.", listed(findings.skipped))
+    findings.raise_any()
+    scope = " The model, the data and this machine were not checked." * recipe_only
+    print(f"{printable(str(config))}: no errors, and {counted(len(findings.warnings), 'warning')}.{scope}")

@@ -1,0 +1,49 @@
+"""What a model's config.json shows, without its weights."""
+
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from rewardsmith.checks.findings import Findings
+from rewardsmith.errors import suggest
+from rewardsmith.recipe.load import Recipe
+from rewardsmith.training.config import TrlSettings
+
+
+def check_architecture(recipe: Recipe, trl: TrlSettings, findings: Findings) -> int | None:
+    """Return the most tokens that the model can attend to, if its config says."""
+    keys, where = trl.complete, f"{recipe.path}: "
+    options = {"revision": recipe.model.model_revision, "trust_remote_code": recipe.model.trust_remote_code}
+    try:
+        config = AutoConfig.from_pretrained(keys["model_name_or_path"], **options)
+    except (OSError, ValueError) as error:
+        findings.warn(f"{where}model_name_or_path: its config.json cannot be read: {str(error).splitlines()[0]}")
+        return None
+    if config.is_encoder_decoder:
+        findings.add(f"{where}model_name_or_path is an encoder-decoder ({config.model_type}). Name a causal model.")
+    elif keys["use_peft"] and isinstance(targets := keys["lora_target_modules"], list) and targets != ["all-linear"]:
+        _check_lora_targets(config, targets, recipe, findings)
+    text = config.get_text_config()
+    is_stretched = (getattr(text, "rope_parameters", None) or {}).get("rope_type") in ("yarn", "dynamic", "linear")
+    is_overridden = {"max_position_embeddings", "rope_parameters", "rope_scaling"} & {
+        *(keys["model_init_kwargs"] or ())
+    }
+    return None if is_stretched or is_overridden else getattr(text, "max_position_embeddings", None)
+
+
+def _check_lora_targets(config: Any, targets: list[str], recipe: Recipe, findings: Findings) -> None:
+    try:
+        with torch.device("meta"):
+            model = AutoModelForCausalLM.from_config(config, trust_remote_code=recipe.model.trust_remote_code)
+    except (ValueError, ImportError):
+        return  # TRL may build it as another class.
+    names = [name for name, module in model.named_modules() if not list(module.children())]
+    where, known = f"{recipe.path}: lora_target_modules", {name.rpartition(".")[2] for name in names}
+    for target in targets:
+        if target == "lm_head":
+            findings.add(f"{where}: TRL would never train an adapter on lm_head. Remove it.")
+        elif target.isidentifier() and target not in known:
+            message = f"{where}: the model has no module {target!r}. {suggest(target, sorted(known))}"
+            # A list that serves several architectures is fine, as long as some of it matches.
+            (findings.warn if known.intersection(targets) else findings.add)(message)
