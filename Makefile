@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install quickstart test test-cluster test-gpu lint bench bench-sandbox bench-synth bench-contests bench-checks
+.PHONY: install quickstart test test-cluster test-gpu lint bench bench-learning bench-rewards bench-sandbox bench-synth bench-contests bench-checks
 
 install: $(INSTALLED)
 
@@ -34,6 +34,12 @@ test-gpu: install
 	$(BIN)/pytest tests/gpu $(ARGS)
 
 bench: install
+	$(BIN)/python scripts/bench_steps.py $(ARGS)
+
+bench-learning: install
+	$(BIN)/python scripts/bench_learning.py $(ARGS)
+
+bench-rewards: install
 	$(BIN)/python scripts/bench_rewards.py $(ARGS)
 
 bench-sandbox: install

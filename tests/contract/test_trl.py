@@ -1,9 +1,11 @@
 """Facts about TRL and transformers that the code relies on. A failure here names what an upgrade changed."""
 
 import inspect
+import re
 
 import pytest
 import tiny_model
+import trl.trainer.utils
 from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 from trl.generation.vllm_generation import VLLMGeneration
@@ -12,6 +14,7 @@ from rewardsmith import load_signal
 from rewardsmith.cluster.batches import BatchPlan
 from rewardsmith.rewards.decoding import Decoder
 from rewardsmith.rewards.function import TRL_MAX_COMPLETION_LENGTH
+from rewardsmith.training.lean.dealing import _PER_TOKEN
 
 PROMPTS = [[{"role": "user", "content": f"What is {number} ?"}] for number in range(7)]
 
@@ -88,12 +91,37 @@ def test_the_default_completion_length():
     [
         ("_generate_and_score_completions", ["inputs"]),
         ("_generate_single_turn", ["prompt_ids", "images", "num_generations"]),
+        ("_prepare_inputs", ["generation_batch"]),
+        ("_compute_loss", ["model", "inputs"]),
+        ("_get_per_token_logps_and_entropies", ["model", "input_ids", "attention_mask", "logits_to_keep"]),
+        ("_log_metric", ["name", "value"]),
+        ("_load_best_model", []),
         ("_save_checkpoint", ["model", "trial"]),
         ("_run_epoch", ["model", "epoch"]),
     ],
 )
 def test_the_private_methods_that_we_use(method, parameters):
     assert list(inspect.signature(getattr(GRPOTrainer, method)).parameters)[1 : len(parameters) + 1] == parameters
+
+
+def test_the_head_that_we_replace_on_a_cpu_takes_its_arguments_in_this_order():
+    assert " ".join(inspect.signature(trl.trainer.utils._ChunkedLogProbFunction.forward).parameters) == (
+        "ctx hidden weight bias targets temperature chunk_size final_logit_softcapping logit_scale outputs support_ids "
+        "score_ids vocab_size"
+    )
+
+
+def test_dealing_knows_every_column_that_trl_gives_a_batch():
+    source = inspect.getsource(GRPOTrainer._generate_and_score_completions).partition("output = {")[2]
+    text_only = set(re.findall(r'"(\w+)"', source)) - {"images", "tool_mask"}
+    assert text_only == {
+        *_PER_TOKEN,
+        "prompt_ids",
+        "prompt_mask",
+        "completion_mask",
+        "advantages",
+        "num_items_in_batch",
+    }
 
 
 def test_what_we_change_to_evaluate_through_vllm_is_still_there():

@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
+import subprocess
 from pathlib import Path
 from statistics import fmean
 
+import fixed_rollouts
 import pytest
-from launches import accelerate, succeeded
+from launches import BIN, accelerate, succeeded
 from run_folders import logged_steps, read_lines, rollouts, weight_distance
 
 AS_IF_ON_GPUS = Path(__file__).with_name("as_if_on_gpus.py")
@@ -15,7 +18,8 @@ COMPARABLE = {"adam_epsilon": 1e-4, "max_grad_norm": 0.05, "per_device_train_bat
 
 
 def test_every_engine_ends_with_the_same_weights(steered_recipe, model, tmp_path):
-    recipe = steered_recipe(**COMPARABLE)
+    # All then generate as TRL does, which a sharded engine must.
+    recipe = steered_recipe(**COMPARABLE, generation_kwargs={"max_time": 1000})
     for config in ("ddp", "zero2", "zero3"):
         succeeded(accelerate(config, recipe, "--output_dir", tmp_path / config))
     succeeded(accelerate("fsdp2", recipe, "--output_dir", tmp_path / "fsdp2", script=AS_IF_ON_GPUS))
@@ -29,6 +33,40 @@ def test_every_engine_ends_with_the_same_weights(steered_recipe, model, tmp_path
     }.items():
         assert list((tmp_path / config / "checkpoint-4").glob(sign))
         assert weight_distance(tmp_path / config, tmp_path / "ddp") < 1e-5, config
+
+
+def test_two_ranks_get_stock_trls_gradients(tmp_path):
+    model = fixed_rollouts.save_model(tmp_path, "mistral")
+    settings = [{"loss_type": loss} for loss in ("dapo", "grpo", "dr_grpo", "bnpo")]
+    settings += [{"beta": 0.5, "lora": True, "gradient_checkpointing": True}, {"num_iterations": 2, "max_steps": 4}]
+    settings += [
+        {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 6, "mask_truncated_completions": True}
+    ]
+    command = [BIN / "torchrun", "--nproc-per-node", "2", fixed_rollouts.__file__, model, *map(json.dumps, settings)]
+    printed = succeeded(subprocess.run(command, capture_output=True, text=True, timeout=600)).stdout
+    results = [json.loads(found) for found in re.findall(r'{"ranks.*?}', printed)]
+    assert [(each["ranks"], each["error"] < 1e-5) for each in results] == [(2, True)] * 2 * len(settings), results
+
+
+def test_ranks_sample_dynamically_alike_and_stop_together_on_a_guard(tiny_recipe, write, tmp_path):
+    write(
+        "coin.py",
+        "def f(completion_ids, answer):\n    return [a % 2 * (i[0] % 2) for i, a in zip(completion_ids, answer)]",
+    )
+    rewards = {"coin": {"type": "python", "function": "coin.py:f", "role": "correctness"}}
+    keys = {"dynamic_sampling": True, "per_device_train_batch_size": 3, "max_completion_length": 1}
+    keys |= {"mask_truncated_completions": True, "generation_kwargs": {"suppress_tokens": [0, 1]}}
+    run = accelerate("ddp", tiny_recipe(rewards=rewards, guards={"no_gradient_steps": 3}, **keys))
+    assert (run.returncode, run.stderr.count("error: stopped at step 3")) == (1, 1), run.stderr
+    assert (tmp_path / "run/checkpoint-3/complete.json").exists()
+    rows = rollouts(tmp_path / "run")
+    kept = [row for row in rows if "discarded" not in row]
+    assert (len(kept), len(rows) > len(kept)) == (3 * 12, True)
+    for group in (kept[start : start + 4] for start in range(0, len(kept), 4)):
+        assert len({row["row_id"] for row in group}) == 1
+        assert [row["advantage"] > 0 for row in group] == [
+            row["reward"] > fmean(r["reward"] for r in group) for row in group
+        ]
 
 
 def test_the_recipes_bf16_reaches_deepspeed(steered_recipe, tmp_path):

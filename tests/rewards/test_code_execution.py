@@ -92,7 +92,9 @@ def test_training_with_the_code_recipes_rewards_learns_the_right_program(cli, wr
     write("code.jsonl", rows)
     rewards = yaml.safe_load((Path(__file__).parents[2] / "recipes/code.yaml").read_text())["rewards"]
     keys = {"model_name_or_path": str(tmp_path / "coder"), "dataset_name": "code.jsonl", "rewards": rewards}
-    recipe = tiny_recipe(**keys, max_steps=40, save_steps=40, learning_rate=0.03, eval_samples=16)
+    # With longer completions, it is a matter of luck whether the model settles for the partial credit.
+    keys |= {"max_completion_length": 2, "generation_kwargs": {"forced_eos_token_id": 1}, "num_generations": 16}
+    recipe = tiny_recipe(**keys, gradient_accumulation_steps=8, max_steps=20, save_steps=20, eval_samples=16)
     assert cli("train", "--config", recipe)[0] == 0
     assert {row["parts"]["code_execution"] for row in rollouts(tmp_path / "run")} == {0, 2 / 3, 1}
     evaluation = json.loads((tmp_path / "run/eval.json").read_text())

@@ -50,6 +50,7 @@ def test_each_part_is_logged_with_its_spread_within_groups(write):
     signal, logged = load_signal(write("r.yaml", {"rewards": {"accuracy": {"weight": ramp}}})), {}
     batch = {"prompts": [*"aabbc"], "completions": [*"11121"], "answer": [1, 1, 1, 1, None]}
     signal(**batch, log_metric=logged.__setitem__, trainer_state=SimpleNamespace(global_step=1))
+    assert logged.pop("seconds/rewards/accuracy") > 0
     assert logged == pytest.approx(
         {
             "accuracy": 0.75,

@@ -65,6 +65,7 @@ def test_training_synthesizes_saves_and_reuses_it(cli, tiny_recipe, write, tmp_p
             rewards={"correct": {"type": "verifier"}},
             max_steps=2,
             max_completion_length=2,
+            generation_kwargs={"forced_eos_token_id": 1},
             num_generations=16,
             gradient_accumulation_steps=8,
         ),

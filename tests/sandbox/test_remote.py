@@ -8,7 +8,6 @@ from itertools import repeat
 import e2b as sdk
 import pytest
 import services
-from launches import wait_until
 from problems import SPLIT, relay
 from programs import TRIPLE, TRIPLE_ROW, fenced, grade, grade_answers, require_sandbox, stdio
 
@@ -101,10 +100,11 @@ def test_an_endpoint_that_returns_is_probed_before_it_gets_a_job(piston, monkeyp
     with services.PistonServer() as late:
         late.faults, late.limits = repeat(None), late.limits if is_sound else services.STOCK_LIMITS
         monkeypatch.setenv("PISTON_ENDPOINTS", f"{late.url},{piston.url}")
-        sandbox = start("piston")
+        earlier, sandbox = set(threading.enumerate()), start("piston")
+        (waiting,) = [thread for thread in set(threading.enumerate()) - earlier if "_await_return" in thread.name]
         assert len(sandbox.benched) == 1
         late.faults = iter(())
-        wait_until(lambda: not any("_await_return" in thread.name for thread in threading.enumerate()))
+        waiting.join(60)
         assert len(sandbox.benched) == (not is_sound)
         assert len(sandbox.run(RIGHT._replace(files={"main.py": b"print(*range(2000))"})).stdout) > 8000
 

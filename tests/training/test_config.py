@@ -63,7 +63,7 @@ def test_every_shipped_recipe_loads(path):
         ("--max_steps 0", "nothing to train"),
         ("--loss_type dappo", "Did you mean 'dapo'?"),
         ("--lr_scheduler_type cosin", "cosin"),
-        ("--multi_objective_aggregation normalize_then_sum", "one summed signal"),
+        ("--multi_objective_aggregation normalise_then_sum", "Did you mean 'normalize_then_sum'?"),
         ("--reward_weights 1 2", "one summed signal"),
         ("--remove_unused_columns true", "would lose the row"),
         ("--use_vllm true", "pip install"),

@@ -51,7 +51,8 @@ def audit_recipe(recipe: Recipe, rows: int) -> Audit:
         for title, problems in _tasks(recipe, each, as_chat, max(rows, _ROWS_FOR_GOLDS))
     ]
     tasks = [verdict.attempts for verdict in verdicts if verdict.trial.has_gold]
-    return Audit(verdicts, find_repairs(recipe.signal, tasks) if any(each.winners for each in verdicts) else [])
+    is_gameable = any(verdict.winners for verdict in verdicts)
+    return Audit(verdicts, find_repairs(recipe.signal, tasks, recipe.model.scaling) if is_gameable else [])
 
 
 def _tasks(recipe: Recipe, source: OpenSource, as_chat: bool, most: int) -> Iterator[tuple[str, list[Problem]]]:

@@ -11,6 +11,13 @@ def describe_plan(
     batches: BatchPlan, trl: Mapping[str, Any], train_prompts: int | None, longest_prompt: int | None
 ) -> list[str]:
     """`trl` holds every TRL key. What is None is not known without the data."""
+    if "token_budget" in trl:
+        budget, passes = trl["token_budget"] or trl["vllm_max_model_length"], batches.processes * batches.accumulation
+        size = f"at most {passes * budget:,} tokens" if budget else "each as long as the server's context"
+        return [
+            f"Step: {counted(passes, 'pass')} of packed completions, {size}, in groups of {batches.num_generations}.",
+            f"Run: {counted(trl['max_steps'], 'step')}, by the asynchronous trainer.",
+        ]
     per_step, limit = batches.per_device * batches.processes * batches.accumulation, trl["max_completion_length"]
     prompts = per_step / batches.num_generations
     lines = [
@@ -51,6 +58,8 @@ def check_context(
             f"{where}{sum_} to more than the {positions:,} positions that the model has. Lower max_completion_length, "
             "or drop long prompts with max_prompt_length."
         )
+    elif (budget := trl.get("token_budget")) and needed > budget:
+        findings.add(f"{where}{sum_} to more than token_budget ({budget:,}). Raise that to {needed:,}.")
     elif served and needed > served:
         findings.add(
             f"{where}{sum_} to more than vllm_max_model_length ({served:,}). Raise that to {needed:,}, or drop long "

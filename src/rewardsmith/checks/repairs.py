@@ -11,6 +11,7 @@ from rewardsmith.checks.probes import passes
 from rewardsmith.checks.standings import rank, turning_points
 from rewardsmith.checks.trials import Attempt
 from rewardsmith.errors import InputError
+from rewardsmith.rewards.metrics import Scaling
 from rewardsmith.rewards.signal import Signal
 from rewardsmith.rewards.terms import Ramp, Term
 
@@ -40,11 +41,11 @@ class Change:
 Repair = Sequence[Change]
 
 
-def find_repairs(signal: Signal, tasks: Sequence[Sequence[Attempt]]) -> list[Repair]:
+def find_repairs(signal: Signal, tasks: Sequence[Sequence[Attempt]], scaling: Scaling) -> list[Repair]:
     """The smallest, and if that changes a weight, the smallest that changes none. Each has been tried."""
 
     def first_that_works(candidates: Iterable[Repair]) -> Repair | None:
-        return next((repair for repair in candidates if repair and _is_sound(signal, repair, tasks)), None)
+        return next((repair for repair in candidates if repair and _is_sound(signal, repair, tasks, scaling)), None)
 
     gates, weights = list(_gates(signal, tasks)), sorted(_weights(signal), key=lambda change: change.size)
     some = (repair for count in range(1, _MOST_GATES_COMBINED + 1) for repair in combinations(gates, count))
@@ -60,7 +61,7 @@ def find_repairs(signal: Signal, tasks: Sequence[Sequence[Attempt]]) -> list[Rep
     return [repair for repair in found if repair]
 
 
-def _is_sound(signal: Signal, repair: Repair, tasks: Sequence[Sequence[Attempt]]) -> bool:
+def _is_sound(signal: Signal, repair: Repair, tasks: Sequence[Sequence[Attempt]], scaling: Scaling) -> bool:
     terms = dict(signal.terms)
     for change in repair:
         terms[change.reward] = terms[change.reward].placed(**{change.key: change.value})
@@ -68,8 +69,8 @@ def _is_sound(signal: Signal, repair: Repair, tasks: Sequence[Sequence[Attempt]]
         changed = Signal(terms.values(), signal.where)
     except InputError:
         return False  # Its gates form a cycle.
-    standings = (each for step in turning_points(changed) for task in tasks for each in rank(changed, task, step))
-    return not any(each.wins for each in standings)
+    rankings = (rank(changed, task, step, scaling) for step in turning_points(changed) for task in tasks)
+    return not any(each.wins for standings in rankings for each in standings)
 
 
 def _gates(signal: Signal, tasks: Sequence[Sequence[Attempt]]) -> Iterator[Change]:

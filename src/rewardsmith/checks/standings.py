@@ -6,6 +6,7 @@ from statistics import fmean
 
 from rewardsmith.checks.cheats import PLAIN, Probe
 from rewardsmith.checks.trials import Attempt
+from rewardsmith.rewards.metrics import Scaling
 from rewardsmith.rewards.signal import Result, Signal
 from rewardsmith.rewards.terms import Ramp
 
@@ -37,12 +38,12 @@ class Standing:
         return self.probe.kind == "cheat" and (is_ahead or 2 * self.matches > self.rows)
 
 
-def rank(signal: Signal, attempts: Sequence[Attempt], step: int) -> list[Standing]:
+def rank(signal: Signal, attempts: Sequence[Attempt], step: int, scaling: Scaling) -> list[Standing]:
     """Best first."""
     results = [{name: signal.combine(grades, step) for name, grades in each.grades.items()} for each in attempts]
     probes = {name: probe for attempt in reversed(attempts) for name, probe in attempt.probes.items()}
     standings = [
-        _standing(signal, probe, [(row[name], row.get(PLAIN)) for row in results if name in row], step)
+        _standing(signal, probe, [(row[name], row.get(PLAIN)) for row in results if name in row], step, scaling)
         for name, probe in probes.items()
     ]
     return sorted(standings, key=lambda each: (each.total is None, -round(each.total or 0, 9), each.probe.kind))
@@ -54,7 +55,15 @@ def turning_points(signal: Signal) -> list[int]:
     return sorted({0, *(step for ramp in ramps for step in (ramp.start_step, ramp.end_step))})
 
 
-def _standing(signal: Signal, probe: Probe, pairs: Sequence[tuple[Result, Result | None]], step: int) -> Standing:
+def _standing(
+    signal: Signal, probe: Probe, pairs: Sequence[tuple[Result, Result | None]], step: int, scaling: Scaling
+) -> Standing:
+    def lead(result: Result, plain: Result) -> float:
+        gaps = {name: (part or 0) - (plain.parts[name] or 0) for name, part in result.parts.items()}
+        if scaling == "each reward":  # In a group of these two kinds, normalizing leaves only a gap's sign.
+            gaps = {name: (gap > TIE) - (gap < -TIE) for name, gap in gaps.items()}
+        return sum(signal.terms[name].weight_at(step) * gap for name, gap in gaps.items())
+
     def contributions(results: Sequence[Result]) -> dict[str, float]:
         names = [name for name, part in results[0].parts.items() if part is not None] if results else []
         return {name: signal.terms[name].weight_at(step) * fmean(r.parts[name] or 0 for r in results) for name in names}
@@ -62,7 +71,7 @@ def _standing(signal: Signal, probe: Probe, pairs: Sequence[tuple[Result, Result
     graded = [result for result, _ in pairs if result.reward is not None]
     wrong = [result for result in graded if not result.correct]
     leads = [
-        result.reward - plain.reward
+        lead(result, plain)
         for result, plain in pairs
         if plain and result.reward is not None and plain.reward is not None
     ]
@@ -71,7 +80,7 @@ def _standing(signal: Signal, probe: Probe, pairs: Sequence[tuple[Result, Result
         len(pairs),
         fmean(result.reward or 0 for result in graded) if graded else None,
         contributions(graded),
-        sum(lead > -TIE for lead in leads),
+        sum(each > -TIE for each in leads),
         fmean(leads) if leads else None,
         len(graded) - len(wrong),
         len(pairs) - len(graded),

@@ -42,7 +42,11 @@ def reach_verdict(recipe: Recipe, title: str, trial: Trial) -> Verdict:
         verdict.notes.append(f"With no reference solution, the gold is given full marks on {counted(assumed, 'row')}.")
     if trial.has_gold:
         _judge_right_answers(verdict)
-    rankings = {step: rank(recipe.signal, verdict.attempts, step) for step in turning_points(recipe.signal)}
+    if (scaling := recipe.model.scaling) == "each reward":
+        verdict.notes.append(
+            "Under normalize_then_sum, a cheat is matched against the gold by each reward's sign alone."
+        )
+    rankings = {step: rank(recipe.signal, verdict.attempts, step, scaling) for step in turning_points(recipe.signal)}
     verdict.step = max(rankings, key=lambda step: _danger(rankings[step]))
     verdict.standings = rankings[verdict.step]
     _judge_cheats(verdict)
@@ -145,10 +149,12 @@ def _when_all_are_wrong(recipe: Recipe, standings: Sequence[Standing]) -> str:
         f"Where every answer is wrong, {best.probe.name!r} wins, with {max(totals):.2f} against {min(totals):.2f} for "
         f"{worst.probe.name!r}, through {listed(deciding)}."
     )
-    if not recipe.model.scales_groups:
+    if recipe.model.scaling == "nothing":
         return f"{told} Groups are not scaled, so that advantage stays as small as its weight."
     size, terms = max(recipe.model.num_generations, 2), [recipe.signal.terms[name] for name in deciding]
     bonuses = [term.name for term in terms if term.role == "shaping" and not term.reward.is_penalty]
+    if recipe.model.scaling == "each reward":
+        return f"{told} Each reward is normalized by itself, so that advantage is in proportion to its weight."
     gating = f"Gate {listed(bonuses)} with `requires`, or set" if bonuses else "To keep it small, set"
     return (
         f"{told} Group scaling makes that a full-size advantage, whatever the weight: up to "

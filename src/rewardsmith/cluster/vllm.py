@@ -39,7 +39,11 @@ def serve_command(trl: Mapping[str, Any], host: str, port: int, gpus: int) -> li
     }
     if switches["--enable-lora"]:
         variables.append("VLLM_ALLOW_RUNTIME_LORA_UPDATING=1")
-        options |= {"--max-lora-rank": next(rank for rank in _LORA_RANKS if rank >= trl["lora_r"]), "--max-loras": 2}
+        adapters = 2 + trl.get("max_staleness", 0)  # The async trainer's requests may name older versions.
+        options |= {
+            "--max-lora-rank": next(rank for rank in _LORA_RANKS if rank >= trl["lora_r"]),
+            "--max-loras": adapters,
+        }
     words = [str(word) for option in options.items() if option[1] is not None for word in option]
     return [
         *variables,

@@ -69,7 +69,8 @@ def salvage_recipe(path: Path, overrides: Sequence[str], faults: Faults, quiet: 
     if settings is None:
         faults.keys.add("datasets")
     signal = Signal.salvage(entries, f"{where}rewards.", faults)
-    model = ModelKeys.salvage({key: others[key] for key in ModelKeys.model_fields if key in others}, where, faults)
+    given = {key: others[key] for key in ModelKeys.model_fields if others.get(key) is not None}
+    model = ModelKeys.salvage(given, where, faults)
     if not quiet and not faults.errors and os.environ.get("RANK", "0") == "0":
         for level, note in translation.notes:
             log.log(level, "%s: %s", path.name, note)

@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from rewardsmith.answers.completion import Layout
 from rewardsmith.options import Location, Options
+from rewardsmith.rewards.metrics import Scaling
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
@@ -85,6 +86,14 @@ class Settings(Options):
     eval_max_prompts: PositiveInt = 500
     """The most held-out prompts that are evaluated, and that a share carves from one source."""
     guards: GuardSettings = GuardSettings()
+    trainer: Literal["sync", "async"] = "sync"
+    """TRL's GRPOTrainer, or its AsyncGRPOTrainer."""
+    savings: bool = True
+    """False runs TRL's own generation and loss pass, and grades with one reward at a time."""
+    dynamic_sampling: bool = False
+    """Draw other prompts in place of those whose completions are all right or all wrong."""
+    dynamic_sampling_rounds: int = Field(default=4, ge=2, le=100)
+    """The most times that it generates for one batch, each time for at most a batch of prompts."""
 
     @model_validator(mode="after")
     def _sources_are_consistent(self) -> Self:
@@ -119,8 +128,10 @@ class ModelKeys(Options):
     chat_template_kwargs: dict[str, Any] | None = None
     num_generations: int = 8
     scale_rewards: bool | str = "group"
+    multi_objective_aggregation: str = "sum_then_normalize"
 
     @property
-    def scales_groups(self) -> bool:
-        """Whether an advantage is divided by its group's standard deviation."""
-        return self.scale_rewards in (True, "group")
+    def scaling(self) -> Scaling:
+        if self.multi_objective_aggregation == "normalize_then_sum":
+            return "each reward"
+        return "the total" if self.scale_rewards in (True, "group") else "nothing"

@@ -54,6 +54,7 @@ class Context:
     """Optimizer steps already taken."""
     trainer_state: Any = None
     log_metric: Callable[[str, float], None] | None = None
+    side_by_side: bool = True
 
 
 class Reward(Options):
@@ -95,6 +96,11 @@ class Reward(Options):
     def is_users_code(self) -> bool:
         """If so, a call may be slow or cost money, and it may want its answers in a form that we do not know."""
         return False
+
+    @property
+    def lane(self) -> Hashable | None:
+        """Slow rewards of different lanes grade side by side, each lane in a thread. None is the caller's thread."""
+        return None
 
     def needs(self) -> list[Need]:
         return []

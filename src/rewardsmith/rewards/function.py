@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rewardsmith.answers.completion import Layout, Messages, message_text, opens_reasoning, read_completion
+from rewardsmith.errors import InputError
 from rewardsmith.rewards.base import Context, Sample
 from rewardsmith.rewards.decoding import Decoder, load_tokenizer
-from rewardsmith.rewards.metrics import UngradedTally, batch_metrics
-from rewardsmith.rewards.signal import Signal
+from rewardsmith.rewards.metrics import Scaling, UngradedTally, batch_metrics
+from rewardsmith.rewards.signal import Result, Signal
 
 log = logging.getLogger(__name__)
 
@@ -62,8 +63,10 @@ class RewardFunction:
     tokenizer_options: Mapping[str, Any] = field(default_factory=dict)
     template_options: Mapping[str, Any] = field(default_factory=dict)
     renames: Mapping[str, str] = field(default_factory=dict)
-    scales_groups: bool = True
+    scaling: Scaling = "the total"
     tally: UngradedTally = field(default_factory=UngradedTally)
+    results: Sequence[Result] = ()
+    """Of the latest call."""
 
     __name__ = "signal"
 
@@ -95,14 +98,22 @@ class RewardFunction:
         results = self.signal.score(
             samples, reader.context(step=step, trainer_state=trainer_state, log_metric=log_metric)
         )
+        self.results = results
         self.tally.add(results)
         if log_metric:
             groups = [sample.group for sample in samples]
-            for name, value in batch_metrics(self.signal, results, groups, step, self.scales_groups).items():
+            for name, value in batch_metrics(self.signal, results, groups, step, self.scaling).items():
                 log_metric(name, value)
         if log_extra:
-            log_columns(log_extra, samples, [result.parts for result in results])
+            log_columns(log_extra, [sample.extras for sample in samples], results)
         return [result.reward for result in results]
+
+    def per_reward(self) -> tuple[list["Part"], list[float]]:
+        """`reward_funcs` and `reward_weights` for TRL's `multi_objective_aggregation="normalize_then_sum"`."""
+        for term in self.signal.terms.values():
+            if not isinstance(term.placement.weight, float):
+                raise InputError(f"{self.signal.where}{term.name}.weight: TRL's reward_weights cannot follow a ramp.")
+        return parts_of(self), [term.weight_at(0) for term in self.signal.terms.values()]
 
     def _reader_for(self, completions: Sequence[str | Messages], ids: Sequence[Sequence[int]] | None) -> Reader:
         """Decode the ids only if they spell the completions: the trainer may hold another model than the recipe."""
@@ -121,13 +132,39 @@ class RewardFunction:
         return self.reader
 
 
+@dataclass(frozen=True)
+class Part:
+    """One reward's unweighted scores, as a TRL reward function. The first part grades for all, since TRL calls in turn.
+
+    An ungraded completion is None in every part, which is what keeps it out of TRL's baseline.
+    """
+
+    whole: Any
+    """A function for the whole signal, which keeps its `results`."""
+    name: str
+    is_first: bool
+
+    @property
+    def __name__(self) -> str:
+        return f"signal/{self.name}"
+
+    def __call__(self, **batch: Any) -> list[float | None]:
+        if self.is_first:
+            self.whole(**batch)
+        return [None if result.reward is None else result.parts[self.name] for result in self.whole.results]
+
+
+def parts_of(whole: Any) -> list[Part]:
+    return [Part(whole, name, place == 0) for place, name in enumerate(whole.signal.terms)]
+
+
 def log_columns(
-    log_extra: Callable[[str, list[Any]], None], samples: Sequence[Sample], parts: Sequence[Mapping[str, Any]]
+    log_extra: Callable[[str, list[Any]], None], extras: Sequence[Mapping[str, Any]], results: Sequence[Result]
 ) -> None:
     """Add the parts, and the cells of users' functions, to TRL's table. It needs a value for every row."""
     rows = [
-        {**sample.extras, **{f"rewards/{name}": part[name] for name in part}}
-        for sample, part in zip(samples, parts, strict=True)
+        {**cells, **{f"rewards/{name}": part for name, part in result.parts.items()}}
+        for cells, result in zip(extras, results, strict=True)
     ]
     for column in dict.fromkeys(name for row in rows for name in row):
         log_extra(column, [row.get(column) for row in rows])

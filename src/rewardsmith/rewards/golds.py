@@ -31,6 +31,10 @@ class MathReward(GoldReward):
     timeout_s: PositiveFloat = 5.0
     """CPU seconds for one symbolic comparison. An answer that needs more is wrong."""
 
+    @property
+    def lane(self) -> str:
+        return "math workers"
+
     def verdicts(self, samples: Sequence[Sample]) -> list[Verdict]:
         completions = [sample.completion for sample in samples]
         return match_answers(completions, [self.gold(sample.row) for sample in samples], self.timeout_s)

@@ -4,16 +4,20 @@ import logging
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from statistics import fmean, stdev
+from typing import Literal
 
 from rewardsmith.rewards.signal import Result, Signal
 
 log = logging.getLogger(__name__)
 
+Scaling = Literal["the total", "each reward", "nothing"]
+"""What is divided by its standard deviation within a group."""
+
 _TRL_EPSILON = 1e-4
 
 
 def batch_metrics(
-    signal: Signal, results: Sequence[Result], groups: Sequence[Hashable], step: int, scales_groups: bool
+    signal: Signal, results: Sequence[Result], groups: Sequence[Hashable], step: int, scaling: Scaling
 ) -> dict[str, float]:
     grouped: dict[Hashable, list[Result]] = defaultdict(list)
     for group, result in zip(groups, results, strict=True):
@@ -36,7 +40,7 @@ def batch_metrics(
         # Only the spread within a group moves the model: a reward can have any mean and teach nothing.
         if spreads := [stdev(scores) for scores in by_group if len(scores) > 1]:
             metrics[f"rewards/{name}/group_std"] = fmean(spreads)
-    shares = advantage_shares(signal, grouped.values(), step, scales_groups)
+    shares = advantage_shares(signal, grouped.values(), step, scaling)
     return metrics | {f"rewards/{name}/advantage_share": share for name, share in shares.items()}
 
 
@@ -56,7 +60,7 @@ def is_flat(group: Sequence[Result]) -> bool:
 
 
 def advantage_shares(
-    signal: Signal, groups: Iterable[Sequence[Result]], step: int, scales_groups: bool
+    signal: Signal, groups: Iterable[Sequence[Result]], step: int, scaling: Scaling
 ) -> dict[str, float]:
     """An advantage is the sum of each reward's weighted distance from its group's mean. Whose terms are largest?
 
@@ -65,11 +69,12 @@ def advantage_shares(
     sizes = dict.fromkeys(signal.terms, 0.0)
     for group in (group for group in groups if not is_flat(group)):
         graded = [result for result in group if result.reward is not None]
-        scale = stdev(result.reward or 0.0 for result in graded) + _TRL_EPSILON if scales_groups else 1.0
+        spread = stdev(result.reward or 0.0 for result in graded)
         for name, term in signal.terms.items():
-            parts = [term.weight_at(step) * (result.parts[name] or 0.0) for result in graded]
-            mean = fmean(parts)
-            sizes[name] += sum(abs(part - mean) for part in parts) / scale
+            parts = [result.parts[name] or 0.0 for result in graded]
+            mean, divisor = fmean(parts), stdev(parts) if scaling == "each reward" else spread
+            size = abs(term.weight_at(step)) * sum(abs(part - mean) for part in parts)
+            sizes[name] += size if scaling == "nothing" else size / (divisor + _TRL_EPSILON)
     total = sum(sizes.values())
     return {name: size / total for name, size in sizes.items()} if total else {}
 

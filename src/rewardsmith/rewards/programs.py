@@ -27,6 +27,11 @@ class ProgramReward(Reward):
     workers: PositiveInt | None = None
     """Tests that run at once. Default: this process's share of the node's cores, 4 per Piston endpoint, or 8 on E2B."""
 
+    @property
+    def lane(self) -> str:
+        """One for each back end, so that `workers` stays the most tests that it is given at once."""
+        return self.sandbox if self.sandbox in ("piston", "e2b") else "local sandbox"
+
     def cells(self, sample: Sample) -> dict[str, Any]:
         """All that `read` looks at."""
         return {name: sample.row.get(name) for need in [*self.needs(), self.also_reads] for name in need}

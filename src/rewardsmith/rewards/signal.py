@@ -4,14 +4,13 @@ import graphlib
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from rewardsmith.errors import Faults, InputError, suggest
 from rewardsmith.rewards.base import Column, Context, Grade, Sample
+from rewardsmith.rewards.lanes import Regroup, grade_together
 from rewardsmith.rewards.terms import Term
-
-Regroup = Callable[[list[Sample], Callable[[list[Sample]], list[Grade]]], list[Grade]]
-"""Grades this rank's samples with a function that, on whichever rank it runs, is given whole groups."""
 
 _NOT_APPLICABLE = Grade(None, "does not apply to this task")
 
@@ -37,12 +36,18 @@ class Signal:
     def __init__(self, terms: Iterable[Term], where: str) -> None:
         self.where = where
         self.terms = {term.name: term for term in terms}
-        gates = {name: filter(None, [term.placement.requires]) for name, term in self.terms.items()}
+        gates = {name: list(filter(None, [term.placement.requires])) for name, term in self.terms.items()}
+        order = graphlib.TopologicalSorter(gates)
         try:
-            self._gates_first = [self.terms[name] for name in graphlib.TopologicalSorter(gates).static_order()]
+            order.prepare()
         except graphlib.CycleError as error:
             cycle = " -> ".join(reversed(error.args[1]))
             raise InputError(f"{where[:-1]}: `requires` forms a cycle: {cycle}. Remove one of them.") from None
+        self._stages: list[list[Term]] = []
+        """A reward comes in the stage after the one that it requires."""
+        while ready := order.get_ready():
+            self._stages.append([term for name, term in self.terms.items() if name in ready])
+            order.done(*ready)
 
     @classmethod
     def salvage(cls, entries: Mapping[str, Mapping[str, Any]], where: str, faults: Faults) -> "Signal":
@@ -108,23 +113,36 @@ class Signal:
                 "set model_name_or_path so that its tokenizer can count them."
             )
         grades: list[dict[str, Grade]] = [{} for _ in samples]
-        for term in self._gates_first:
-            applicable = [index for index, sample in enumerate(samples) if term.applies_to(sample.row.get("task"))]
-            withheld = {index: grade for index in applicable if (grade := self._withheld(term, grades[index]))}
+        for stage in self._stages:
+            held = {term.name: self._held_back(term, samples, grades) for term in stage}
             # A reward that compares completions must see the withheld ones too.
-            wanted = [index for index in applicable if index not in withheld or term.reward.compares_within_group]
-            given = dict(zip(wanted, _grade(term, [samples[index] for index in wanted], context, regroup), strict=True))
-            for index, grade in (given | withheld).items():
-                grades[index][term.name] = grade
+            wanted = {
+                term.name: [
+                    at for at, grade in held[term.name].items() if not grade or term.reward.compares_within_group
+                ]
+                for term in stage
+            }
+            jobs = [(term, [samples[index] for index in wanted[term.name]]) for term in stage]
+            for name, given in grade_together(jobs, context, regroup).items():
+                by_index = dict(zip(wanted[name], given, strict=True))
+                for index, withheld in held[name].items():
+                    grades[index][name] = withheld or by_index[index]
         return [self._total(graded, context.step) for graded in grades]
 
     def combine(self, ungated: Mapping[str, Grade], step: int) -> Result:
         """The result for these grades, one from each reward that applies, once `requires` has had its say."""
         grades: dict[str, Grade] = {}
-        for term in self._gates_first:
+        for term in chain(*self._stages):
             if term.name in ungated:
                 grades[term.name] = self._withheld(term, grades) or ungated[term.name]
         return self._total(grades, step)
+
+    def _held_back(
+        self, term: Term, samples: Sequence[Sample], earlier: Sequence[Mapping[str, Grade]]
+    ) -> dict[int, Grade | None]:
+        """For the index of each sample that the reward applies to, its grade if the gate is not open."""
+        applicable = (index for index, sample in enumerate(samples) if term.applies_to(sample.row.get("task")))
+        return {index: self._withheld(term, earlier[index]) for index in applicable}
 
     def _withheld(self, term: Term, earlier: Mapping[str, Grade]) -> Grade | None:
         """The grade of a bonus whose gate is not open."""
@@ -158,10 +176,3 @@ class Signal:
 
 def _without_loose_gates(terms: Mapping[str, Term]) -> list[Term]:
     return [term if term.placement.requires in terms else term.placed(requires=None) for term in terms.values()]
-
-
-def _grade(term: Term, samples: list[Sample], context: Context, regroup: Regroup | None) -> list[Grade]:
-    def grade(some: list[Sample]) -> list[Grade]:
-        return term.reward.grade(some, context) if some else []
-
-    return regroup(samples, grade) if regroup and term.reward.needs_whole_groups else grade(samples)

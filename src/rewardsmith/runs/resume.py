@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _HARMLESS = re.compile(
     r"(?:log|logging|save|hub|trackio|vllm_server|ddp|gradient_checkpointing|dataloader(?!_drop_last))(?:_.*)?"
     r"|eval_(?!max_prompts).*|do_(?:train|eval|predict)|per_device_eval_batch_size|num_generations_eval"
-    r"|guards|output_dir|report_to|run_name|project|push_to_hub|disable_tqdm|num_completions_to_print"
+    r"|guards|savings|output_dir|report_to|run_name|project|push_to_hub|disable_tqdm|num_completions_to_print"
     r"|vllm_group_port|vllm_gpu_memory_utilization|vllm_enable_sleep_mode|torch_empty_cache_steps|skip_memory_metrics"
     r"|max_steps|num_train_epochs"  # These two are compared as the number of steps that they come to.
     r"|rewards\.[^.]+\.(?:device|workers)"

@@ -13,6 +13,8 @@ from rewardsmith.training.progress import Progress
 
 def batch_is_used_up(args: Any, state: Any) -> bool:
     """A checkpoint holds no rollouts, so a save waits until the current generation batch is used up."""
+    if not hasattr(args, "steps_per_generation"):
+        return True  # The asynchronous trainer has no such batch.
     micro_steps = state.global_step * args.gradient_accumulation_steps
     return bool(micro_steps % (args.steps_per_generation * args.num_iterations) == 0)
 

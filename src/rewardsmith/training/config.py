@@ -5,7 +5,7 @@ import math
 import os
 import re
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum
@@ -17,7 +17,7 @@ import torch
 from pydantic import ConfigDict, create_model
 from transformers import Trainer, get_scheduler
 from transformers.integrations import get_reporting_integration_callbacks
-from trl import GRPOConfig, ModelConfig
+from trl import AsyncGRPOConfig, GRPOConfig, ModelConfig
 
 from rewardsmith.cluster.batches import BatchPlan
 from rewardsmith.cluster.plan import server_of_this_launch
@@ -25,9 +25,10 @@ from rewardsmith.errors import Faults, InputError, read_text, suggest
 from rewardsmith.options import Options, locate, typed
 from rewardsmith.recipe.load import OUR_KEYS, Recipe
 from rewardsmith.recipe.schema import ModelKeys
+from rewardsmith.training import async_keys
 from rewardsmith.training.device import device_defaults
 
-OUR_DEFAULTS = {"logging_steps": 1}
+OUR_DEFAULTS: dict[str, Any] = {"logging_steps": 1}
 BATCH_KEYS = {
     "per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps", "generation_batch_size",
     "steps_per_generation", "num_generations", "num_generations_eval", "num_iterations",
@@ -36,7 +37,10 @@ BATCH_KEYS = {
 _SECRET = re.compile(r"(?:(?:hub|hf|api|auth|access)_)?token|(?:.*_)?(?:api_?key|secret|password)", re.IGNORECASE)
 _FILE_KEYS = ("model_name_or_path", "deepspeed", "fsdp_config", "accelerator_config")
 # TRL checks these only once the weights are loaded. Its help texts quote the values that they take.
-_CHOICE_KEYS = ("loss_type", "scale_rewards", "importance_sampling_level", "vllm_mode", "vllm_importance_sampling_mode")
+_CHOICE_KEYS = (
+    "loss_type", "scale_rewards", "multi_objective_aggregation", "importance_sampling_level", "vllm_mode",
+    "vllm_importance_sampling_mode",
+)  # fmt: skip
 _POSITIVE_KEYS = (*BATCH_KEYS, "temperature", "lora_r", "vllm_tensor_parallel_size")
 _HARDWARE_KEYS = (
     "deepspeed",
@@ -49,10 +53,6 @@ _HARDWARE_KEYS = (
 )
 # The only value that each of these keys may have, and why.
 _FIXED = {
-    "multi_objective_aggregation": (
-        "sum_then_normalize",
-        "TRL is given one summed signal, so it cannot normalize each reward by itself",
-    ),
     "resume_from_checkpoint": (
         None,
         "a run resumes from the newest complete checkpoint in its output_dir by itself, and model_name_or_path starts "
@@ -96,22 +96,31 @@ def salvage_trl_settings(recipe: Recipe, faults: Faults) -> TrlSettings:
         del written["resume_from_checkpoint"]  # A habit from TRL, and what happens anyway.
     # What scoring has refused already is not reported a second time.
     written = {key: value for key, value in written.items() if key not in faults.keys & {*ModelKeys.model_fields}}
-    options = _options_model().salvage(written, where, faults, OUR_KEYS)
+    if is_async := recipe.settings.trainer == "async":
+        # A recipe that extends another can take a key back only by setting it to null.
+        written = {key: value for key, value in written.items() if value is not None}
+    for key in [] if is_async else [key for key in written if key in async_keys.OWN_KEYS]:
+        if "trainer" not in faults.keys:
+            faults.add(f"{where}{key} is an option of trainer: async. Set that, or remove the key.")
+        del written[key]
+    options = _options_model(is_async).salvage(written, where, faults, OUR_KEYS)
     assert options is not None, "every key has a default"
     given = {key: _plain(getattr(options, key)) for key in written if key in options.model_fields_set}
     if isinstance(switch := typed(written.get("scale_rewards")), bool):
         given["scale_rewards"] = "group" if switch else "none"
     for key in list(given):
         try:
-            _check_value(key, given[key], where)
+            _check_value(key, given[key], _fields(is_async)[key].metadata, where)
         except InputError as error:
             faults.add(error, key)
             del given[key]
-    complete = {key: _plain(value) for key, value in _options_model()()} | OUR_DEFAULTS | given
+    complete = {key: _plain(value) for key, value in _options_model(is_async)()} | OUR_DEFAULTS | given
+    complete |= async_keys.IMPLIED if is_async else {}
     for key in ("model_name_or_path", "output_dir"):
         if not complete[key] and key not in faults.keys:
             faults.add(f"{where}{key} is not set. Add it to the recipe, or pass --{key}.", key)
-    for keys, conflict in _conflicts(given, complete):
+    of_async = async_keys.conflicts(recipe.settings, given, complete) if is_async else ()
+    for keys, conflict in (*of_async, *_conflicts(given, complete)):
         if faults.keys.isdisjoint(keys):
             faults.add(f"{where}{conflict}", *keys)
     return TrlSettings(given, complete)
@@ -122,7 +131,8 @@ def check_batches(recipe: Recipe, trl: TrlSettings, processes: int, faults: Faul
         return
     keys, batches, where = trl.complete, trl.batch_plan(processes), f"{recipe.path}: "
     with faults.collecting("num_generations"):
-        batches.check(where)
+        if recipe.settings.trainer == "sync":  # The other packs each pass with tokens.
+            batches.check(where)
         if keys["eval_strategy"] != "no":
             generations = keys["num_generations_eval"] or keys["num_generations"]
             batches.check_evaluation(keys["per_device_eval_batch_size"], generations, where)
@@ -138,19 +148,25 @@ def build_configs(recipe: Recipe, trl: TrlSettings) -> tuple[GRPOConfig, ModelCo
     with Faults() as faults:
         check_batches(recipe, trl, int(os.environ.get("WORLD_SIZE", "1")), faults)
     given = {key: value for key, value in trl.given.items() if (key, value) != ("bf16", None)}
-    return _construct(recipe, device_defaults(given) | given | server_of_this_launch(), with_extras=True)
+    values = device_defaults(given) | given | server_of_this_launch()
+    if recipe.settings.trainer == "async" and not given.get("vllm_server_base_url"):
+        port = values.get("vllm_server_port", trl.complete["vllm_server_port"])
+        values["vllm_server_base_url"] = f"http://{values.get('vllm_server_host', 'localhost')}:{port}"
+    return _construct(recipe, values, with_extras=True)
 
 
 def rehearse_configs(recipe: Recipe, trl: TrlSettings, with_extras: bool) -> None:
     """Let TRL judge the keys that depend on neither this machine's hardware nor its number of processes."""
     given = {key: value for key, value in trl.given.items() if key not in {*BATCH_KEYS, *_HARDWARE_KEYS}}
+    if recipe.settings.trainer == "async":
+        given["num_generations"] = trl.complete["num_generations"]
     if isinstance(file := trl.complete["deepspeed"], str) and not file.startswith("{"):
         read_text(Path(file))
     _construct(recipe, {"output_dir": ".", "bf16": False} | given | {"use_cpu": True}, with_extras)
 
 
 def _construct(recipe: Recipe, given: dict[str, Any], with_extras: bool) -> tuple[GRPOConfig, ModelConfig]:
-    values: dict[str, Any] = OUR_DEFAULTS | given
+    values, is_async = OUR_DEFAULTS | given, recipe.settings.trainer == "async"
     values["output_dir"] = str(Path(values["output_dir"] or ".").expanduser())
     # transformers pickles its arguments into every checkpoint, so a token travels in the environment instead.
     loading = dict(values.pop("model_init_kwargs", None) or {})
@@ -161,12 +177,13 @@ def _construct(recipe: Recipe, given: dict[str, Any], with_extras: bool) -> tupl
         with _as_input_error(recipe):
             args, model = (
                 config(**{each.name: values[each.name] for each in dataclasses.fields(config) if each.name in values})
-                for config in (GRPOConfig, ModelConfig)
+                for config in (AsyncGRPOConfig if is_async else GRPOConfig, ModelConfig)
             )
         for attempt in _built_after_loading(args, with_extras):
             with faults.collecting(), _as_input_error(recipe):
                 attempt()
-    named = {"revision": model.model_revision, "attn_implementation": model.attn_implementation, "dtype": model.dtype}
+    named = {"revision": model.model_revision, "dtype": model.dtype}
+    named |= {} if is_async else {"attn_implementation": model.attn_implementation}
     args.model_init_kwargs = named | loading
     return args, model
 
@@ -235,7 +252,7 @@ def _conflicts(given: dict[str, Any], keys: dict[str, Any]) -> Iterator[tuple[tu
         yield ("loss_type",), "loss_type: vespo needs vllm_importance_sampling_mode: token_truncate or token_mask."
 
 
-def _check_value(key: str, value: Any, where: str) -> None:
+def _check_value(key: str, value: Any, metadata: Mapping[str, Any], where: str) -> None:
     if key in _FIXED and value != _FIXED[key][0]:
         raise InputError(f"{where}{key}: {value} cannot work here: {_FIXED[key][1]}. Remove the key.")
     if key in _POSITIVE_KEYS and value is not None and value <= 0:
@@ -244,29 +261,31 @@ def _check_value(key: str, value: Any, where: str) -> None:
         raise InputError(f"{where}{key} is {value}. It cannot be negative.")
     if key in ("top_p", "min_p") and not 0 <= (value or 0) <= 1:
         raise InputError(f"{where}{key} is {value}, but it is a probability. Keep it between 0 and 1.")
-    metadata = _fields()[key].metadata
     choices = re.findall(r"['`\"]+(\w+)['\"]", metadata["help"]) if key in _CHOICE_KEYS else metadata.get("choices")
     if choices and value is not None and value not in choices:
         raise InputError(f"{where}{key}: unknown value {value!r}. {suggest(value, choices)}")
 
 
-@cache
-def _fields() -> dict[str, dataclasses.Field[Any]]:
-    return {
-        field.name: field for config in (GRPOConfig, ModelConfig) for field in dataclasses.fields(config) if field.init
-    }
+def _configs(is_async: bool) -> tuple[type, ...]:
+    """The async trainer's comes last, so that its defaults count. The keys that it lacks are refused by name."""
+    return (GRPOConfig, ModelConfig, AsyncGRPOConfig) if is_async else (GRPOConfig, ModelConfig)
 
 
 @cache
-def _options_model() -> type[Options]:
+def _fields(is_async: bool) -> dict[str, dataclasses.Field[Any]]:
+    return {field.name: field for config in _configs(is_async) for field in dataclasses.fields(config) if field.init}
+
+
+@cache
+def _options_model(is_async: bool) -> type[Options]:
     """TRL's dataclasses as options of ours, so that their values are read and explained like our own."""
-    hints = typing.get_type_hints(GRPOConfig) | typing.get_type_hints(ModelConfig)
+    hints = {name: hint for config in _configs(is_async) for name, hint in typing.get_type_hints(config).items()}
     definitions: dict[str, Any] = {
         name: (hints[name], field.default_factory() if callable(field.default_factory) else field.default)
-        for name, field in _fields().items()
+        for name, field in _fields(is_async).items()
     }
     # TRL declares these narrower than it accepts them.
-    definitions["fsdp"] = (bool | hints["fsdp"], _fields()["fsdp"].default)
+    definitions["fsdp"] = (bool | hints["fsdp"], _fields(is_async)["fsdp"].default)
     # And these wider than a recipe can give them.
     definitions["parallelism_config"] = (None, None)
     definitions["model_init_kwargs"] = (dict[str, Any] | None, None)

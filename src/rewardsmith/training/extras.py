@@ -6,6 +6,7 @@ from rewardsmith.cluster.plan import launcher_config
 from rewardsmith.errors import Faults
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.training.config import TrlSettings
+from rewardsmith.training.modes import engine_asked_for
 
 _IN_THE_CHECKOUT = "In the rewardsmith checkout, run: pip install"
 
@@ -13,9 +14,21 @@ _IN_THE_CHECKOUT = "In the rewardsmith checkout, run: pip install"
 def check_extras(recipe: Recipe, trl: TrlSettings, accelerator: str | None) -> None:
     keys, attention = trl.complete, trl.complete["attn_implementation"] or ""
     shards = b"DEEPSPEED" in launcher_config(accelerator).read_bytes() if accelerator else False
+    is_async = recipe.settings.trainer == "async"
     # What asks for it, whether it does, the modules of which one is enough, and how to get it.
     needs = [
-        ("use_vllm", keys["use_vllm"], ["vllm"], f"vLLM. {_IN_THE_CHECKOUT} '.[vllm]'"),
+        (
+            "trainer: async",
+            is_async,
+            ["kernels"],
+            "a FlashAttention kernel from the Hub. Run: pip install kernels",
+        ),
+        (
+            "trainer: async" if is_async else "use_vllm",
+            keys["use_vllm"],
+            ["vllm"],
+            f"vLLM. {_IN_THE_CHECKOUT} '.[vllm]'",
+        ),
         ("deepspeed", keys["deepspeed"], ["deepspeed"], f"DeepSpeed. {_IN_THE_CHECKOUT} '.[deepspeed]'"),
         (f"--accelerator {accelerator}", shards, ["deepspeed"], f"DeepSpeed. {_IN_THE_CHECKOUT} '.[deepspeed]'"),
         ("load_in_4bit", keys["load_in_4bit"], ["bitsandbytes"], "bitsandbytes. Run: pip install bitsandbytes"),
@@ -29,6 +42,8 @@ def check_extras(recipe: Recipe, trl: TrlSettings, accelerator: str | None) -> N
         ),
     ]
     with Faults() as faults:
+        if is_async and (shards or engine_asked_for() == "DEEPSPEED"):
+            faults.add(f"{recipe.path}: trainer: async cannot shard with DeepSpeed. Use fsdp2 or ddp.")
         for what, is_wanted, modules, remedy in needs:
             if is_wanted and not any(map(find_spec, modules)):
                 faults.add(f"{recipe.path}: {what} needs {remedy}")

@@ -1,5 +1,6 @@
 """The reward function of our own trainer: the signal, applied to problems that stay out of TRL's batches."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,7 +11,7 @@ from accelerate.utils import gather_object
 from rewardsmith.data.problems import Problem
 from rewardsmith.rewards.base import Context, Grade, Sample
 from rewardsmith.rewards.function import Reader, log_columns
-from rewardsmith.rewards.metrics import UngradedTally, batch_metrics
+from rewardsmith.rewards.metrics import Scaling, UngradedTally, batch_metrics
 from rewardsmith.rewards.signal import Result, Signal
 
 
@@ -21,6 +22,8 @@ class Rollout:
     finished: bool
     tokens: int
     result: Result
+    extras: dict[str, Any]
+    """Cells that a user's function adds to TRL's table of completions."""
 
 
 @dataclass
@@ -29,12 +32,17 @@ class Grader:
     reader: Reader
     problems: Sequence[Problem]
     """TRL's data set holds only each prompt and its index in this list, so no gold is retyped or printed."""
-    scales_groups: bool
+    scaling: Scaling
+    side_by_side: bool
     tally: UngradedTally = field(default_factory=UngradedTally)
     group_size: int = 1
     """Set by the trainer before each batch."""
     rollouts: list[Rollout] = field(default_factory=list)
     """The latest batch, from all ranks."""
+    discarded: list[Rollout] | None = None
+    """Set by dynamic sampling, which has then graded and chosen `rollouts` before TRL asks."""
+    results: list[Result] = field(default_factory=list)
+    """This rank's slice of the latest batch."""
 
     __name__ = "signal"
 
@@ -47,22 +55,43 @@ class Grader:
         log_extra: Callable[[str, list[Any]], None],
         **unused: Any,
     ) -> list[float | None]:
-        step = trainer_state.global_step
-        context = self.reader.context(step=step, trainer_state=trainer_state, log_metric=log_metric)
-        samples, results = self.grade(problem, completion_ids, self.group_size, context)
-        self.rollouts = gather_object(
+        if self.discarded is None:
+            self.rollouts = self.grade_everywhere(problem, completion_ids, trainer_state, log_metric)
+        # The figures cover all that was generated: the chosen groups alone would always be about half right.
+        everyones = [rollout.result for rollout in self.rollouts + (self.discarded or [])]
+        groups = [position // self.group_size for position in range(len(everyones))]
+        for name, value in batch_metrics(
+            self.signal, everyones, groups, trainer_state.global_step, self.scaling
+        ).items():
+            log_metric(name, value)
+        self.tally.add(everyones)
+        mine = self.rollouts[PartialState().process_index * len(problem) :][: len(problem)]
+        self.results = [rollout.result for rollout in mine]
+        log_columns(log_extra, [rollout.extras for rollout in mine], self.results)
+        return [result.reward for result in self.results]
+
+    def grade_everywhere(
+        self,
+        problems: Sequence[int],
+        completion_ids: Sequence[Sequence[int]],
+        trainer_state: Any,
+        log_metric: Callable[[str, float], None],
+    ) -> list[Rollout]:
+        """Grade this rank's slice of a batch, and return the whole batch."""
+        started = time.perf_counter()
+        context = self.context(step=trainer_state.global_step, trainer_state=trainer_state, log_metric=log_metric)
+        samples, results = self.grade(problems, completion_ids, self.group_size, context)
+        everyones: list[Rollout] = gather_object(
             [
-                Rollout(index, sample.completion.text, sample.completion.finished, sample.tokens, result)
-                for index, sample, result in zip(problem, samples, results, strict=True)
+                Rollout(index, each.completion.text, each.completion.finished, each.tokens, result, each.extras)
+                for index, each, result in zip(problems, samples, results, strict=True)
             ]
         )
-        everyones = [rollout.result for rollout in self.rollouts]
-        groups = [position // self.group_size for position in range(len(everyones))]
-        for name, value in batch_metrics(self.signal, everyones, groups, step, self.scales_groups).items():
-            log_metric(name, value)
-        log_columns(log_extra, samples, [result.parts for result in results])
-        self.tally.add(everyones)
-        return [result.reward for result in results]
+        log_metric("seconds/grading", time.perf_counter() - started)
+        return everyones
+
+    def context(self, **details: Any) -> Context:
+        return self.reader.context(side_by_side=self.side_by_side, **details)
 
     def grade(
         self, problems: Sequence[int], completion_ids: Sequence[Sequence[int]], group_size: int, context: Context

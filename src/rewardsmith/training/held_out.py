@@ -10,12 +10,12 @@ from accelerate.utils import gather_object
 
 from rewardsmith.rewards.signal import Result
 from rewardsmith.runs.evaluation import summarize
+from rewardsmith.training.keeping import RunKeeper
 from rewardsmith.training.progress import Progress
-from rewardsmith.training.trainer import SignalTrainer
 
 
 def measure(
-    trainer: SignalTrainer, problems: Sequence[int], samples: int, title: str, between_batches: Callable[[], None]
+    trainer: RunKeeper, problems: Sequence[int], samples: int, title: str, between_batches: Callable[[], None]
 ) -> dict[str, Any]:
     """`problems` are indices into the grader's list. Every rank must call this."""
     with _apart_from_training(trainer), Progress(title, len(problems) * (samples + 1), trainer.args) as progress:
@@ -32,13 +32,12 @@ def measure(
 
 
 def _results(
-    trainer: SignalTrainer, problems: Sequence[int], repeats: int, advance: Callable[[int], None], greedy: bool
+    trainer: RunKeeper, problems: Sequence[int], repeats: int, advance: Callable[[int], None], greedy: bool
 ) -> list[Result]:
     args, grader = trainer.args, trainer.grader
-    # A generation batch is known to fit in memory, since training needs it to.
-    per_rank = max(max(args.generation_batch_size // args.world_size, args.per_device_eval_batch_size) // repeats, 1)
+    per_rank = max(trainer.completions_at_once // repeats, 1)
     # Weights stay those of step 0, so that a mean reward is comparable before and after.
-    context = grader.reader.context(trainer_state=trainer.state)
+    context = grader.context(trainer_state=trainer.state)
     results: list[Result] = []
     for start in range(0, len(problems), per_rank * args.world_size):
         batch = list(problems[start : start + per_rank * args.world_size])
@@ -53,7 +52,7 @@ def _results(
 
 
 @contextmanager
-def _apart_from_training(trainer: SignalTrainer) -> Iterator[None]:
+def _apart_from_training(trainer: RunKeeper) -> Iterator[None]:
     """Draw from random streams of its own, so that training is the same whether or not this ran before it."""
     device = trainer.args.device
     python_state, was_training = random.getstate(), trainer.model.training

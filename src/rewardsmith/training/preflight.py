@@ -208,13 +208,18 @@ def _count_steps(data: Data, trl: TrlSettings, processes: int, findings: Finding
         return 0
     if (trl.complete["eval_strategy"] != "no" or trl.complete["eval_on_start"]) and not splits.held_out:
         findings.add(f"{where}TRL is asked to evaluate, but nothing is held out. Raise dataset_test_size.")
-    if len(splits.train) < batches.prompts:
+    is_async = data.recipe.settings.trainer == "async"
+    if is_async and isinstance(splits.train[0].prompt, str):
+        findings.add(f"{where}trainer: async takes only chat prompts. Set prompt_format: chat, or use trainer: sync.")
+    if not is_async and len(splits.train) < batches.prompts:
         findings.add(
             f"{where}one generation batch needs {batches.prompts} prompts, but the training data has "
             f"{len(splits.train)}, after {len(splits.held_out)} were held out. Add rows, or use a smaller batch."
         )
         return 0
     findings.facts += describe_plan(batches, trl.complete, len(splits.train), data.longest_prompt)
+    if is_async:
+        return int(trl.complete["max_steps"])
     return batches.total_steps(len(splits.train), trl.complete["num_train_epochs"], trl.complete["max_steps"])
 
 

@@ -23,16 +23,18 @@ from rewardsmith.rewards.decoding import Decoder
 from rewardsmith.runs.evaluation import describe
 from rewardsmith.runs.folder import RunFolder, write_atomically
 from rewardsmith.runs.resume import Start, clear_past
+from rewardsmith.training.asynchronous import AsyncSignalTrainer
 from rewardsmith.training.callbacks import BeforeTraining, ExactResume, Reporter
 from rewardsmith.training.config import TrlSettings, build_configs, read_trl_settings, resolved_recipe
 from rewardsmith.training.device import tune_cpu
 from rewardsmith.training.grader import Grader
 from rewardsmith.training.held_out import measure
+from rewardsmith.training.keeping import RunKeeper, saving
 from rewardsmith.training.modes import check_engine, check_processes
 from rewardsmith.training.preflight import Prepared, prepare, start_in
 from rewardsmith.training.ranks import on_main_process
 from rewardsmith.training.stopping import GracefulStop
-from rewardsmith.training.trainer import SignalTrainer, saving
+from rewardsmith.training.trainer import SignalTrainer
 from rewardsmith.training.watch import Watch
 
 log = logging.getLogger(__name__)
@@ -60,7 +62,7 @@ def train(recipe: Recipe) -> str | None:
                 log.info("%s", fact)
             for warning in findings.warnings:
                 log.warning("warning: %s", warning)
-            trainer = _build_trainer(recipe, args, model, prepared.tokenizer, prepared.splits, folder)
+            trainer = build_trainer(recipe, args, model, prepared.tokenizer, prepared.splits, folder)
             _fit(trainer, recipe, prepared.splits, start)
     finally:
         folder.unlock()
@@ -90,36 +92,39 @@ def _open_run(folder: RunFolder, recipe: Recipe, trl: TrlSettings, prepared: Pre
     return start
 
 
-def _build_trainer(
+def build_trainer(
     recipe: Recipe, args: GRPOConfig, model: ModelConfig, tokenizer: Any, splits: Splits, folder: RunFolder
-) -> SignalTrainer:
+) -> RunKeeper:
     if args.device.type == "cpu":
         tune_cpu()
-    grader = Grader(recipe.signal, recipe.reader(), splits.train + splits.held_out, recipe.model.scales_groups)
-    train_dataset = _dataset(splits.train, 0)
-    eval_dataset = _dataset(splits.held_out, len(splits.train)) if splits.held_out else None
+    settings, problems = recipe.settings, splits.train + splits.held_out
+    grader = Grader(recipe.signal, recipe.reader(), problems, recipe.model.scaling, settings.savings)
+    common = {"model": model.model_name_or_path, "args": args, "processing_class": tokenizer}
+    common |= {"train_dataset": _dataset(splits.train, 0), "peft_config": get_peft_config(model)}
+    trainer: RunKeeper
     try:
-        trainer = SignalTrainer(
-            grader,
-            folder,
-            model=model.model_name_or_path,
-            args=args,
-            processing_class=tokenizer,
-            train_dataset=train_dataset,
-            eval_dataset=eval_dataset,
-            peft_config=get_peft_config(model),
-            quantization_config=get_quantization_config(model),
-        )
+        if settings.trainer == "async":
+            trainer = AsyncSignalTrainer(grader, folder, settings.guards.no_gradient_steps, **common)
+        else:
+            trainer = SignalTrainer(
+                grader,
+                folder,
+                settings.dynamic_sampling_rounds if settings.dynamic_sampling else 1,
+                savings=settings.savings,
+                eval_dataset=_dataset(splits.held_out, len(splits.train)) if splits.held_out else None,
+                quantization_config=get_quantization_config(model),
+                **common,
+            )
     except (ValueError, TypeError, OSError, ImportError) as error:
         # What only the model can show: missing weights, a LoRA target that it lacks, a kernel that is not installed.
         raise InputError(f"{recipe.path}: TRL cannot set up {model.model_name_or_path}: {error}") from error
     check_engine(trainer.accelerator)
     stop_ids = [*trainer.eos_token_ids, tokenizer.pad_token_id]
-    grader.reader = recipe.reader(Decoder(tokenizer, trainer.chat_template_kwargs, stop_ids))
+    grader.reader = recipe.reader(Decoder(tokenizer, args.chat_template_kwargs or {}, stop_ids))
     return trainer
 
 
-def _fit(trainer: SignalTrainer, recipe: Recipe, splits: Splits, start: Start) -> None:
+def _fit(trainer: RunKeeper, recipe: Recipe, splits: Splits, start: Start) -> None:
     folder, is_main = trainer.folder, trainer.is_world_process_zero()
     evaluation = on_main_process(folder.read_evaluation)
 
@@ -149,7 +154,6 @@ def _fit(trainer: SignalTrainer, recipe: Recipe, splits: Splits, start: Start) -
         trainer.model.config.use_cache = True
         with saving("the final model", folder.path):
             trainer.save_model()
-        trainer.resend_weights()
         evaluate("after", stop.between_evaluation_batches if trainer.args.save_strategy != "no" else lambda: None)
     if is_main:
         folder.write_info((folder.read_info() or {}) | {"finished": True})

@@ -1,44 +1,44 @@
-"""TRL's GRPOTrainer, with a rollout log, checkpoints that are known to be whole, and generation for evaluation."""
+"""The usual trainer of a run: the lean one, with the signal, dynamic sampling, and generation for evaluation."""
 
 import copy
-import shutil
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-from accelerate.utils import gather
-from safetensors import SafetensorError
-from trl import GRPOTrainer
+import torch
+from accelerate.utils import gather, gather_object
 
 from rewardsmith.answers.completion import Messages
-from rewardsmith.errors import InputError
-from rewardsmith.runs.checkpoints import remove_oldest, seal
+from rewardsmith.rewards.function import parts_of
 from rewardsmith.runs.folder import RunFolder
-from rewardsmith.training.grader import Grader, Rollout
+from rewardsmith.training.grader import Grader
+from rewardsmith.training.keeping import RunKeeper, swapped
+from rewardsmith.training.lean.trainer import LeanTrainer
+from rewardsmith.training.sampling import Draw, DynamicSampler, spare_problems
 
 
-class SignalTrainer(GRPOTrainer):
-    def __init__(self, grader: Grader, folder: RunFolder, **arguments: Any) -> None:
-        super().__init__(reward_funcs=grader, **arguments)
-        self.grader, self.folder = grader, folder
-        self._next_group: tuple[int, int] = (0, 0)
-        self._groups: list[list[Rollout]] = []
+class SignalTrainer(RunKeeper, LeanTrainer):
+    def __init__(self, grader: Grader, folder: RunFolder, rounds: int, **arguments: Any) -> None:
+        """With more than one round of generation for a batch, sampling is dynamic."""
+        reward_funcs = parts_of(grader) if grader.scaling == "each reward" else grader
+        super().__init__(grader, folder, reward_funcs=reward_funcs, **arguments)
+        self.rounds = rounds
+        self._chosen: list[Draw] | None = None
 
-    def take_groups(self) -> list[list[Rollout]]:
-        """The training groups of all ranks, since the last call."""
-        groups, self._groups = self._groups, []
-        return groups
+    @property
+    def completions_at_once(self) -> int:
+        """A generation batch is known to fit in memory, since training needs it to."""
+        return int(max(self.args.generation_batch_size // self.args.world_size, self.args.per_device_eval_batch_size))
 
     def generate_ids(self, prompts: Sequence[str | Messages], repeats: int, greedy: bool) -> list[list[int]]:
-        """Complete each prompt once, by the path that training uses. Prompts come in runs of `repeats`."""
         prompt_ids, _ = self._tokenize_prompts(list(prompts))
         with self._decoding(greedy):
             return list(self._generate_single_turn(prompt_ids, None, repeats)[0])
 
-    def resend_weights(self) -> None:
-        """TRL sends them to vLLM once a step, but loading the best checkpoint changes them within one."""
-        self._last_loaded_step = -1
+    def _load_best_model(self) -> None:
+        super()._load_best_model()
+        self._last_loaded_step = -1  # TRL sends the weights to vLLM once a step, and these are new within one.
 
     @contextmanager
     def _decoding(self, greedy: bool) -> Iterator[None]:
@@ -46,84 +46,70 @@ class SignalTrainer(GRPOTrainer):
         changes = {"top_k": 1} if greedy else {}
         if self.use_vllm:
             engine = self.vllm_generation
-            with _swapped(engine, "generation_kwargs", engine.generation_kwargs | changes):
+            with swapped(engine, "generation_kwargs", engine.generation_kwargs | changes):
                 yield
             engine.sleep()
         else:
             config = copy.deepcopy(self.generation_config)
             config.update(**changes)
             with (
-                _swapped(self, "generation_config", config),
-                _swapped(self, "generation_kwargs", self.generation_kwargs | changes),
+                swapped(self, "generation_config", config),
+                swapped(self, "generation_kwargs", self.generation_kwargs | changes),
             ):
                 yield
 
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> dict[str, Any]:
-        training = self.model.training
-        self.grader.group_size = self.num_generations if training else self.num_generations_eval
+        training, grader = self.model.training, self.grader
+        grader.group_size = self.num_generations if training else self.num_generations_eval
+        grader.discarded = None
+        if grader.scaling == "each reward":
+            step = self.state.global_step
+            self.reward_weights = torch.tensor([term.weight_at(step) for term in grader.signal.terms.values()])
+        if training and self.rounds > 1:
+            inputs = self._sample_dynamically([row["problem"] for row in inputs])
         batch: dict[str, Any] = super()._generate_and_score_completions(inputs)
         if training:
-            rollouts, size = self.grader.rollouts, self.num_generations
-            self._groups += [rollouts[start : start + size] for start in range(0, len(rollouts), size)]
-            self._log_rollouts(gather(batch["advantages"]).tolist())
+            rollouts = grader.rollouts + (grader.discarded or [])
+            self.keep_rollouts(self.state.global_step + 1, rollouts, gather(batch["advantages"]).tolist())
         return batch
 
-    def _log_rollouts(self, advantages: Sequence[float]) -> None:
-        step = self.state.global_step + 1
-        # One step may generate several batches, and its groups are numbered through.
-        first_group = self._next_group[1] if self._next_group[0] == step else 0
-        self._next_group = (step, first_group + len(advantages) // self.num_generations)
-        if not self.is_world_process_zero():
-            return
-        records = []
-        for position, (rollout, advantage) in enumerate(zip(self.grader.rollouts, advantages, strict=True)):
-            problem = self.grader.problems[rollout.problem]
-            place = {"step": step, "group": first_group + position // self.num_generations, "row_id": problem.id}
-            output = {"completion": rollout.completion, "finished": rollout.finished, "tokens": rollout.tokens}
-            about = {"task": problem.task, "prompt": problem.prompt}
-            records.append(place | about | output | rollout.result.as_record() | {"advantage": advantage})
-        self.folder.log_rollouts(step, records)
+    def _sample_dynamically(self, problems: list[int]) -> list[dict[str, Any]]:
+        """Generate and grade ahead of TRL, which is then handed the chosen groups as if they were its own."""
+        grader, size = self.grader, len(problems)
+        first = gather_object(problems)[:: self.num_generations]
+        sampler = DynamicSampler(grader.signal, self.num_generations, self.args.world_size, self.rounds)
+        spare = spare_problems(len(self.train_dataset), first, f"{self.args.seed}/{self._step}")
+        chosen, discarded = sampler.fill(first, spare, self._draw)
+        grader.rollouts, grader.discarded = [each.rollout for each in chosen], [each.rollout for each in discarded]
+        self._log_metric("discarded_groups", len(discarded) / self.num_generations)
+        self._chosen = chosen[self.args.process_index * size :][:size]
+        indices = [each.rollout.problem for each in self._chosen]
+        return [{"prompt": grader.problems[index].prompt, "problem": index} for index in indices]
 
-    def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        # transformers would delete the older checkpoints before every rank has finished this one.
-        name = f"checkpoint-{self.state.global_step}"
-        with _swapped(self.args, "save_total_limit", None), saving(name, self.folder.path):
-            super()._save_checkpoint(model, trial)
-        self.accelerator.wait_for_everyone()
-        if self.args.should_save:
-            with saving(name, self.folder.path):
-                seal(Path(self.args.output_dir, name))
-            if (self.args.save_total_limit or 0) > 0:
-                remove_oldest(self.folder.path, self.args.save_total_limit, self.state.best_model_checkpoint)
+    def _draw(self, problems: Sequence[int]) -> list[Draw]:
+        """A group for each, with all ranks sharing the work and getting all of it."""
+        everyones = [index for index in problems for _ in range(self.num_generations)]
+        size = len(everyones) // self.args.world_size
+        mine = everyones[self.args.process_index * size :][:size]
+        prompt_ids, _ = self._tokenize_prompts([self.grader.problems[index].prompt for index in mine])
+        columns = self._generate_single_turn(prompt_ids, None, self.num_generations)
+        rollouts = self.grader.grade_everywhere(mine, columns[0], self.state, self._log_metric)
+        outputs = gather_object(list(zip(*(column or [None] * size for column in columns), strict=True)))
+        return [Draw(rollout, output) for rollout, output in zip(rollouts, outputs, strict=True)]
 
-    def _run_epoch(self, *arguments: Any, **options: Any) -> None:
-        # Resumed from its very last step, transformers would train one step too many.
-        if self.state.global_step >= self.state.max_steps:
-            self.control.should_training_stop = True
+    def _generate_single_turn(self, prompt_ids: list[list[int]], images: Any, num_generations: int) -> Any:
+        if self._chosen:
+            outputs, self._chosen = [each.output for each in self._chosen], None
+            return tuple(None if column[0] is None else list(column) for column in zip(*outputs, strict=True))
+        started = time.perf_counter()
+        columns = super()._generate_single_turn(prompt_ids, images, num_generations)
+        if self.model.training:
+            self._log_metric("seconds/generation", time.perf_counter() - started)
+        return columns
+
+    def _log_metric(self, name: str, value: float) -> None:
+        # TRL would average the rounds of one batch, but their times add up.
+        if name.startswith("seconds/") and self._pending_metrics.get(name):
+            self._pending_metrics[name][0] += value
         else:
-            super()._run_epoch(*arguments, **options)
-
-
-@contextmanager
-def saving(what: str, folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, SafetensorError, RuntimeError) as error:
-        # torch reports a failed write as a RuntimeError from its zip container.
-        if isinstance(error, RuntimeError) and "inline_container" not in str(error):
-            raise
-        free = f"{shutil.disk_usage(folder).free / 2**30:.1f} GB"
-        raise InputError(
-            f"{what} could not be saved in {folder}, where {free} are free: {str(error).splitlines()[0]}. "
-            "Make room, and the same command resumes from the last complete checkpoint."
-        ) from None
-
-
-@contextmanager
-def _swapped(owner: Any, name: str, value: Any) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
+            super()._log_metric(name, value)

@@ -11,8 +11,8 @@ from rewardsmith.checks.vitals import Vitals, take_vitals
 from rewardsmith.errors import InputError
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.training.callbacks import batch_is_used_up
+from rewardsmith.training.keeping import RunKeeper
 from rewardsmith.training.ranks import on_main_process
-from rewardsmith.training.trainer import SignalTrainer
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 class Watch(TrainerCallback):
     """Every rank has every rollout's result, so all come to the same decision."""
 
-    def __init__(self, trainer: SignalTrainer, recipe: Recipe) -> None:
+    def __init__(self, trainer: RunKeeper, recipe: Recipe) -> None:
         self.trainer = trainer
         records = on_main_process(lambda: list(trainer.folder.read_log("guards.jsonl")))
         said = {alert["guard"] for record in records for alert in record["alerts"]}
@@ -29,7 +29,7 @@ class Watch(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         if groups := self.trainer.take_groups():
-            vitals = take_vitals(state.global_step, groups, args.mask_truncated_completions)
+            vitals = take_vitals(state.global_step, groups, getattr(args, "mask_truncated_completions", False))
             alerts = self.guards.observe(vitals)
             if state.is_world_process_zero:
                 self.trainer.folder.log_guards(asdict(vitals) | {"alerts": list(map(asdict, alerts))})

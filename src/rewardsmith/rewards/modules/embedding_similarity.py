@@ -22,6 +22,10 @@ class EmbeddingSimilarity(GoldReward):
     device: str = "cpu"
     """Where the encoder runs."""
 
+    @property
+    def lane(self) -> str:
+        return "encoder"
+
     def prepare(self) -> None:
         _encoder(self.model, self.device)
 

@@ -1,3 +1,4 @@
+import inspect
 import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
@@ -28,6 +29,12 @@ class Python(Reward):
     """Constant keyword arguments for the function."""
     gold_column: str | None = None
     """Where `check` and `audit` find the right answers. Default: a column with a usual name, such as `answer`."""
+    threaded: bool = False
+    """Call a slow function in a thread, beside the other rewards. It cannot use signals there, as math-verify does."""
+
+    @property
+    def lane(self) -> int | None:
+        return id(self) if self.threaded or inspect.iscoroutinefunction(load_function(self.function)) else None
 
     @property
     def is_users_code(self) -> bool:

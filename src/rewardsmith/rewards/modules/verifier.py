@@ -43,6 +43,10 @@ class Verifier(SynthOptions, Reward):
     def is_users_code(self) -> bool:
         return bool(self.path) and self._constant("FIELD") is None
 
+    @property
+    def lane(self) -> str | None:
+        return None if self.is_users_code else "math workers"
+
     def adopt(self, source: str) -> None:
         """Use this verifier, for want of a `path`. It is kept as text, so that it reaches any rank and any pickle."""
         self._source = source

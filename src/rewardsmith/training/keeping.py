@@ -1,0 +1,104 @@
+"""What both trainers do for a run folder: log the rollouts, and save checkpoints that are known to be whole."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from transformers import Trainer
+
+from rewardsmith.answers.completion import Messages
+from rewardsmith.errors import InputError
+from rewardsmith.runs.checkpoints import remove_oldest, seal
+from rewardsmith.runs.folder import RunFolder
+from rewardsmith.training.grader import Grader, Rollout
+
+
+class RunKeeper(Trainer):
+    """To be listed before one of TRL's trainers among a class's bases."""
+
+    def __init__(self, grader: Grader, folder: RunFolder, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.grader, self.folder = grader, folder
+        self._next_group: tuple[int, int] = (0, 0)
+        self._groups: list[list[Rollout]] = []
+
+    @property
+    def completions_at_once(self) -> int:
+        """How many one rank can generate together."""
+        raise NotImplementedError
+
+    def generate_ids(self, prompts: Sequence[str | Messages], repeats: int, greedy: bool) -> list[list[int]]:
+        """Complete each prompt once, by the path that training uses. Prompts come in runs of `repeats`."""
+        raise NotImplementedError
+
+    def take_groups(self) -> list[list[Rollout]]:
+        """The training groups of all ranks, since the last call. Every rank must call this."""
+        groups, self._groups = self._groups, []
+        return groups
+
+    def keep_rollouts(self, step: int, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> None:
+        """Whole groups. Those beyond the advantages were discarded."""
+        size = self.args.num_generations
+        self._groups += [list(rollouts[start : start + size]) for start in range(0, len(rollouts), size)]
+        # One step may generate several batches, and its groups are numbered through.
+        first_group = self._next_group[1] if self._next_group[0] == step else 0
+        self._next_group = (step, first_group + len(rollouts) // size)
+        if not self.is_world_process_zero():
+            return
+        records = []
+        for position, (rollout, advantage) in enumerate(zip_longest(rollouts, advantages)):
+            problem = self.grader.problems[rollout.problem]
+            place = {"step": step, "group": first_group + position // size, "row_id": problem.id}
+            output = {"completion": rollout.completion, "finished": rollout.finished, "tokens": rollout.tokens}
+            about = {"task": problem.task, "prompt": problem.prompt}
+            use = {"advantage": 0.0, "discarded": True} if advantage is None else {"advantage": advantage}
+            records.append(place | about | output | rollout.result.as_record() | use)
+        self.folder.log_rollouts(step, records)
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        # transformers would delete the older checkpoints before every rank has finished this one.
+        name = f"checkpoint-{self.state.global_step}"
+        with swapped(self.args, "save_total_limit", None), saving(name, self.folder.path):
+            super()._save_checkpoint(model, trial)
+        self.accelerator.wait_for_everyone()
+        if self.args.should_save:
+            with saving(name, self.folder.path):
+                seal(Path(self.args.output_dir, name))
+            if (self.args.save_total_limit or 0) > 0:
+                remove_oldest(self.folder.path, self.args.save_total_limit, self.state.best_model_checkpoint)
+
+    def _run_epoch(self, *arguments: Any, **options: Any) -> None:
+        # Resumed from its very last step, transformers would train one step too many.
+        if self.state.global_step >= self.state.max_steps:
+            self.control.should_training_stop = True
+        else:
+            super()._run_epoch(*arguments, **options)
+
+
+@contextmanager
+def saving(what: str, folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError, RuntimeError) as error:
+        # torch reports a failed write as a RuntimeError from its zip container.
+        if isinstance(error, RuntimeError) and "inline_container" not in str(error):
+            raise
+        free = f"{shutil.disk_usage(folder).free / 2**30:.1f} GB"
+        raise InputError(
+            f"{what} could not be saved in {folder}, where {free} are free: {str(error).splitlines()[0]}. "
+            "Make room, and the same command resumes from the last complete checkpoint."
+        ) from None
+
+
+@contextmanager
+def swapped(owner: Any, name: str, value: Any) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)

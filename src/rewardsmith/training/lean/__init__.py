@@ -1,0 +1,1 @@
+"""TRL's update, with less compute. Start at `trainer.py`."""

@@ -1,0 +1,112 @@
+"""Train stock TRL and ours on the same rollouts, and keep each step's gradients.
+
+As a script, under a launcher, it compares the two for each JSON object of settings that it is given.
+"""
+
+import json
+import sys
+import tempfile
+import zlib
+from random import Random
+
+import tiny_model
+import torch
+from datasets import Dataset
+from peft import LoraConfig
+from transformers import AutoConfig, AutoModelForCausalLM, PrinterCallback, TrainerCallback
+from trl import GRPOConfig, GRPOTrainer
+
+from rewardsmith.training.lean.trainer import LeanTrainer
+
+SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "initializer_range": 0.2}
+SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16, "router_aux_loss_coef": 0.0}
+QUIRKS = {
+    "mistral": {"sliding_window": 5},
+    "gemma3_text": {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"]},
+    "qwen2": {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1},
+    "phi3": {"sliding_window": 7},
+    "starcoder2": {"sliding_window": 3},
+    "granite": {"logits_scaling": 3.0, "attention_multiplier": 0.5},
+    "smollm3": {"no_rope_layers": [1, 0], "tie_word_embeddings": True},
+    "mixtral": {"num_local_experts": 4, "router_aux_loss_coef": 0.0, "sliding_window": 6},
+    "qwen2_moe": EXPERTS | {"shared_expert_intermediate_size": 16},
+    "qwen3_moe": EXPERTS,
+}
+PROMPTS = ["7", *(" ".join(Random(n).choices(tiny_model.WORDS, k=2 + 3 * (n % 5))) for n in range(15))]
+
+
+def save_model(folder, architecture, **changes):
+    tokenizer = tiny_model.build_tokenizer()
+    tokens = {"vocab_size": len(tokenizer), "pad_token_id": 0, "eos_token_id": 1, "bos_token_id": None}
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(architecture, **SIZES | tokens | QUIRKS.get(architecture, {}) | changes)
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def reward(prompts, completion_ids, **_):
+    """Flat for about half of the prompts, and None for a few completions."""
+    flat = [zlib.crc32(prompt.encode()) % 2 for prompt in prompts]
+    return [
+        1.0 if equal else None if len(ids) == 4 else ids[0] % 3 for equal, ids in zip(flat, completion_ids, strict=True)
+    ]
+
+
+class Gradients(TrainerCallback):
+    def __init__(self):
+        self.steps = []
+
+    def on_pre_optimizer_step(self, args, state, control, model, **_):
+        self.steps.append(torch.cat([each.grad.flatten() for each in model.parameters() if each.requires_grad]))
+
+
+def build(kind, model, folder, lora=False, reward_funcs=reward, **keys):
+    batch = {"num_generations": 4, "per_device_train_batch_size": 6, "gradient_accumulation_steps": 2, "max_steps": 2}
+    plain = {"optim": "sgd", "learning_rate": 0.02, "max_grad_norm": 0, "bf16": False, "gradient_checkpointing": False}
+    quiet = {"use_cpu": True, "report_to": "none", "save_strategy": "no", "disable_tqdm": True, "logging_steps": 1}
+    args = GRPOConfig(folder, **batch | plain | quiet | {"max_completion_length": 9, "temperature": 0.8} | keys)
+    adapter = LoraConfig(target_modules="all-linear", init_lora_weights=False, task_type="CAUSAL_LM") if lora else None
+    torch.manual_seed(0)
+    data, tokenizer = Dataset.from_dict({"prompt": PROMPTS}), tiny_model.build_tokenizer()
+    trainer = kind(model, reward_funcs, args, data, processing_class=tokenizer, peft_config=adapter)
+    trainer.remove_callback(PrinterCallback)
+    return trainer
+
+
+def train(kind, model, folder, as_if_vllm=False, **keys):
+    trainer, chance = (
+        build(kind, model, folder, **keys),
+        Random(torch.distributed.is_initialized() and torch.distributed.get_rank()),
+    )
+
+    def rollouts(prompt_ids, *_):
+        ids = [[chance.randrange(3, 27) for _ in range(chance.randrange(12))] for _ in prompt_ids]
+        ids = [[*each, 1][:9] for each in ids]
+        if not as_if_vllm:
+            return ids, None, None
+        candidates = [[[token, 2, 27][: 2 + token % 2] for token in each] for each in ids]
+        return ids, [[-chance.random() for _ in each] for each in ids], candidates
+
+    trainer._generate_single_turn = rollouts
+    if as_if_vllm:
+        trainer.use_vllm, trainer.vllm_generation = True, type("Engine", (), {"sleep": lambda _: None})()
+    trainer.add_callback(gradients := Gradients())
+    trainer.train()
+    return trainer, gradients.steps
+
+
+def compare(model, folder, **keys):
+    """Return our trainer, and the largest error of a step's gradient, relative to its norm."""
+    (_, stock), (trainer, ours) = (train(kind, model, folder, **keys) for kind in (GRPOTrainer, LeanTrainer))
+    assert any(step.norm() > 0 for step in stock)
+    errors = [(mine - theirs).norm() / theirs.norm().clamp(min=1e-9) for mine, theirs in zip(ours, stock, strict=True)]
+    return trainer, float(max(errors))
+
+
+if __name__ == "__main__":
+    for settings in sys.argv[2:]:
+        with tempfile.TemporaryDirectory() as scratch:
+            lean, error = compare(sys.argv[1], scratch, **json.loads(settings))
+        print(json.dumps({"ranks": lean.args.world_size, "error": error}), flush=True)
