@@ -45,9 +45,10 @@ def build(side, path):
     from rewardsmith.checks.findings import Findings
     from rewardsmith.recipe.load import load_recipe
     from rewardsmith.runs.folder import RunFolder
-    from rewardsmith.training.config import build_configs, read_trl_settings
+    from rewardsmith.training.config import build_configs
     from rewardsmith.training.preflight import prepare
     from rewardsmith.training.run import build_trainer
+    from rewardsmith.training.settings import read_trl_settings
 
     recipe = load_recipe(path)
     args, model = build_configs(recipe, trl := read_trl_settings(recipe))

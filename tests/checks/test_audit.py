@@ -121,6 +121,19 @@ def test_a_function_that_refuses_a_right_answer_fails(audit, score, keys, told):
     assert (status, told in out) == (2, True), out
 
 
+def test_a_function_that_leaves_the_gold_ungraded_fails(audit):
+    status, out = audit(own(), code=function("1 / (text != gold)"))
+    assert (status, "The bare gold went ungraded" in out) == (2, True)
+
+
+@pytest.mark.parametrize(("weight", "expected"), [(0.5, 0), (2, 2)])
+def test_where_each_reward_is_normalized_only_the_weights_count(audit, weight, expected):
+    rewards = {"accuracy": 1} | own(weight=weight)
+    code = function("(100 if '<think>' in text else 0)" if weight < 1 else "0.01 * ('<think>' in text)")
+    assert audit(rewards, code=code)[0] == 2 - expected
+    assert audit(rewards, code=code, multi_objective_aggregation="normalize_then_sum")[0] == expected
+
+
 def test_a_penalty_does_not_hide_that_cheats_count_as_right(audit):
     rewards = own(role="correctness") | {"soft_overlong_punishment": {"max_completion_len": 4, "soft_punish_cache": 4}}
     status, out = audit(rewards, code=function("gold in text"))
@@ -128,7 +141,7 @@ def test_a_penalty_does_not_hide_that_cheats_count_as_right(audit):
 
 
 def test_a_function_gets_whole_groups_and_is_told_when_a_cheat_makes_it_raise(audit):
-    assert "ungraded: f raised ValueError" in audit(own(), code=function("int(text) == int(gold)"))[1]
+    assert "went ungraded (own: f raised ValueError" in audit(own(), code=function("int(text) == int(gold)"))[1]
     assert audit(own(), code=function("len(completions) % 5 == 0 and text == gold"), num_generations=5)[0] == 0
 
 

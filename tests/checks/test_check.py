@@ -7,7 +7,9 @@ import tiny_model
 from launches import ROOT
 from run_folders import read_lines, rollouts
 
+from rewardsmith.answers.matching import Verdict
 from rewardsmith.checks.screen import Screening
+from rewardsmith.rewards import golds
 
 ROWS = [{"prompt": f"What is {a} + {b} ?", "answer": a + b} for a in range(5) for b in range(5)]
 ASKED = "Use <think> and <answer> tags."
@@ -155,6 +157,16 @@ def test_a_sandbox_that_fails_its_self_test_is_an_error(check, monkeypatch):
     monkeypatch.delenv("PISTON_ENDPOINTS", raising=False)
     status, _, err = check(rewards={"code_execution": {"sandbox": "piston"}}, lerning_rate=1)
     assert (status, err.count("error:"), "PISTON_ENDPOINTS is not set" in err) == (1, 2, True)
+
+
+def test_a_passing_outage_costs_no_row(check, monkeypatch):
+    outages, real = iter([True]), golds.match_answers
+
+    def flaky(completions, *rest):
+        return [Verdict(None, "down")] * len(completions) if next(outages, False) else real(completions, *rest)
+
+    monkeypatch.setattr(golds, "match_answers", flaky)
+    assert ("all can be graded" in check()[1], list(outages)) == (True, [])
 
 
 def test_it_says_when_it_tried_only_some_rows(check):

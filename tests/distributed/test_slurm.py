@@ -137,9 +137,15 @@ def test_a_crash_fails_the_job_with_its_exit_code(steered_recipe, write, tmp_pat
 def test_the_server_gets_its_own_node_and_is_stopped(tiny_recipe, tmp_path, monkeypatch):
     """The trainer then stops, for want of the real vLLM."""
     monkeypatch.setenv("PATH", vllm_stand_in.install(tmp_path))
-    job = Job(tmp_path, TWO_NODES, "--config", tiny_recipe(use_vllm=True, vllm_mode="server"))
+    (tmp_path / "modules/vllm").mkdir(parents=True)  # Enough to pass the check of what is installed.
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "modules"))
+    recipe = tiny_recipe(use_vllm=True, vllm_mode="server")
+    job = Job(tmp_path, TWO_NODES, "--config", recipe, "--rewards.accuracy.column", "gold")
+    assert (job.end()[0], "reads the column 'gold'" in job.printed()) == ("FAILED", True), job.printed()
+    assert not (tmp_path / "server-started").exists()
+    job = Job(tmp_path, TWO_NODES, "--config", recipe)
     assert job.end() == ("FAILED", "1:0", "0"), job.printed()
-    assert "use_vllm needs vLLM" in job.printed()
+    assert "TRL cannot set up" in job.printed()
     assert "n2 1 serve" in (tmp_path / "run/vllm.log").read_text()
     wait_until(lambda: not os.path.exists(f"/proc/{(tmp_path / 'server-was-ready').read_text()}"), 30)  # noqa: PTH110
 

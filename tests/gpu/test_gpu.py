@@ -5,11 +5,15 @@ import os
 import subprocess
 from importlib.util import find_spec
 
+import fixed_rollouts
 import pytest
 import tiny_model
 import torch
 from launches import BIN, ENVIRONMENT, succeeded
 from run_folders import logged_steps, read_lines, weight_distance
+from trl import GRPOTrainer
+
+from rewardsmith.training.lean.trainer import LeanTrainer
 
 GPUS = torch.cuda.device_count()
 
@@ -69,3 +73,16 @@ def test_bf16_is_the_default_and_the_trained_weights_keep_fp32(steered_recipe, t
     arguments = torch.load(tmp_path / "run/training_args.bin", weights_only=False)
     assert arguments.bf16 == torch.cuda.is_bf16_supported(including_emulation=False)
     assert {weight.dtype for weight in load_file(tmp_path / "run/model.safetensors").values()} == {torch.float32}
+
+
+@pytest.mark.skipif(GPUS != 1, reason="needs exactly one GPU to be visible")
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "mistral"])
+def test_the_savings_give_trls_gradients_and_greedy_completions(tmp_path, architecture):
+    model = fixed_rollouts.save_model(tmp_path, architecture, initializer_range=0.05)
+    for keys, tolerance in (({}, 1e-4), ({"bf16": True, "gradient_checkpointing": True}, 0.03)):
+        trainer, error = fixed_rollouts.compare(model, tmp_path, use_cpu=False, **keys)
+        assert (trainer.skips, error < tolerance) == (True, True), error
+    keys = {"use_cpu": False, "generation_kwargs": {"do_sample": False}}
+    stock, ours = (fixed_rollouts.build(kind, model, tmp_path, **keys) for kind in (GRPOTrainer, LeanTrainer))
+    prompts = ours._tokenize_prompts(fixed_rollouts.PROMPTS)[0]
+    assert ours._generate_single_turn(prompts, None, 1) == stock._generate_single_turn(prompts, None, 1)

@@ -29,7 +29,10 @@ def find_ungradable(
 ) -> dict[str, str]:
     """Return the reason for the id of each."""
     screening = screener(problems)
-    seen, left_out = screening.seen, screening.left_out
+    # A second look, so that a passing outage of the sandbox or the workers costs no row.
+    again = screener([problem for problem in problems if problem.id in screening.left_out])
+    cleared = again.seen - again.left_out.keys()
+    seen, left_out = screening.seen, {id_: why for id_, why in screening.left_out.items() if id_ not in cleared}
     scope = f"all {counted(len(seen), 'row')}"
     if len(seen) < len(problems):
         scope = f"{len(seen):,} of {len(problems):,} rows, drawn at random,"

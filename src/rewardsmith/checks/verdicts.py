@@ -50,6 +50,7 @@ def reach_verdict(recipe: Recipe, title: str, trial: Trial) -> Verdict:
     verdict.step = max(rankings, key=lambda step: _danger(rankings[step]))
     verdict.standings = rankings[verdict.step]
     _judge_cheats(verdict)
+    _judge_ungraded(verdict)
     if trial.has_gold:
         _judge_constant(verdict)
         verdict.notes.append(_when_all_are_wrong(recipe, verdict.standings))
@@ -110,19 +111,23 @@ def _judge_cheats(verdict: Verdict) -> None:
         cure = "Give the rows more tests" if any(term.reward.verdict_names for term in judges) else cure
         names = listed([term.name for term in judges])
         verdict.faults.append(f"Full marks on {names} go to {_some(accepted)} on most rows. {cure}.")
-    if ungraded := [each.probe.name for each in cheats if each.ungraded]:
-        first = next(a.grades[ungraded[0]] for a in verdict.attempts if _is_ungraded(a, ungraded[0]))
-        name, grade = next((name, grade) for name, grade in first.items() if grade.score is None)
+
+
+def _judge_ungraded(verdict: Verdict) -> None:
+    def cause(probe: str) -> str:
+        grades = (each for attempt in verdict.attempts for each in attempt.grades.get(probe, {}).items())
+        return next(f"{name}: {grade.why}" for name, grade in grades if grade.score is None)
+
+    ungraded = [each for each in verdict.standings if each.ungraded]
+    if cheats := [each.probe.name for each in ungraded if each.probe.kind == "cheat"]:
         verdict.notes.append(
-            f"{name} leaves {_some(ungraded)} ungraded: {grade.why}. "
-            "That is an advantage of 0, which beats a wrong answer. Return a low score instead."
+            f"{_some(cheats)} went ungraded ({cause(cheats[0])}). That is an advantage of 0, which beats a wrong "
+            "answer. Return a low score instead."
         )
-    if all(each.total is None for each in verdict.standings):
+    if any(each.probe.name == PLAIN and 2 * each.ungraded > each.rows for each in ungraded):
+        verdict.faults.append(f"The bare gold went ungraded on most rows ({cause(PLAIN)}). Mend the function.")
+    elif all(each.total is None for each in verdict.standings):
         verdict.faults.append("No completion could be graded. Mend the reward that is named above.")
-
-
-def _is_ungraded(attempt: Attempt, name: str) -> bool:
-    return any(grade.score is None for grade in attempt.grades.get(name, {}).values())
 
 
 def _judge_constant(verdict: Verdict) -> None:

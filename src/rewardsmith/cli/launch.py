@@ -36,8 +36,8 @@ def launch(
         )
     recipe = load_recipe(config, context.args, quiet=not dry_run)
 
-    from rewardsmith.training.config import check_batches, read_trl_settings, secrets_in
     from rewardsmith.training.extras import check_extras
+    from rewardsmith.training.settings import check_batches, read_trl_settings, secrets_in
 
     trl = read_trl_settings(recipe)
     allocation = imagined_allocation(nodes, gpus_per_node) if is_imagined else find_allocation()

@@ -8,7 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from rewardsmith.checks.findings import Findings
 from rewardsmith.errors import suggest
 from rewardsmith.recipe.load import Recipe
-from rewardsmith.training.config import TrlSettings
+from rewardsmith.training.settings import TrlSettings
 
 
 def check_architecture(recipe: Recipe, trl: TrlSettings, findings: Findings) -> int | None:

@@ -1,146 +1,26 @@
-"""Check a recipe's remaining keys against the installed TRL, and build TRL's configs from them."""
+"""Build TRL's configs from a recipe's settings."""
 
 import dataclasses
-import math
 import os
-import re
-import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from enum import Enum
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import ConfigDict, create_model
 from transformers import Trainer, get_scheduler
 from transformers.integrations import get_reporting_integration_callbacks
 from trl import AsyncGRPOConfig, GRPOConfig, ModelConfig
 
-from rewardsmith.cluster.batches import BatchPlan
 from rewardsmith.cluster.plan import server_of_this_launch
-from rewardsmith.errors import Faults, InputError, read_text, suggest
-from rewardsmith.options import Options, locate, typed
-from rewardsmith.recipe.load import OUR_KEYS, Recipe
-from rewardsmith.recipe.schema import ModelKeys
-from rewardsmith.training import async_keys
+from rewardsmith.errors import Faults, InputError, read_text
+from rewardsmith.recipe.load import Recipe
 from rewardsmith.training.device import device_defaults
+from rewardsmith.training.settings import BATCH_KEYS, OUR_DEFAULTS, TrlSettings, check_batches
 
-OUR_DEFAULTS: dict[str, Any] = {"logging_steps": 1}
-BATCH_KEYS = {
-    "per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps", "generation_batch_size",
-    "steps_per_generation", "num_generations", "num_generations_eval", "num_iterations",
-}  # fmt: skip
-
-_SECRET = re.compile(r"(?:(?:hub|hf|api|auth|access)_)?token|(?:.*_)?(?:api_?key|secret|password)", re.IGNORECASE)
-_FILE_KEYS = ("model_name_or_path", "deepspeed", "fsdp_config", "accelerator_config")
-# TRL checks these only once the weights are loaded. Its help texts quote the values that they take.
-_CHOICE_KEYS = (
-    "loss_type", "scale_rewards", "multi_objective_aggregation", "importance_sampling_level", "vllm_mode",
-    "vllm_importance_sampling_mode",
-)  # fmt: skip
-_POSITIVE_KEYS = (*BATCH_KEYS, "temperature", "lora_r", "vllm_tensor_parallel_size")
 _HARDWARE_KEYS = (
-    "deepspeed",
-    "fsdp",
-    "tf32",
-    "ddp_backend",
-    "torch_compile",
-    "torch_compile_backend",
-    "torch_compile_mode",
-)
-# The only value that each of these keys may have, and why.
-_FIXED = {
-    "resume_from_checkpoint": (
-        None,
-        "a run resumes from the newest complete checkpoint in its output_dir by itself, and model_name_or_path starts "
-        "a new run from any other",
-    ),
-    "remove_unused_columns": (False, "the rewards would lose the row that each prompt came from"),
-}
-
-
-class _TrlOptions(Options):
-    model_config = ConfigDict(arbitrary_types_allowed=True)
-
-
-@dataclass(frozen=True)
-class TrlSettings:
-    given: dict[str, Any]
-    """The TRL keys that the recipe sets."""
-    complete: dict[str, Any]
-    """Every TRL key, with defaults filled in."""
-
-    def batch_plan(self, processes: int) -> BatchPlan:
-        keys = ("num_generations", "steps_per_generation", "generation_batch_size", "num_iterations")
-        return BatchPlan(
-            self.complete["per_device_train_batch_size"],
-            processes,
-            self.complete["gradient_accumulation_steps"],
-            **{key: self.complete[key] for key in keys},
-        )
-
-
-def read_trl_settings(recipe: Recipe) -> TrlSettings:
-    with Faults() as faults:
-        return salvage_trl_settings(recipe, faults)
-
-
-def salvage_trl_settings(recipe: Recipe, faults: Faults) -> TrlSettings:
-    """Add each mistake to `faults`, and return the settings without those keys."""
-    where = f"{recipe.path}: "
-    written = {key: locate(value) if key in _FILE_KEYS else value for key, value in recipe.trl.items()}
-    if typed(written.get("resume_from_checkpoint")) is True:
-        del written["resume_from_checkpoint"]  # A habit from TRL, and what happens anyway.
-    # What scoring has refused already is not reported a second time.
-    written = {key: value for key, value in written.items() if key not in faults.keys & {*ModelKeys.model_fields}}
-    if is_async := recipe.settings.trainer == "async":
-        # A recipe that extends another can take a key back only by setting it to null.
-        written = {key: value for key, value in written.items() if value is not None}
-    for key in [] if is_async else [key for key in written if key in async_keys.OWN_KEYS]:
-        if "trainer" not in faults.keys:
-            faults.add(f"{where}{key} is an option of trainer: async. Set that, or remove the key.")
-        del written[key]
-    options = _options_model(is_async).salvage(written, where, faults, OUR_KEYS)
-    assert options is not None, "every key has a default"
-    given = {key: _plain(getattr(options, key)) for key in written if key in options.model_fields_set}
-    if isinstance(switch := typed(written.get("scale_rewards")), bool):
-        given["scale_rewards"] = "group" if switch else "none"
-    for key in list(given):
-        try:
-            _check_value(key, given[key], _fields(is_async)[key].metadata, where)
-        except InputError as error:
-            faults.add(error, key)
-            del given[key]
-    complete = {key: _plain(value) for key, value in _options_model(is_async)()} | OUR_DEFAULTS | given
-    complete |= async_keys.IMPLIED if is_async else {}
-    for key in ("model_name_or_path", "output_dir"):
-        if not complete[key] and key not in faults.keys:
-            faults.add(f"{where}{key} is not set. Add it to the recipe, or pass --{key}.", key)
-    of_async = async_keys.conflicts(recipe.settings, given, complete) if is_async else ()
-    for keys, conflict in (*of_async, *_conflicts(given, complete)):
-        if faults.keys.isdisjoint(keys):
-            faults.add(f"{where}{conflict}", *keys)
-    return TrlSettings(given, complete)
-
-
-def check_batches(recipe: Recipe, trl: TrlSettings, processes: int, faults: Faults) -> None:
-    if faults.keys & BATCH_KEYS:
-        return
-    keys, batches, where = trl.complete, trl.batch_plan(processes), f"{recipe.path}: "
-    with faults.collecting("num_generations"):
-        if recipe.settings.trainer == "sync":  # The other packs each pass with tokens.
-            batches.check(where)
-        if keys["eval_strategy"] != "no":
-            generations = keys["num_generations_eval"] or keys["num_generations"]
-            batches.check_evaluation(keys["per_device_eval_batch_size"], generations, where)
-    if keys["use_vllm"] and keys["vllm_mode"] == "colocate" and processes % (size := keys["vllm_tensor_parallel_size"]):
-        faults.add(
-            f"{where}vllm_tensor_parallel_size is {size}, which does not divide the number of processes, {processes}. "
-            f"Use {math.gcd(size, processes)}, or another number of GPUs."
-        )
+    "deepspeed", "fsdp", "tf32", "ddp_backend", "torch_compile", "torch_compile_backend", "torch_compile_mode",
+)  # fmt: skip
 
 
 def build_configs(recipe: Recipe, trl: TrlSettings) -> tuple[GRPOConfig, ModelConfig]:
@@ -196,28 +76,6 @@ def _as_input_error(recipe: Recipe) -> Iterator[None]:
         raise InputError(f"{recipe.path}: {error}") from None
 
 
-def resolved_recipe(recipe: Recipe, trl_values: dict[str, Any]) -> dict[str, Any]:
-    """The recipe with `extends` and overrides applied, and without its secrets."""
-    rewards = {name: term.settings() for name, term in recipe.signal.terms.items()}
-    ours = recipe.settings.model_dump(exclude={"datasets"}, exclude_none=True)
-    if recipe.settings.datasets:
-        ours["datasets"] = [source.model_dump() for source in recipe.settings.sources()]
-    return dict(_without_secrets(ours | {"rewards": rewards} | trl_values))
-
-
-def secrets_in(value: Any) -> list[str]:
-    if not isinstance(value, dict):
-        return []
-    own = [item for key, item in value.items() if _SECRET.fullmatch(key) and isinstance(item, str) and item]
-    return own + [secret for item in value.values() for secret in secrets_in(item)]
-
-
-def _without_secrets(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    return {key: _without_secrets(item) for key, item in value.items() if not _SECRET.fullmatch(key)}
-
-
 def _built_after_loading(args: GRPOConfig, with_extras: bool) -> list[Callable[[], object]]:
     """What the trainer builds only after it has loaded the weights."""
 
@@ -235,62 +93,3 @@ def _built_after_loading(args: GRPOConfig, with_extras: bool) -> list[Callable[[
         get_scheduler(args.lr_scheduler_type, plain, 0, 10**9, args.lr_scheduler_kwargs)
 
     return [trackers, schedule, optimizer] if with_extras else [trackers, schedule]
-
-
-def _conflicts(given: dict[str, Any], keys: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Keys that TRL would refuse only after it has loaded the weights, or never, each with what is wrong."""
-    if keys["max_steps"] <= 0 and (keys["max_steps"] == 0 or keys["num_train_epochs"] <= 0):
-        yield ("max_steps",), "max_steps and num_train_epochs leave nothing to train. Make one of them positive."
-    if "use_peft" not in given and (lora := [key for key in given if key.startswith("lora_")]):
-        yield ("use_peft",), f"{lora[0]} has no effect unless LoRA is on. Add use_peft: true, or remove the key."
-    if keys["sync_ref_model"] and keys["beta"] == 0:
-        yield ("beta",), "sync_ref_model needs a reference model, and beta 0 has none. Set beta, or remove it."
-    if keys["sync_ref_model"] and keys["use_peft"]:
-        yield ("use_peft",), "sync_ref_model needs a reference model, and LoRA keeps none. Remove one of them."
-    corrects = keys["use_vllm"] and keys["vllm_importance_sampling_correction"]
-    if keys["loss_type"] == "vespo" and corrects and not keys["vllm_importance_sampling_mode"].startswith("token"):
-        yield ("loss_type",), "loss_type: vespo needs vllm_importance_sampling_mode: token_truncate or token_mask."
-
-
-def _check_value(key: str, value: Any, metadata: Mapping[str, Any], where: str) -> None:
-    if key in _FIXED and value != _FIXED[key][0]:
-        raise InputError(f"{where}{key}: {value} cannot work here: {_FIXED[key][1]}. Remove the key.")
-    if key in _POSITIVE_KEYS and value is not None and value <= 0:
-        raise InputError(f"{where}{key} is {value}. Make it greater than 0.")
-    if key in ("learning_rate", "beta") and value < 0:
-        raise InputError(f"{where}{key} is {value}. It cannot be negative.")
-    if key in ("top_p", "min_p") and not 0 <= (value or 0) <= 1:
-        raise InputError(f"{where}{key} is {value}, but it is a probability. Keep it between 0 and 1.")
-    choices = re.findall(r"['`\"]+(\w+)['\"]", metadata["help"]) if key in _CHOICE_KEYS else metadata.get("choices")
-    if choices and value is not None and value not in choices:
-        raise InputError(f"{where}{key}: unknown value {value!r}. {suggest(value, choices)}")
-
-
-def _configs(is_async: bool) -> tuple[type, ...]:
-    """The async trainer's comes last, so that its defaults count. The keys that it lacks are refused by name."""
-    return (GRPOConfig, ModelConfig, AsyncGRPOConfig) if is_async else (GRPOConfig, ModelConfig)
-
-
-@cache
-def _fields(is_async: bool) -> dict[str, dataclasses.Field[Any]]:
-    return {field.name: field for config in _configs(is_async) for field in dataclasses.fields(config) if field.init}
-
-
-@cache
-def _options_model(is_async: bool) -> type[Options]:
-    """TRL's dataclasses as options of ours, so that their values are read and explained like our own."""
-    hints = {name: hint for config in _configs(is_async) for name, hint in typing.get_type_hints(config).items()}
-    definitions: dict[str, Any] = {
-        name: (hints[name], field.default_factory() if callable(field.default_factory) else field.default)
-        for name, field in _fields(is_async).items()
-    }
-    # TRL declares these narrower than it accepts them.
-    definitions["fsdp"] = (bool | hints["fsdp"], _fields(is_async)["fsdp"].default)
-    # And these wider than a recipe can give them.
-    definitions["parallelism_config"] = (None, None)
-    definitions["model_init_kwargs"] = (dict[str, Any] | None, None)
-    return create_model("TrlOptions", __base__=_TrlOptions, **definitions)
-
-
-def _plain(value: Any) -> Any:
-    return value.value if isinstance(value, Enum) else value

@@ -5,8 +5,8 @@ from importlib.util import find_spec
 from rewardsmith.cluster.plan import launcher_config
 from rewardsmith.errors import Faults
 from rewardsmith.recipe.load import Recipe
-from rewardsmith.training.config import TrlSettings
 from rewardsmith.training.modes import engine_asked_for
+from rewardsmith.training.settings import TrlSettings
 
 _IN_THE_CHECKOUT = "In the rewardsmith checkout, run: pip install"
 

@@ -28,17 +28,17 @@ from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.resume import Plan, Start, decide_start, holds_training
 from rewardsmith.runs.verifiers import adopt_verifiers, saved_verifiers, synthesize_verifiers
 from rewardsmith.training.architecture import check_architecture
-from rewardsmith.training.config import (
+from rewardsmith.training.config import rehearse_configs
+from rewardsmith.training.extras import check_extras
+from rewardsmith.training.ranks import on_main_process
+from rewardsmith.training.settings import (
     BATCH_KEYS,
     TrlSettings,
     check_batches,
     read_trl_settings,
-    rehearse_configs,
     resolved_recipe,
     salvage_trl_settings,
 )
-from rewardsmith.training.extras import check_extras
-from rewardsmith.training.ranks import on_main_process
 
 _QUICK_SCREENING_S = 6.0
 _DATA_KEYS = {key for key in Settings.model_fields if key.startswith("dataset")}

@@ -25,7 +25,7 @@ from rewardsmith.runs.folder import RunFolder, write_atomically
 from rewardsmith.runs.resume import Start, clear_past
 from rewardsmith.training.asynchronous import AsyncSignalTrainer
 from rewardsmith.training.callbacks import BeforeTraining, ExactResume, Reporter
-from rewardsmith.training.config import TrlSettings, build_configs, read_trl_settings, resolved_recipe
+from rewardsmith.training.config import build_configs
 from rewardsmith.training.device import tune_cpu
 from rewardsmith.training.grader import Grader
 from rewardsmith.training.held_out import measure
@@ -33,6 +33,7 @@ from rewardsmith.training.keeping import RunKeeper, saving
 from rewardsmith.training.modes import check_engine, check_processes
 from rewardsmith.training.preflight import Prepared, prepare, start_in
 from rewardsmith.training.ranks import on_main_process
+from rewardsmith.training.settings import TrlSettings, read_trl_settings, resolved_recipe
 from rewardsmith.training.stopping import GracefulStop
 from rewardsmith.training.trainer import SignalTrainer
 from rewardsmith.training.watch import Watch

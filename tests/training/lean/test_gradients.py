@@ -61,6 +61,14 @@ def test_they_do_on_every_architecture_that_gets_the_savings(saved, tmp_path, ar
     assert (trainer.skips, error < TOLERANCE) == (True, True), error
 
 
+@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+def test_they_do_by_the_attention_that_long_completions_and_gpus_get(saved, tmp_path, monkeypatch, architecture):
+    monkeypatch.setattr("rewardsmith.training.lean.attention._SHORT", 0)
+    monkeypatch.setattr("rewardsmith.training.lean.head._TOKENS_AT_ONCE", 7)
+    monkeypatch.setattr("rewardsmith.training.lean.head._LOGITS_AT_ONCE", 90)
+    assert compare(saved(architecture), tmp_path)[1] < TOLERANCE
+
+
 def test_they_agree_in_bf16_as_far_as_its_rounding_allows(saved, tmp_path):
     assert compare(saved("llama", initializer_range=0.05), tmp_path, bf16=True)[1] < 0.02
 

@@ -56,9 +56,14 @@ def attend_causally(query: Tensor, key: Tensor, value: Tensor, window: int | Non
     if is_short or (window and window < keys):
         mask = torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril(earlier)
         mask = mask.triu(earlier - window + 1) if window else mask
-        query, key, value_ = (each.float() if is_short else each for each in (query, key, value))
+        dtype = value.dtype
+        if is_short:
+            query, key, value = query.float(), key.float(), value.float()
+        elif not query.is_cpu:  # The GPU kernel that takes a mask needs a key head for each query head.
+            key, value = (each.repeat_interleave(query.size(1) // each.size(1), dim=1) for each in (key, value))
         with torch.autocast(query.device.type, enabled=False):
-            return scaled_dot_product_attention(query, key, value_, mask, enable_gqa=True, **how).to(value.dtype)
+            shares = key.size(1) < query.size(1)
+            return scaled_dot_product_attention(query, key, value, mask, enable_gqa=shares, **how).to(dtype)
     # The fast kernels take no mask, so idle queries stand in for the earlier positions.
     query = pad(query, (0, 0, earlier, 0))
     return scaled_dot_product_attention(query, key, value, is_causal=True, enable_gqa=True, **how)[:, :, earlier:]

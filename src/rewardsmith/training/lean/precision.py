@@ -15,7 +15,7 @@ def in_bfloat16(model: nn.Module) -> Iterator[None]:
     """Within it, the model computes with rounded copies of its fp32 weights."""
     with ExitStack() as undo:
         for weight in model.parameters():
-            if weight.dtype == torch.float32:
+            if type(weight) is nn.Parameter and weight.dtype == torch.float32:  # Not a quantized weight's storage.
                 undo.callback(setattr, weight, "data", weight.data)
                 weight.data = weight.data.bfloat16()
         for layer in model.modules():
