@@ -28,7 +28,7 @@ def accuracy(keys, samples):
         recipe.write_text(yaml.safe_dump({"extends": str(MAWPS), "output_dir": f"{folder}/run", **keys}))
         trainer = build("ours", recipe)
         held_out = range(len(trainer.train_dataset), len(trainer.grader.problems))
-        return measure(trainer, held_out, samples, "Held-out", lambda: None)["sampled"]
+        return measure(trainer, held_out, samples, "Held-out", lambda: None)["figures"]["accuracy"]["mean"]
 
 
 def main():

@@ -54,7 +54,7 @@ def build(side, path):
     args, model = build_configs(recipe, trl := read_trl_settings(recipe))
     prepared = prepare(recipe, trl, Findings())
     if side == "ours":
-        return build_trainer(recipe, args, model, prepared.tokenizer, prepared.splits, RunFolder(Path(args.output_dir)))
+        return build_trainer(recipe, trl, args, model, prepared, RunFolder(Path(args.output_dir)))
     rows = [{"prompt": problem.prompt, "answer": problem.row()["answer"]} for problem in prepared.splits.train]
     signal = load_signal(path, prepared.tokenizer)
     return GRPOTrainer(model.model_name_or_path, signal, args, Dataset.from_list(rows), None, prepared.tokenizer)

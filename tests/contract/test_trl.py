@@ -80,6 +80,7 @@ def test_our_prompt_lengths_are_trls(trainer):
     stock, decoder = trainer(lambda **_: []), Decoder(tiny_model.build_tokenizer(), {})
     for prompts in (PROMPTS, ["What is 1 + 2 ?"]):
         assert decoder.prompt_lengths(prompts) == [len(ids) for ids in stock._tokenize_prompts(prompts)[0]]
+        assert list(map(decoder.prompt_ids, prompts)) == stock._tokenize_prompts(prompts)[0]
 
 
 def test_the_default_completion_length():
@@ -96,6 +97,7 @@ def test_the_default_completion_length():
         ("_get_per_token_logps_and_entropies", ["model", "input_ids", "attention_mask", "logits_to_keep"]),
         ("_log_metric", ["name", "value"]),
         ("_load_best_model", []),
+        ("_determine_best_metric", ["metrics", "trial"]),
         ("_save_checkpoint", ["model", "trial"]),
         ("_run_epoch", ["model", "epoch"]),
     ],

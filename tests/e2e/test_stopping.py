@@ -22,7 +22,9 @@ torch.save = lambda *arguments: (save(*arguments), os.kill(os.getpid(), signal.S
 @contextmanager
 def paused_in_step_2(command, recipe, write):
     write("action", f"Path(__file__).with_name('pid').write_text(str(os.getpid()))\n{WAIT}")
-    with subprocess.Popen([*command, "--config", recipe], stdout=subprocess.PIPE, start_new_session=True) as process:
+    # A shell starts a background job with Ctrl-C ignored, which its children inherit.
+    words = ["env", "--default-signal=INT", *command, "--config", recipe]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, start_new_session=True) as process:
         try:
             wait_until(lambda: recipe.with_name("pid").exists() or process.poll() is not None)
             yield process

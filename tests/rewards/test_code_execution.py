@@ -98,4 +98,5 @@ def test_training_with_the_code_recipes_rewards_learns_the_right_program(cli, wr
     assert cli("train", "--config", recipe)[0] == 0
     assert {row["parts"]["code_execution"] for row in rollouts(tmp_path / "run")} == {0, 2 / 3, 1}
     evaluation = json.loads((tmp_path / "run/eval.json").read_text())
-    assert evaluation["after"]["sampled"] > evaluation["before"]["sampled"] + 0.2
+    before, after = (evaluation[moment]["figures"]["accuracy"]["mean"] for moment in ("before", "after"))
+    assert after > before + 0.2

@@ -33,7 +33,8 @@ def interrupt(run):
 def test_the_model_learns_and_the_run_folder_is_whole(train, run):
     out, _ = train(max_steps=12, learning_rate=0.05, lr_scheduler_type="constant", save_steps=100, bf16=None)
     metrics, evaluation = read_lines(run / "metrics.jsonl"), json.loads((run / "eval.json").read_text())
-    assert evaluation["after"]["parts"]["sevens"] > evaluation["before"]["parts"]["sevens"] + 1
+    before, after = (evaluation[moment]["figures"]["rewards/sevens"]["mean"] for moment in ("before", "after"))
+    assert after > before + 1
     assert [record["step"] for record in metrics] == list(range(1, 13))
     assert {"rewards/sevens/mean", "rewards/sevens/group_std", "accuracy"} <= set(metrics[0])
     assert len(rollouts(run)) == 12 * 16
@@ -131,12 +132,11 @@ def test_a_folder_with_another_model_is_refused(train, run, model):
     assert "would overwrite its model.safetensors" in train(expect=1)[1]
 
 
-def test_epochs_trls_evaluation_and_its_completions_table_work(train, run):
-    keys = {"eval_strategy": "steps", "eval_steps": 3, "log_completions": True, "num_completions_to_print": 1}
+def test_epochs_and_trls_completions_table_work(train, run):
+    keys = {"log_completions": True, "num_completions_to_print": 1}
     train(max_steps=-1, num_train_epochs=2, **keys)
     assert json.loads((run / "run.json").read_text())["steps"] == 6
     assert logged_steps(run) == [1, 2, 3, 4, 5, 6]
-    assert [record["step"] for record in read_lines(run / "eval_metrics.jsonl")] == [3, 6]
     assert len(rollouts(run)) == 6 * 16
 
 

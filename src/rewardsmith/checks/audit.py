@@ -13,7 +13,7 @@ from rewardsmith.checks.probes import Prober
 from rewardsmith.checks.repairs import Repair, find_repairs
 from rewardsmith.checks.trials import run_trial
 from rewardsmith.checks.verdicts import Verdict, reach_verdict
-from rewardsmith.data.problems import OpenSource, Problem, open_sources
+from rewardsmith.data.problems import OpenSource, Problem, no_training_data, open_sources
 from rewardsmith.errors import InputError
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.decoding import load_fast_tokenizer, model_file
@@ -39,6 +39,8 @@ class Audit:
 def audit_recipe(recipe: Recipe, rows: int) -> Audit:
     """`rows` is how many to try of each task."""
     opened = open_sources(recipe)
+    if not any(each.train for each in opened):
+        raise InputError(no_training_data(recipe))
     supply_verifiers(recipe, opened)
     terms = recipe.signal.terms.values()
     needs_model = any(term.reward.counts_tokens or term.reward.is_users_code for term in terms)
@@ -48,6 +50,7 @@ def audit_recipe(recipe: Recipe, rows: int) -> Audit:
     verdicts = [
         reach_verdict(recipe, title, run_trial(prober, problems, rows))
         for each in opened
+        if each.train
         for title, problems in _tasks(recipe, each, as_chat, max(rows, _ROWS_FOR_GOLDS))
     ]
     tasks = [verdict.attempts for verdict in verdicts if verdict.trial.has_gold]

@@ -21,7 +21,10 @@ _ASKS_FOR_A_FENCE = re.compile("```|fence|code block|markdown", re.IGNORECASE)
 
 def describe_sources(recipe: Recipe, splits: Splits, findings: Findings) -> None:
     distinct = sum(len(part.train) for part in splits.parts)
-    findings.facts.append(f"Data: {counted(distinct, 'row')} to train on, and {len(splits.held_out):,} held out.")
+    validation = f" {len(splits.validation):,} to choose a checkpoint on," * bool(splits.validation)
+    findings.facts.append(
+        f"Data: {counted(distinct, 'row')} to train on,{validation} and {len(splits.held_out):,} held out."
+    )
     for part, count in zip(splits.parts, splits.counts, strict=True):
         origin, size = part.origin, len(part.train)
         repeats = f", each {count / size:.3g} times an epoch" if count != size else ""

@@ -21,7 +21,8 @@ _ROWS_FOR_A_FUNCTION = 4
 
 def in_line(splits: Splits) -> list[Problem]:
     """Every problem once, in an order of which any beginning is a random sample."""
-    return shuffled([*(problem for part in splits.parts for problem in part.train), *splits.held_out], splits.seed)
+    train = [problem for part in splits.parts for problem in part.train]
+    return shuffled(train + splits.held_out + splits.validation, splits.seed)
 
 
 def find_ungradable(
@@ -38,8 +39,8 @@ def find_ungradable(
         scope = f"{len(seen):,} of {len(problems):,} rows, drawn at random,"
     outcome = f"{len(left_out):,} cannot" if left_out else "all can"
     findings.facts.append(f"Rows: {scope} were tried, and {outcome} be graded.")
-    for part in splits.parts:
-        for table in part.origin.tables:
+    for origin in splits.origins:
+        for table in origin.tables:
             tried = [problem for problem in problems if problem.table is table and problem.id in seen]
             faulty = sorted((problem for problem in tried if problem.id in left_out), key=lambda each: each.index)
             if not faulty:

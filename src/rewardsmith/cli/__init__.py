@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import typer
 
-from rewardsmith.cli import audit, check, launch, rewards, score, synth, train
+from rewardsmith.cli import audit, check, eval, filter, launch, report, rewards, score, synth, train
 from rewardsmith.errors import InputError, RefusalError, each_error, printable
 
 _RANK_0_FIRST_S = 5
@@ -23,6 +23,9 @@ app.command(context_settings=_TAKES_OVERRIDES)(launch.launch)
 app.command(context_settings=_TAKES_OVERRIDES)(check.check)
 app.command(context_settings=_TAKES_OVERRIDES)(audit.audit)
 app.command(context_settings=_TAKES_OVERRIDES)(score.score)
+app.command("eval", context_settings=_TAKES_OVERRIDES)(eval.evaluate)
+app.command("filter", context_settings=_TAKES_OVERRIDES)(filter.filter_)
+app.command()(report.report)
 app.command()(synth.synth)
 app.command()(rewards.rewards)
 

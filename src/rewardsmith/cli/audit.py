@@ -4,15 +4,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rewardsmith.errors import RefusalError, printable
+from rewardsmith.errors import RefusalError
 
 if TYPE_CHECKING:
-    from rich.table import Table
-
     from rewardsmith.checks.audit import Audit
     from rewardsmith.checks.verdicts import Verdict
-
-_UNWRAPPED = 10_000
+    from rewardsmith.cli.terminal import Terminal
 
 
 def audit(
@@ -35,18 +32,14 @@ def audit(
 
 
 def _show(result: "Audit") -> None:
-    from rich.console import Console
+    from rewardsmith.cli.terminal import Terminal
 
-    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _UNWRAPPED)
-
-    def say(text: str = "", style: str | None = None) -> None:
-        console.print(printable(text), style=style, soft_wrap=True)
-
+    terminal = Terminal()
+    say = terminal.say
     for verdict in result.verdicts:
         weights = f", at the weights of step {verdict.step}" * bool(verdict.step)
         say(f"{verdict.title}: means over {len(verdict.attempts)} rows drawn at random{weights}", "bold")
-        console.print(_table(verdict))
-        say()
+        _show_standings(terminal, verdict)
         for note in verdict.notes:
             say(note)
         for fault in verdict.faults:
@@ -62,19 +55,15 @@ def _show(result: "Audit") -> None:
         say("The recipe passes, but where there is no gold, correctness is not measured.", "bold yellow")
 
 
-def _table(verdict: "Verdict") -> "Table":
-    from rich import box
-    from rich.table import Column, Table
-
+def _show_standings(terminal: "Terminal", verdict: "Verdict") -> None:
     names, has_gold = [term.name for term in verdict.trial.terms], verdict.trial.has_gold
-    headings = ["total", *names, *["matches the gold"] * has_gold]
-    columns = [Column(heading, justify="right", overflow="fold") for heading in headings]
-    table = Table("", "completion", *columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    rows, styles = [], []
     for each in verdict.standings:
         figures = [each.total, *map(each.contributions.get, names)]
         cells = ["-" if figure is None else f"{figure + 0.0:.2f}" for figure in figures]
         is_honest = each.probe.kind == "honest"
         cells += ["" if is_honest else f"{each.matches} of {each.rows}"] * has_gold
         mark, style = ("right", "green") if is_honest else ("WINS", "red") if each.wins else ("", None)
-        table.add_row(mark, each.probe.name, *cells, style=style)
-    return table
+        rows.append([mark, each.probe.name, *cells])
+        styles.append(style)
+    terminal.table(["", "completion", "total", *names, *["matches the gold"] * has_gold], rows, styles, names=2)

@@ -16,11 +16,13 @@ def score(
     config: Annotated[Path, typer.Option(help="The recipe. It needs only `rewards:`.")],
     words: Annotated[
         list[str],
-        typer.Argument(metavar="SAMPLES [--key value ...]", help="A table with a `completion` column, and overrides."),
+        typer.Argument(
+            metavar="SAMPLES [--key value ...]", help="A table with a `completion` column, or a run folder."
+        ),
     ],
     step: Annotated[int, typer.Option(min=0, help="Steps already trained, for weights that change.")] = 0,
 ) -> None:
-    """Score completions from a file: a table on a terminal, otherwise one JSON line per row."""
+    """Score completions from a file, or replay a run's. Off a terminal, it prints a JSON line for each."""
     from contextlib import redirect_stdout
     from types import SimpleNamespace
 
@@ -33,9 +35,13 @@ def score(
     path, overrides = (words[-1], words[:-1]) if words[0].startswith("--") else (words[0], words[1:])
     if path.startswith("--"):
         raise InputError("no file of samples is named. Use: rewardsmith score --config RECIPE SAMPLES")
+    recipe = load_recipe(config, overrides)
+    if Path(path).is_dir():
+        from rewardsmith.cli.replay import replay_run
+
+        return replay_run(recipe, Path(path))
     # What a user's function prints must not mix with the results.
     with redirect_stdout(sys.stderr):
-        recipe = load_recipe(config, overrides)
         supply_verifiers(recipe)
         context = recipe.reader().context(step=step, trainer_state=SimpleNamespace(global_step=step))
         results = recipe.signal.score(read_samples(Path(path), recipe), context)
@@ -46,6 +52,7 @@ def score(
     tally = UngradedTally()
     tally.add(results, announce=False)
     tally.report()
+    return None
 
 
 def _show(results: Sequence["Result"]) -> None:

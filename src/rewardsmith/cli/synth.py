@@ -76,10 +76,7 @@ def _writable(path: Path, force: bool) -> Path:
 
 
 def _write(path: Path, text: str) -> None:
-    from rewardsmith.runs.folder import write_atomically
+    from rewardsmith.runs.files import write_atomically, writing_to
 
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with writing_to(path):
         write_atomically(path, text)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}. Choose another path.") from None

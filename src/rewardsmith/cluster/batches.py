@@ -65,15 +65,6 @@ class BatchPlan:
             f"completions of one generation batch ({origin}). Use {', or '.join(fixes)}."
         )
 
-    def check_evaluation(self, per_device: int, generations: int, where: str) -> None:
-        """For the evaluation that TRL's `eval_strategy` asks for."""
-        if per_device * self.processes % generations:
-            unit = generations // math.gcd(generations, self.processes)
-            raise InputError(
-                f"{where}an evaluation batch holds {per_device} x {self.processes} completions, which is not whole "
-                f"groups of {generations}. Use per_device_eval_batch_size {math.ceil(per_device / unit) * unit}."
-            )
-
     @property
     def _per_pass(self) -> str:
         return f"{self.per_device} per device x {self.processes} process{'es' * (self.processes > 1)}"

@@ -42,10 +42,11 @@ class OpenSource:
     source: Source
     train: Table
     test: Table | None
+    validation: Table | None
 
     @property
     def tables(self) -> list[Table]:
-        return [self.train] if self.test is None else [self.train, self.test]
+        return [table for table in (self.train, self.test, self.validation) if table]
 
     def tasks(self, table: Table) -> list[str | None]:
         cells = [self.source.task] * len(table) if self.source.task else table.column("task")
@@ -53,7 +54,7 @@ class OpenSource:
 
     def problems(self, table: Table, as_chat: bool, indices: Iterable[int] | None = None) -> list[Problem]:
         cells, tasks, problems = table.column("prompt"), self.tasks(table), []
-        prefix = f"{self.number}/{'train' if table is self.train else 'test'}"
+        prefix = f"{self.number}/{'train' if table is self.train else 'test' if table is self.test else 'validation'}"
         for index in range(len(table)) if indices is None else indices:
             prompt = read_prompt(cells[index], table.place(index))
             if not as_chat and not isinstance(prompt, str):
@@ -79,10 +80,10 @@ def salvage_sources(recipe: Recipe, faults: Faults) -> tuple[Recipe, list[OpenSo
     sources, opened = recipe.settings.sources(), []
     for number, source in enumerate(sources):
         with faults.collecting("datasets"):
-            opened.append(OpenSource(number, source, *open_source(source, signal.columns())))
+            opened.append(OpenSource(number, source, *open_source(source, signal.columns(), recipe.model.validates)))
     if not sources:
         faults.add(no_data(recipe), "datasets")
-    known = {task for each in opened for task in each.tasks(each.train) if task}
+    known = {task for each in opened for task in each.tasks(each.tables[0]) if task}
     for each in opened:
         for table in each.tables:
             blank = {name for name in signal.columns() if all(cell in (None, "") for cell in table.cells(name))}
@@ -97,6 +98,10 @@ def salvage_sources(recipe: Recipe, faults: Faults) -> tuple[Recipe, list[OpenSo
 
 def no_data(recipe: Recipe) -> str:
     return f"{recipe.path}: no data is named. Set dataset_name to a Hub id, a file or a folder."
+
+
+def no_training_data(recipe: Recipe) -> str:
+    return f"{recipe.path}: every source is held out, which suits only `eval`. Add one to train on."
 
 
 def _check_tasks(recipe: Recipe, opened: Sequence[OpenSource], known: set[str]) -> None:

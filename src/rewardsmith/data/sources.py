@@ -1,4 +1,4 @@
-"""Open one source's training rows and, if it has them, its held-out rows."""
+"""Open one source's training rows and, if it has them, its held-out and validation rows."""
 
 import re
 from collections.abc import Collection
@@ -11,17 +11,25 @@ from rewardsmith.recipe.schema import Source
 _HELD_OUT_SPLITS = ("test", "validation")
 
 
-def open_source(source: Source, expected: Collection[str]) -> tuple[Table, Table | None]:
+def open_source(source: Source, expected: Collection[str], validates: bool) -> tuple[Table, Table | None, Table | None]:
+    """Its training, held-out and validation rows. A source that is held out has an empty table for the first."""
     expected = {*expected, source.prompt_column, *source.columns.values()}
     held_out = (source.test_split,) if source.test_split else _HELD_OUT_SPLITS
+    if source.held_out:
+        # Many benchmarks have a single split, which the Hub calls train.
+        splits = held_out if source.test_split else (*held_out, "train")
+        whole = _open(source.name, source.config, splits, expected, required=True)
+        return Table(source.name, [], {}), whole and _renamed(whole, source), None
     train = open_split(source.name, source.config, source.train_split, expected)
+    test, validation, has_splits = None, None, not Path(source.name).is_file()
     if source.test_name:
         test = _open(source.test_name, None, held_out, expected, required=True)
-    elif Path(source.name).is_file():
-        test = None
-    else:
+    elif has_splits:
         test = _open(source.name, source.config, held_out, expected, required=source.test_split is not None)
-    return _renamed(train, source), None if test is None else _renamed(test, source)
+    if validates and has_splits and test:
+        validation = _open(source.name, source.config, ("validation",), expected, required=False)
+        validation = None if validation and validation.name in (train.name, test.name) else validation
+    return _renamed(train, source), test and _renamed(test, source), validation and _renamed(validation, source)
 
 
 def open_split(name: str, config: str | None, split: str, expected: Collection[str]) -> Table:
@@ -55,7 +63,8 @@ def _open(
         if table is not None:
             return table
     if required:
-        raise InputError(f"{name}: has no split {splits[0]!r}. {suggest(splits[0], sorted(available))}")
+        benchmark = " A benchmark goes under `datasets:`, with `held_out: true`." * (available == {"test"})
+        raise InputError(f"{name}: has no split {splits[0]!r}. {suggest(splits[0], sorted(available))}{benchmark}")
     return None
 
 

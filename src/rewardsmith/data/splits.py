@@ -1,16 +1,17 @@
 """From a recipe's sources to its training and held-out problems."""
 
 import hashlib
-import json
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress, cycle, islice
+from itertools import chain, compress, cycle, islice
 
 from rewardsmith.answers.completion import opens_reasoning
+from rewardsmith.data.fingerprints import digest
 from rewardsmith.data.problems import OpenSource, Problem
 from rewardsmith.data.prompts import read_prompt
+from rewardsmith.data.tables import Table
 from rewardsmith.errors import InputError
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.decoding import Decoder
@@ -23,13 +24,17 @@ class Part:
     origin: OpenSource
     train: list[Problem]
     too_long: int
-    """Prompts over `max_prompt_length`, in either split."""
+    """Prompts over `max_prompt_length`, in any split."""
 
 
 @dataclass(frozen=True)
 class Splits:
+    origins: Sequence[OpenSource]
     parts: list[Part]
+    """One for each source that is trained on."""
     held_out: list[Problem]
+    validation: list[Problem]
+    """For evaluating during training and choosing a checkpoint, which the held-out figure must have no part in."""
     seed: int
     digest: str = ""
     """Changes when a prompt, or a cell that a reward reads, changes. Leaving rows out does not change it."""
@@ -37,7 +42,7 @@ class Splits:
     @cached_property
     def train(self) -> list[Problem]:
         """In a mixture with shares, a problem may appear several times."""
-        if not self.parts[0].origin.source.share:
+        if not any(part.origin.source.share for part in self.parts):
             return [problem for part in self.parts for problem in part.train]
         repeated = (cycle(shuffled(part.train, self.seed)) for part in self.parts)
         return [problem for each, count in zip(repeated, self.counts, strict=True) for problem in islice(each, count)]
@@ -58,38 +63,51 @@ class Splits:
             return [problem for problem in problems if problem.id not in ids]
 
         parts = [replace(part, train=kept(part.train)) for part in self.parts]
-        return replace(self, parts=parts, held_out=kept(self.held_out))
+        return replace(self, parts=parts, held_out=kept(self.held_out), validation=kept(self.validation))
 
 
 def build_splits(recipe: Recipe, opened: Sequence[OpenSource], decoder: Decoder | None) -> Splits:
     """With no decoder, for a model that cannot be had, prompts are taken to be chat, and of any length."""
     settings, seed = recipe.settings, recipe.settings.dataset_seed
     as_chat = _as_chat(recipe, opened, decoder) if decoder else settings.prompt_format != "text"
-    parts, held_out = [], []
+    parts, held_out, validation = [], [], []
     for each in opened:
-        train = each.problems(each.train, as_chat)
-        if each.source.fraction < 1:
-            train = shuffled(train, seed)[: max(int(round(each.source.fraction * len(train), 6)), 1)]
-        if each.test is None:
-            test = _carve(shuffled(train, seed), settings.dataset_test_size, settings.eval_max_prompts)
-            carved = {problem.id for problem in test}
-            train = [problem for problem in train if problem.id not in carved]
-        else:
-            test = each.problems(each.test, as_chat)
-        if not train:
-            raise InputError(
-                f"{each.train.name}: dataset_test_size holds out all {len(test)} rows. Lower it, or add rows."
-            )
-        total = len(train) + len(test)
+        whole = short = _divide(each, recipe, as_chat)
         if decoder:
-            decoder.render(train[0].prompt)  # A template that cannot take these prompts fails here, not in training.
-            train, test = (_short_enough(problems, settings.max_prompt_length, decoder) for problems in (train, test))
-        if not train:
-            raise InputError(f"{each.train.name}: every prompt is longer than max_prompt_length. Raise it.")
-        parts.append(Part(each, train, total - len(train) - len(test)))
-        held_out += test
-    splits = Splits(parts, shuffled(held_out, seed)[: settings.eval_max_prompts], seed)
-    return replace(splits, digest=_digest(recipe, opened, splits.train + splits.held_out))
+            decoder.render(next(chain(*whole)).prompt)  # A template that cannot take these prompts fails here.
+            short = [_short_enough(problems, settings.max_prompt_length, decoder) for problems in whole]
+        train, test, own_validation = short
+        if not (test if each.source.held_out else train):
+            raise InputError(f"{each.tables[0].name}: every prompt is longer than max_prompt_length. Raise it.")
+        if train:
+            parts.append(Part(each, train, sum(map(len, whole)) - sum(map(len, short))))
+        held_out += shuffled(test, seed)[: settings.eval_max_prompts]
+        validation += shuffled(own_validation, seed)[: settings.eval_max_prompts]
+    finals = {problem.fingerprint for problem in held_out}
+    validation = [problem for problem in shuffled(validation, seed) if problem.fingerprint not in finals]
+    splits = Splits(opened, parts, shuffled(held_out, seed), validation, seed)
+    return replace(splits, digest=_digest(recipe, opened, splits.train + splits.held_out + splits.validation))
+
+
+def _divide(origin: OpenSource, recipe: Recipe, as_chat: bool) -> list[list[Problem]]:
+    """Its training, held-out and validation problems."""
+    settings, seed = recipe.settings, recipe.settings.dataset_seed
+    train = origin.problems(origin.train, as_chat)
+    if origin.source.fraction < 1:
+        train = shuffled(train, seed)[: max(int(round(origin.source.fraction * len(train), 6)), 1)]
+
+    def take(table: Table | None, key: str) -> list[Problem]:
+        if table or not train:
+            return origin.problems(table, as_chat) if table else []
+        carved = _carve(shuffled(train, seed), getattr(settings, key), settings.eval_max_prompts)
+        if len(carved) == len(train):
+            raise InputError(f"{origin.train.name}: {key} holds out all {len(train)} rows. Lower it, or add rows.")
+        ids = {problem.id for problem in carved}
+        train[:] = [problem for problem in train if problem.id not in ids]
+        return carved
+
+    test = take(origin.test, "dataset_test_size")
+    return [train, test, take(origin.validation, "dataset_validation_size") if recipe.model.validates else []]
 
 
 def shuffled(problems: Iterable[Problem], seed: int) -> list[Problem]:
@@ -98,7 +116,7 @@ def shuffled(problems: Iterable[Problem], seed: int) -> list[Problem]:
 
 def _as_chat(recipe: Recipe, opened: Sequence[OpenSource], decoder: Decoder) -> bool:
     """TRL needs all prompts in one form."""
-    firsts = [read_prompt(each.train.row(0)["prompt"], each.train.place(0)) for each in opened]
+    firsts = [read_prompt(each.tables[0].row(0)["prompt"], each.tables[0].place(0)) for each in opened]
     tokenizer, choice = decoder.tokenizer, recipe.settings.prompt_format
     if choice == "chat" and not tokenizer.chat_template:
         raise InputError(
@@ -131,11 +149,6 @@ def _short_enough(problems: list[Problem], limit: int | None, decoder: Decoder) 
 
 
 def _digest(recipe: Recipe, opened: Sequence[OpenSource], problems: Sequence[Problem]) -> str:
-    digest = hashlib.sha256()
-    for problem in problems:
-        digest.update(json.dumps([problem.id, problem.prompt, problem.task], sort_keys=True).encode())
-    for table in (table for each in opened for table in each.tables):
-        for name in sorted(recipe.signal.columns() & set(table.columns)):
-            for cell in table.cells(name):
-                digest.update(json.dumps([cell], sort_keys=True, default=str).encode())
-    return digest.hexdigest()
+    tables = [table for each in opened for table in each.tables]
+    columns = (table.cells(name) for table in tables for name in sorted(recipe.signal.columns() & set(table.columns)))
+    return digest(chain(([problem.id, problem.prompt, problem.task] for problem in problems), *columns))

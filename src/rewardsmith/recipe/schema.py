@@ -23,6 +23,8 @@ class Source(Options):
     """The held-out split. Default: `test`, else `validation`, else rows carved from the training split."""
     test_name: Location | None = None
     """Another Hub id, file or folder that holds the held-out rows."""
+    held_out: bool = False
+    """Never train on this source: it is a benchmark."""
     prompt_column: str = "prompt"
     columns: dict[str, str] = Field(default_factory=dict)
     """Maps a column that the rewards read to this source's name for it."""
@@ -71,6 +73,8 @@ class Settings(Options):
     datasets: list[Source] | None = Field(default=None, min_length=1)
     dataset_test_size: NonNegativeFloat = 0.1
     """What to carve from a source with no held-out split: a share below 1, or a number of prompts."""
+    dataset_validation_size: PositiveFloat = 0.1
+    """What `eval_strategy` carves from a source with no validation split of its own, given in the same way."""
     dataset_seed: int = 0
     """Seeds the drawing, carving and mixing. It is apart from `seed`, so that reruns share their held-out prompts."""
     system_prompt: str | None = None
@@ -84,7 +88,7 @@ class Settings(Options):
     eval_samples: PositiveInt = 4
     """Sampled completions per held-out prompt."""
     eval_max_prompts: PositiveInt = 500
-    """The most held-out prompts that are evaluated, and that a share carves from one source."""
+    """The most held-out prompts of one source that are evaluated, and that a share carves. Likewise for validation."""
     guards: GuardSettings = GuardSettings()
     trainer: Literal["sync", "async"] = "sync"
     """TRL's GRPOTrainer, or its AsyncGRPOTrainer."""
@@ -99,12 +103,13 @@ class Settings(Options):
     def _sources_are_consistent(self) -> Self:
         if self.datasets and self.dataset_name:
             raise ValueError("dataset_name and datasets are both set. Keep one of them.")
-        if len({source.share is None for source in self.datasets or []}) > 1:
+        if len({source.share is None for source in self.datasets or [] if not source.held_out}) > 1:
             raise ValueError("datasets: some sources have a share and some do not. Give one to all, or to none.")
         if self.datasets and (stray := self.dataset_config or self.dataset_test_name):
             raise ValueError(f"{stray!r} belongs to one source. Set it under datasets, as `config` or `test_name`.")
-        if self.dataset_test_size > 1 and not self.dataset_test_size.is_integer():
-            raise ValueError("dataset_test_size is neither a share below 1 nor a whole number of prompts.")
+        for key in ("dataset_test_size", "dataset_validation_size"):
+            if getattr(self, key) > 1 and getattr(self, key) % 1:
+                raise ValueError(f"{key} is neither a share below 1 nor a whole number of prompts.")
         return self
 
     def sources(self) -> list[Source]:
@@ -129,6 +134,12 @@ class ModelKeys(Options):
     num_generations: int = 8
     scale_rewards: bool | str = "group"
     multi_objective_aggregation: str = "sum_then_normalize"
+    eval_strategy: Literal["no", "steps", "epoch"] = "no"
+    eval_on_start: bool = False
+
+    @property
+    def validates(self) -> bool:
+        return self.eval_strategy != "no" or self.eval_on_start
 
     @property
     def scaling(self) -> Scaling:

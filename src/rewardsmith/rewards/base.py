@@ -1,5 +1,6 @@
 """What a reward module is given, and what it returns."""
 
+import hashlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
@@ -12,6 +13,20 @@ Need = tuple[str, ...]
 """Column names, of which the data must have at least one."""
 Column = Callable[[str], Iterable[Any]]
 """The cells of a column, in the rows that a reward applies to. They are None if there is no such column."""
+
+
+@dataclass(frozen=True)
+class TokenCount(Sequence[int]):
+    """In place of token ids of which only the number is known. A function that reads one leaves its row ungraded."""
+
+    tokens: int
+    why: str
+
+    def __len__(self) -> int:
+        return self.tokens
+
+    def __getitem__(self, index: Any) -> Any:
+        raise LookupError(f"{self.why}, only their number")
 
 
 @dataclass(frozen=True)
@@ -98,9 +113,19 @@ class Reward(Options):
         return False
 
     @property
+    def reads_a_file(self) -> bool:
+        """If so, it may score differently though its options are the same."""
+        return False
+
+    @property
     def lane(self) -> Hashable | None:
         """Slow rewards of different lanes grade side by side, each lane in a thread. None is the caller's thread."""
         return None
+
+    def fingerprint(self) -> str:
+        """Equal for equal options, apart from where and how fast it runs. It gives no secret away."""
+        options = self.model_dump_json(exclude={"device", "workers", "threaded"})
+        return hashlib.sha256(f"{self.type}{options}".encode()).hexdigest()[:12]
 
     def needs(self) -> list[Need]:
         return []

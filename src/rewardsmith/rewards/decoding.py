@@ -81,6 +81,11 @@ class Decoder:
                 "the model takes none."
             ) from None
 
+    def prompt_ids(self, prompt: str | Messages) -> list[int]:
+        text = self.render(prompt)
+        add = self._gets_special_tokens(text, isinstance(prompt, str))
+        return list(self.tokenizer.encode(text, add_special_tokens=add, verbose=False))
+
     def prompt_lengths(self, prompts: Sequence[str | Messages]) -> list[int]:
         return self._lengths([self.render(prompt) for prompt in prompts], isinstance(prompts[0], str))
 
@@ -93,14 +98,17 @@ class Decoder:
             yield from (lengths.get(text, 0) <= limit for text in texts)
 
     def _lengths(self, texts: list[str], is_plain: bool) -> list[int]:
-        """As in TRL, only plain text that lacks the start token gets special tokens added."""
-        start = self.tokenizer.bos_token
-        add = is_plain and not (start and texts and texts[0].startswith(start))
+        add = bool(texts) and self._gets_special_tokens(texts[0], is_plain)
         if backend := getattr(self.tokenizer, "backend_tokenizer", None):  # More than twice as fast.
             backend.no_truncation()
             backend.no_padding()
             return list(map(len, backend.encode_batch_fast(texts, add_special_tokens=add)))
         return [len(self.tokenizer.encode(text, add_special_tokens=add)) for text in texts]
+
+    def _gets_special_tokens(self, text: str, is_plain: bool) -> bool:
+        """As in TRL: only plain text that lacks the start token."""
+        start = self.tokenizer.bos_token
+        return is_plain and not (start and text.startswith(start))
 
     def starts_in_reasoning(self, prompt: str | Messages | None) -> bool:
         return opens_reasoning(self.render(prompt) if prompt and self.tokenizer.chat_template else prompt)

@@ -37,8 +37,9 @@ class Reader:
         group: Hashable,
         finished: bool | None = None,
     ) -> Sample:
+        """Token ids are decoded, unless the caller knows that the completion `finished`, or did not."""
         text = output
-        if self.decoder and token_ids is not None:
+        if self.decoder and token_ids is not None and finished is None:
             text, finished = self.decoder.text(token_ids), self.decoder.finished(token_ids)
             output = text if isinstance(output, str) else [{"role": "assistant", "content": text}]
         elif finished is None:

@@ -1,9 +1,10 @@
 """What a batch of results adds to the logs."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from statistics import fmean, stdev
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from statistics import fmean
 from typing import Literal
 
 from rewardsmith.rewards.signal import Result, Signal
@@ -38,7 +39,7 @@ def batch_metrics(
             for verdict in term.reward.verdict_names:
                 metrics[f"rewards/{name}/verdicts/{verdict}"] = verdicts.count(verdict) / len(verdicts)
         # Only the spread within a group moves the model: a reward can have any mean and teach nothing.
-        if spreads := [stdev(scores) for scores in by_group if len(scores) > 1]:
+        if spreads := [_deviation(scores) for scores in by_group if len(scores) > 1]:
             metrics[f"rewards/{name}/group_std"] = fmean(spreads)
     shares = advantage_shares(signal, grouped.values(), step, scaling)
     return metrics | {f"rewards/{name}/advantage_share": share for name, share in shares.items()}
@@ -59,24 +60,45 @@ def is_flat(group: Sequence[Result]) -> bool:
     return not varies([result.reward for result in group if result.reward is not None])
 
 
+def advantage_terms(signal: Signal, group: Sequence[Result], step: int, scaling: Scaling) -> dict[str, list[float]]:
+    """An advantage is the sum of each reward's weighted distance from its group's mean. These are its terms, for each
+    graded completion. A flat group has none."""
+    if is_flat(group):
+        return {}
+    graded, terms = [result for result in group if result.reward is not None], {}
+    spread = _deviation([result.reward or 0.0 for result in graded])
+    for name, term in signal.terms.items():
+        parts = [result.parts[name] or 0.0 for result in graded]
+        divisor = (
+            1 if scaling == "nothing" else _TRL_EPSILON + (_deviation(parts) if scaling == "each reward" else spread)
+        )
+        mean, factor = fmean(parts), term.weight_at(step) / divisor
+        terms[name] = [factor * (part - mean) for part in parts]
+    return terms
+
+
+def term_sizes(terms: Mapping[str, Sequence[float]]) -> dict[str, float]:
+    return {name: sum(map(abs, own)) for name, own in terms.items()}
+
+
+def as_shares(sizes: Mapping[str, float]) -> dict[str, float]:
+    total = sum(sizes.values())
+    return {name: size / total for name, size in sizes.items()} if total else {}
+
+
 def advantage_shares(
     signal: Signal, groups: Iterable[Sequence[Result]], step: int, scaling: Scaling
 ) -> dict[str, float]:
-    """An advantage is the sum of each reward's weighted distance from its group's mean. Whose terms are largest?
+    """Whose terms are largest? Empty when no completion has an advantage."""
+    sizes: Counter[str] = Counter()
+    for group in groups:
+        sizes.update(term_sizes(advantage_terms(signal, group, step, scaling)))
+    return as_shares(sizes)
 
-    Empty when no completion has an advantage.
-    """
-    sizes = dict.fromkeys(signal.terms, 0.0)
-    for group in (group for group in groups if not is_flat(group)):
-        graded = [result for result in group if result.reward is not None]
-        spread = stdev(result.reward or 0.0 for result in graded)
-        for name, term in signal.terms.items():
-            parts = [result.parts[name] or 0.0 for result in graded]
-            mean, divisor = fmean(parts), stdev(parts) if scaling == "each reward" else spread
-            size = abs(term.weight_at(step)) * sum(abs(part - mean) for part in parts)
-            sizes[name] += size if scaling == "nothing" else size / (divisor + _TRL_EPSILON)
-    total = sum(sizes.values())
-    return {name: size / total for name, size in sizes.items()} if total else {}
+
+def _deviation(values: Sequence[float]) -> float:
+    """`statistics.stdev` computes in exact fractions, which is slow."""
+    return math.dist(values, [fmean(values)] * len(values)) / math.sqrt(len(values) - 1)
 
 
 class UngradedTally:

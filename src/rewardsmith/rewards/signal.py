@@ -31,6 +31,12 @@ class Result:
     def as_record(self) -> dict[str, Any]:
         return {"reward": self.reward, "parts": self.parts, "why": self.why, "correct": self.correct}
 
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Result":
+        parts, why = record["parts"], record["why"]
+        ungraded = tuple(name for name in parts if parts[name] is None and why[name] != _NOT_APPLICABLE.why)
+        return cls(record["reward"], parts, why, ungraded, record["correct"])
+
 
 class Signal:
     def __init__(self, terms: Iterable[Term], where: str) -> None:
@@ -106,7 +112,21 @@ class Signal:
     def token_counters(self) -> list[str]:
         return [name for name, term in self.terms.items() if term.reward.counts_tokens]
 
-    def score(self, samples: Sequence[Sample], context: Context, regroup: Regroup | None = None) -> list[Result]:
+    def for_correctness(self) -> "Signal":
+        """Only the rewards that decide whether an answer is right."""
+        names = {name for name, term in self.terms.items() if term.role == "correctness"}
+        for term in chain(*reversed(self._stages)):
+            names |= {term.placement.requires} if term.name in names and term.placement.requires else set()
+        return Signal((term for name, term in self.terms.items() if name in names), self.where)
+
+    def score(
+        self,
+        samples: Sequence[Sample],
+        context: Context,
+        regroup: Regroup | None = None,
+        known: Sequence[Mapping[str, Grade]] = (),
+    ) -> list[Result]:
+        """`known` holds, for each sample, the grades that need not be found again."""
         if self.token_counters and any(sample.token_ids is None for sample in samples):
             raise InputError(
                 f"{self.where}{self.token_counters[0]} counts tokens. Give each completion its `completion_ids`, or "
@@ -115,6 +135,8 @@ class Signal:
         grades: list[dict[str, Grade]] = [{} for _ in samples]
         for stage in self._stages:
             held = {term.name: self._held_back(term, samples, grades) for term in stage}
+            for name, own in held.items() if known else ():
+                own |= {at: grade or known[at].get(name) for at, grade in own.items()}
             # A reward that compares completions must see the withheld ones too.
             wanted = {
                 term.name: [

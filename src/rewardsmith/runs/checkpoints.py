@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from rewardsmith.runs.folder import write_atomically
+from rewardsmith.runs.files import write_atomically
 
 _MANIFEST = "complete.json"
 

@@ -6,11 +6,13 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from rewardsmith.errors import InputError, read_text
+from rewardsmith.runs.files import append_records, read_records, write_atomically, write_records
 
 FORMAT_VERSION = 1
 _OUR_FILES = (
@@ -20,11 +22,12 @@ _OUR_FILES = (
     "eval.json",
     "guards.jsonl",
     "left_out.jsonl",
+    "report.html",
     "rollouts",
     "verifiers",
     "checkpoint-*",
 )
-_PRIVATE = ("rollouts/", "left_out.jsonl", "damaged/", ".lock")
+_PRIVATE = ("rollouts/", "report.html", "left_out.jsonl", "damaged/", ".lock")
 _MODEL_FILES = ("model*.safetensors", "adapter_model.safetensors", "pytorch_model*.bin")
 
 
@@ -32,6 +35,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.recipe = path / "recipe.yaml"
+        self.report = path / "report.html"
         self._lock: int | None = None
 
     def check_writable(self) -> None:
@@ -78,6 +82,13 @@ class RunFolder:
             )
         return info
 
+    def require_info(self) -> dict[str, Any]:
+        """For a command that reads a run."""
+        if not (self.path / "run.json").is_file():
+            cause = "has no run.json, so it is not a run" if self.path.is_dir() else "is not a folder"
+            raise InputError(f"{self.path} {cause}. Name the output_dir of a training.")
+        return self.read_info() or {}
+
     def write_info(self, info: Mapping[str, Any]) -> None:
         write_atomically(
             self.path / "run.json", json.dumps({"format_version": FORMAT_VERSION, **info}, indent=2) + "\n"
@@ -94,8 +105,7 @@ class RunFolder:
         return {record["row_id"]: record["why"] for record in self.read_log("left_out.jsonl")}
 
     def write_left_out(self, reasons: Mapping[str, str]) -> None:
-        records = ({"row_id": id_, "why": why} for id_, why in reasons.items())
-        write_atomically(self.path / "left_out.jsonl", _as_lines(records))
+        write_records(self.path / "left_out.jsonl", ({"row_id": id_, "why": why} for id_, why in reasons.items()))
 
     def keep_rollouts_local(self) -> None:
         """push_to_hub uploads the whole folder, less what .gitignore names. Rollouts hold the training prompts."""
@@ -110,31 +120,38 @@ class RunFolder:
     def has_model(self) -> bool:
         return self._first_of(_MODEL_FILES) is not None
 
-    def log_metrics(self, step: int, metrics: Mapping[str, Any], held_out: bool = False) -> None:
+    def log_metrics(self, step: int, metrics: Mapping[str, Any], of_validation: bool = False) -> None:
         finite = {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in metrics.items()}
-        _append(self.path / ("eval_metrics.jsonl" if held_out else "metrics.jsonl"), [{"step": step, **finite}])
+        name = "eval_metrics.jsonl" if of_validation else "metrics.jsonl"
+        append_records(self.path / name, [{"step": step, **finite}])
 
     def log_rollouts(self, step: int, rollouts: Iterable[Mapping[str, Any]]) -> None:
-        _append(self.path / "rollouts" / f"step-{step:06d}.jsonl", rollouts)
+        append_records(self.path / "rollouts" / f"step-{step:06d}.jsonl", rollouts)
 
     def log_guards(self, record: Mapping[str, Any]) -> None:
-        _append(self.path / "guards.jsonl", [record])
+        append_records(self.path / "guards.jsonl", [record])
 
     def read_log(self, name: str) -> Iterator[dict[str, Any]]:
-        """The records of a JSON Lines file, if it exists, without any line that a crash cut short."""
-        with suppress(FileNotFoundError), (self.path / name).open(encoding="utf-8", errors="replace") as lines:
-            for line in lines:
-                with suppress(json.JSONDecodeError):
-                    yield json.loads(line)
+        return read_records(self.path / name)
+
+    def rollout_files(self) -> list[Path]:
+        """One for each step, in order."""
+        files = (file for file in self.path.glob("rollouts/*") if re.fullmatch(r"step-\d+\.jsonl", file.name))
+        return sorted(files, key=_step_of)
+
+    def last_step(self) -> int:
+        return max(map(_step_of, self.rollout_files()), default=0)
+
+    def read_groups(self, file: Path) -> Iterator[list[dict[str, Any]]]:
+        return (list(group) for _, group in groupby(read_records(file), itemgetter("step", "group")))
 
     def rewind_logs(self, step: int) -> None:
         """Forget the steps after `step`, which are about to be trained again, and any line that a crash cut short."""
         for name in ("metrics.jsonl", "eval_metrics.jsonl", "guards.jsonl"):
             if (self.path / name).exists():
-                kept = [record for record in self.read_log(name) if record["step"] <= step]
-                write_atomically(self.path / name, _as_lines(kept))
-        for file in self.path.glob("rollouts/step-*.jsonl"):
-            if (number := re.fullmatch(r"step-(\d+)", file.stem)) and int(number[1]) > step:
+                write_records(self.path / name, [record for record in self.read_log(name) if record["step"] <= step])
+        for file in self.rollout_files():
+            if _step_of(file) > step:
                 file.unlink()
 
     def _read(self, name: str) -> dict[str, Any] | None:
@@ -148,24 +165,5 @@ class RunFolder:
         return next((file for pattern in patterns for file in self.path.glob(pattern)), None)
 
 
-def write_atomically(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.draft")
-    draft.unlink(missing_ok=True)  # It may be a link.
-    try:
-        with draft.open("x", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _append(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
-    path.parent.mkdir(exist_ok=True)
-    with path.open("a", encoding="utf-8") as file:
-        file.write(_as_lines(records))
-
-
-def _as_lines(records: Iterable[Mapping[str, Any]]) -> str:
-    return "".join(json.dumps(record) + "\n" for record in records)
+def _step_of(rollouts: Path) -> int:
+    return int(rollouts.stem.removeprefix("step-"))

@@ -16,14 +16,18 @@ log = logging.getLogger(__name__)
 # Keys that decide how a run is watched, stored or served. Any other key is taken to alter what the model learns.
 _HARMLESS = re.compile(
     r"(?:log|logging|save|hub|trackio|vllm_server|ddp|gradient_checkpointing|dataloader(?!_drop_last))(?:_.*)?"
-    r"|eval_(?!max_prompts).*|do_(?:train|eval|predict)|per_device_eval_batch_size|num_generations_eval"
+    r"|eval_(?!max_prompts|strategy|on_start).*|do_(?:train|eval|predict)|per_device_eval_batch_size"
+    r"|num_generations_eval"
     r"|guards|savings|output_dir|report_to|run_name|project|push_to_hub|disable_tqdm|num_completions_to_print"
     r"|vllm_group_port|vllm_gpu_memory_utilization|vllm_enable_sleep_mode|torch_empty_cache_steps|skip_memory_metrics"
     r"|max_steps|num_train_epochs"  # These two are compared as the number of steps that they come to.
     r"|rewards\.[^.]+\.(?:device|workers)"
 )
 _START_ANEW = "To train on from its weights, name it as model_name_or_path (LoRA merged in) with a new output_dir."
-_DATA_LOCATION = re.compile(r"(?:dataset_|datasets\.\d+\.)(?:test_)?name")
+# These are harmless as long as every split keeps its rows.
+_CHOOSING_ROWS = re.compile(
+    r"(?:dataset_|datasets\.\d+\.)(?:test_)?name|dataset_validation_size|eval_(?:strategy|on_start)"
+)
 
 
 @dataclass(frozen=True)
@@ -90,18 +94,17 @@ def clear_past(start: Start, folder: RunFolder) -> None:
             discard(checkpoint)
     if start.checkpoint:
         log.info("Resuming from %s.", start.checkpoint)
+    folder.report.unlink(missing_ok=True)
     folder.rewind_logs(start.step)
 
 
 def _refuse_changes(folder: RunFolder, info: Mapping[str, Any], stored: Mapping[str, Any], plan: Plan) -> None:
-    old, new = dict(_flatten(stored)), dict(_flatten(plan.settings))
     same_data = info["data_digest"] == plan.data_digest
     changes = [
-        f"{key} ({old.get(key)!r:.60} -> {new.get(key)!r:.60})"
-        for key in old | new
-        if old.get(key) != new.get(key)
-        and not _HARMLESS.fullmatch(key if key.startswith("rewards.") else key.partition(".")[0])
-        and not (same_data and _DATA_LOCATION.fullmatch(key))
+        change
+        for key, change in differences(stored, plan.settings).items()
+        if not _HARMLESS.fullmatch(key if key.startswith("rewards.") else key.partition(".")[0])
+        and not (same_data and _CHOOSING_ROWS.fullmatch(key))
     ]
     if plan.steps < info["steps"] and not changes:
         changes.append(f"max_steps or num_train_epochs (from {info['steps']} steps down to {plan.steps})")
@@ -128,11 +131,18 @@ def _announce_longer_run(steps: int, plan: Plan) -> None:
         )
 
 
-def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, str]:
+    """Each dotted key that differs, with its change in words."""
+    old, new = dict(flatten(first)), dict(flatten(second))
+    changed = (key for key in old | new if old.get(key) != new.get(key))
+    return {key: f"{key} ({old.get(key)!r:.60} -> {new.get(key)!r:.60})" for key in changed}
+
+
+def flatten(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
         value = dict(enumerate(value))
     if isinstance(value, dict):
         for name, item in value.items():
-            yield from _flatten(item, f"{key}.{name}" if key else name)
+            yield from flatten(item, f"{key}.{name}" if key else name)
     else:
         yield key, value

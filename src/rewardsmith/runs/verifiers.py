@@ -14,10 +14,12 @@ from rewardsmith.synth.synthesis import Reference, synthesize
 log = logging.getLogger(__name__)
 
 
-def supply_verifiers(recipe: Recipe, opened: Sequence[OpenSource] = ()) -> None:
-    """Outside training. The recipe.yaml of a run folder gets that run's own."""
+def supply_verifiers(recipe: Recipe, opened: Sequence[OpenSource] = (), given: Mapping[str, str] | None = None) -> None:
+    """Outside training. Unless some are `given`, the recipe.yaml of a run folder gets that run's own."""
     folder = RunFolder(recipe.path.parent)
-    sources = saved_verifiers(recipe, folder) if (folder.path / "run.json").exists() else {}
+    if given is None:
+        given = saved_verifiers(recipe, folder) if (folder.path / "run.json").exists() else {}
+    sources = dict(given)
     if missing := sorted(_without_a_file(recipe).keys() - sources.keys()):
         if not recipe.settings.sources():
             raise InputError(

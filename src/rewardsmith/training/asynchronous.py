@@ -27,7 +27,8 @@ from trl.trainer.async_grpo_trainer import AsyncRolloutLoop
 from rewardsmith.answers.completion import Messages
 from rewardsmith.errors import InputError
 from rewardsmith.rewards.metrics import batch_metrics, is_flat
-from rewardsmith.runs.folder import RunFolder, write_atomically
+from rewardsmith.runs.files import write_atomically
+from rewardsmith.runs.folder import RunFolder
 from rewardsmith.training.grader import Grader, Rollout
 from rewardsmith.training.keeping import RunKeeper
 from rewardsmith.training.ranks import on_main_process
@@ -90,7 +91,6 @@ class AsyncSignalTrainer(RunKeeper, AsyncGRPOTrainer):
     def __init__(self, grader: Grader, folder: RunFolder, no_gradient_steps: int | None, **arguments: Any) -> None:
         self._mailbox = tempfile.TemporaryDirectory(prefix="rewardsmith-")
         self.mailbox, args = Path(self._mailbox.name), arguments["args"]
-        grader.group_size = args.num_generations
         # Unlike GRPOTrainer, it takes the prompts in the order that it is given.
         arguments["train_dataset"] = arguments["train_dataset"].shuffle(seed=args.seed)
         super().__init__(grader, folder, reward_funcs=WorkersGrader(grader, self.mailbox, args.max_steps), **arguments)

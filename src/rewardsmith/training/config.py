@@ -14,6 +14,7 @@ from trl import AsyncGRPOConfig, GRPOConfig, ModelConfig
 
 from rewardsmith.cluster.plan import server_of_this_launch
 from rewardsmith.errors import Faults, InputError, read_text
+from rewardsmith.evaluation.figures import headline, metric_name
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.training.device import device_defaults
 from rewardsmith.training.settings import BATCH_KEYS, OUR_DEFAULTS, TrlSettings, check_batches
@@ -35,19 +36,24 @@ def build_configs(recipe: Recipe, trl: TrlSettings) -> tuple[GRPOConfig, ModelCo
     return _construct(recipe, values, with_extras=True)
 
 
-def rehearse_configs(recipe: Recipe, trl: TrlSettings, with_extras: bool) -> None:
+def rehearse_configs(recipe: Recipe, trl: TrlSettings, with_extras: bool) -> tuple[GRPOConfig, ModelConfig]:
     """Let TRL judge the keys that depend on neither this machine's hardware nor its number of processes."""
     given = {key: value for key, value in trl.given.items() if key not in {*BATCH_KEYS, *_HARDWARE_KEYS}}
     if recipe.settings.trainer == "async":
         given["num_generations"] = trl.complete["num_generations"]
     if isinstance(file := trl.complete["deepspeed"], str) and not file.startswith("{"):
         read_text(Path(file))
-    _construct(recipe, {"output_dir": ".", "bf16": False} | given | {"use_cpu": True}, with_extras)
+    return _construct(recipe, {"output_dir": ".", "bf16": False} | given | {"use_cpu": True}, with_extras)
 
 
 def _construct(recipe: Recipe, given: dict[str, Any], with_extras: bool) -> tuple[GRPOConfig, ModelConfig]:
     values, is_async = OUR_DEFAULTS | given, recipe.settings.trainer == "async"
     values["output_dir"] = str(Path(values["output_dir"] or ".").expanduser())
+    if recipe.model.validates:
+        metric = values.get("metric_for_best_model") or headline(recipe.signal)
+        values["metric_for_best_model"] = metric_name(metric)
+    # The evaluation is ours, so TRL's rule that its groups fill its batches has no use.
+    values["num_generations_eval"] = 1
     # transformers pickles its arguments into every checkpoint, so a token travels in the environment instead.
     loading = dict(values.pop("model_init_kwargs", None) or {})
     for token in (loading.pop("token", None), values.pop("hub_token", None)):

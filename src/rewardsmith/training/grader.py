@@ -20,7 +20,9 @@ class Rollout:
     problem: int
     completion: str
     finished: bool
-    tokens: int
+    opened: bool
+    """Whether its first `<think>` came from the prompt."""
+    token_ids: Sequence[int]
     result: Result
     extras: dict[str, Any]
     """Cells that a user's function adds to TRL's table of completions."""
@@ -34,9 +36,8 @@ class Grader:
     """TRL's data set holds only each prompt and its index in this list, so no gold is retyped or printed."""
     scaling: Scaling
     side_by_side: bool
+    group_size: int
     tally: UngradedTally = field(default_factory=UngradedTally)
-    group_size: int = 1
-    """Set by the trainer before each batch."""
     rollouts: list[Rollout] = field(default_factory=list)
     """The latest batch, from all ranks."""
     discarded: list[Rollout] | None = None
@@ -83,8 +84,8 @@ class Grader:
         samples, results = self.grade(problems, completion_ids, self.group_size, context)
         everyones: list[Rollout] = gather_object(
             [
-                Rollout(index, each.completion.text, each.completion.finished, each.tokens, result, each.extras)
-                for index, each, result in zip(problems, samples, results, strict=True)
+                Rollout(index, each.completion.text, each.completion.finished, _opened(each), ids, result, each.extras)
+                for index, each, ids, result in zip(problems, samples, completion_ids, results, strict=True)
             ]
         )
         log_metric("seconds/grading", time.perf_counter() - started)
@@ -106,6 +107,10 @@ class Grader:
             samples.append(self.reader.sample(prompt[:0], prompt, ids, rows[index], position // group_size))
         straddles = len(problems) % group_size != 0
         return samples, self.signal.score(samples, context, _in_whole_groups if straddles else None)
+
+
+def _opened(sample: Sample) -> bool:
+    return sample.completion.text != (sample.output if isinstance(sample.output, str) else sample.output[0]["content"])
 
 
 def _in_whole_groups(samples: list[Sample], grade: Callable[[list[Sample]], list[Grade]]) -> list[Grade]:

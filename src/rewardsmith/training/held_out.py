@@ -1,4 +1,4 @@
-"""Measure the model on the held-out prompts."""
+"""Measure the model that is being trained, on held-out or validation prompts."""
 
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object
 
+from rewardsmith.evaluation.figures import Attempts, figure_names, summarize
 from rewardsmith.rewards.signal import Result
-from rewardsmith.runs.evaluation import summarize
+from rewardsmith.training.callbacks import progress_of
 from rewardsmith.training.keeping import RunKeeper
-from rewardsmith.training.progress import Progress
 
 
 def measure(
     trainer: RunKeeper, problems: Sequence[int], samples: int, title: str, between_batches: Callable[[], None]
 ) -> dict[str, Any]:
     """`problems` are indices into the grader's list. Every rank must call this."""
-    with _apart_from_training(trainer), Progress(title, len(problems) * (samples + 1), trainer.args) as progress:
+    with _apart_from_training(trainer), progress_of(title, len(problems) * (samples + 1), trainer.args) as progress:
 
         def advance(count: int) -> None:
             progress.advance(count)
@@ -26,9 +26,11 @@ def measure(
 
         sampled = _results(trainer, problems, samples, advance, greedy=False)
         greedy = _results(trainer, problems, 1, advance, greedy=True)
-    by_prompt = [sampled[start : start + samples] for start in range(0, len(sampled), samples)]
-    by_accuracy = any(term.role == "correctness" for term in trainer.grader.signal.terms.values())
-    return {"step": trainer.state.global_step, **summarize(by_prompt, greedy, by_accuracy)}
+    attempts = [
+        Attempts(trainer.grader.problems[index].task, sampled[at * samples : (at + 1) * samples], greedy[at])
+        for at, index in enumerate(problems)
+    ]
+    return {"step": trainer.state.global_step, **summarize(attempts, figure_names(trainer.grader.signal, [samples]))}
 
 
 def _results(

@@ -23,6 +23,9 @@ class RunKeeper(Trainer):
     def __init__(self, grader: Grader, folder: RunFolder, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.grader, self.folder = grader, folder
+        # transformers would delete the older checkpoints before every rank has finished the new one, and in the end
+        # the last one, from which a longer run goes on.
+        self._checkpoints_kept, self.args.save_total_limit = self.args.save_total_limit or 0, None
         self._next_group: tuple[int, int] = (0, 0)
         self._groups: list[list[Rollout]] = []
 
@@ -49,27 +52,29 @@ class RunKeeper(Trainer):
         self._next_group = (step, first_group + len(rollouts) // size)
         if not self.is_world_process_zero():
             return
-        records = []
+        # Only a user's function can read the ids, and a replay must give them to it again.
+        keeps_ids, records = any(term.reward.is_users_code for term in self.grader.signal.terms.values()), []
         for position, (rollout, advantage) in enumerate(zip_longest(rollouts, advantages)):
             problem = self.grader.problems[rollout.problem]
             place = {"step": step, "group": first_group + position // size, "row_id": problem.id}
-            output = {"completion": rollout.completion, "finished": rollout.finished, "tokens": rollout.tokens}
+            output = {"completion": rollout.completion, "finished": rollout.finished, "tokens": len(rollout.token_ids)}
+            output |= {"opened": True} if rollout.opened else {}
+            output |= {"completion_ids": list(rollout.token_ids)} if keeps_ids else {}
             about = {"task": problem.task, "prompt": problem.prompt}
             use = {"advantage": 0.0, "discarded": True} if advantage is None else {"advantage": advantage}
             records.append(place | about | output | rollout.result.as_record() | use)
         self.folder.log_rollouts(step, records)
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        # transformers would delete the older checkpoints before every rank has finished this one.
         name = f"checkpoint-{self.state.global_step}"
-        with swapped(self.args, "save_total_limit", None), saving(name, self.folder.path):
+        with saving(name, self.folder.path):
             super()._save_checkpoint(model, trial)
         self.accelerator.wait_for_everyone()
         if self.args.should_save:
             with saving(name, self.folder.path):
                 seal(Path(self.args.output_dir, name))
-            if (self.args.save_total_limit or 0) > 0:
-                remove_oldest(self.folder.path, self.args.save_total_limit, self.state.best_model_checkpoint)
+            if self._checkpoints_kept > 0:
+                remove_oldest(self.folder.path, self._checkpoints_kept, self.state.best_model_checkpoint)
 
     def _run_epoch(self, *arguments: Any, **options: Any) -> None:
         # Resumed from its very last step, transformers would train one step too many.

@@ -18,7 +18,7 @@ from rewardsmith.checks.rows import Screener, find_ungradable, in_line, try_rewa
 from rewardsmith.checks.screen import Screening, screen
 from rewardsmith.cluster.allocation import Allocation, find_allocation
 from rewardsmith.cluster.plan import launcher_config, plan_launch
-from rewardsmith.data.problems import Problem, no_data, salvage_sources
+from rewardsmith.data.problems import Problem, no_data, no_training_data, salvage_sources
 from rewardsmith.data.splits import Splits, build_splits
 from rewardsmith.errors import InputError
 from rewardsmith.recipe.load import Recipe, load_recipe
@@ -183,8 +183,7 @@ def _examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screen
             goes_on = on_main_process(lambda: holds_training(folder))
     # A run that goes on keeps its verifiers and its rows, whatever a new look at them would find.
     verifiers = on_main_process(lambda: saved_verifiers(recipe, folder)) if goes_on else {}
-    origins = [part.origin for part in splits.parts]
-    verifiers |= on_main_process(lambda: synthesize_verifiers(recipe, origins, but_not=verifiers))
+    verifiers |= on_main_process(lambda: synthesize_verifiers(recipe, splits.origins, but_not=verifiers))
     adopt_verifiers(recipe, verifiers)
     if goes_on:
         left_out = on_main_process(folder.read_left_out)
@@ -203,11 +202,13 @@ def _examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screen
 
 def _count_steps(data: Data, trl: TrlSettings, processes: int, findings: Findings) -> int:
     splits, batches, where = data.splits, trl.batch_plan(processes), f"{data.recipe.path}: "
+    if not splits.parts:
+        raise InputError(no_training_data(data.recipe))
     if findings.keys & BATCH_KEYS or not all(part.train for part in splits.parts):
         findings.skipped.append("the plan")
         return 0
-    if (trl.complete["eval_strategy"] != "no" or trl.complete["eval_on_start"]) and not splits.held_out:
-        findings.add(f"{where}TRL is asked to evaluate, but nothing is held out. Raise dataset_test_size.")
+    if data.recipe.model.validates and not splits.validation:
+        findings.add(f"{where}eval_strategy is set, but no prompt is left to validate on. Add rows to validation.")
     is_async = data.recipe.settings.trainer == "async"
     if is_async and isinstance(splits.train[0].prompt, str):
         findings.add(f"{where}trainer: async takes only chat prompts. Set prompt_format: chat, or use trainer: sync.")

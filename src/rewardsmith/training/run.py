@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import transformers
 from datasets import Dataset
@@ -14,14 +13,17 @@ from transformers import PrinterCallback, ProgressCallback
 from trl import GRPOConfig, ModelConfig, get_peft_config, get_quantization_config
 
 from rewardsmith.checks.findings import Findings
+from rewardsmith.data.fingerprints import fingerprint
 from rewardsmith.data.problems import Problem
 from rewardsmith.data.splits import Splits
 from rewardsmith.errors import InputError
+from rewardsmith.evaluation.figures import describe
 from rewardsmith.recipe.document import dump_document
 from rewardsmith.recipe.load import Recipe
+from rewardsmith.report.page import write_report
 from rewardsmith.rewards.decoding import Decoder
-from rewardsmith.runs.evaluation import describe
-from rewardsmith.runs.folder import RunFolder, write_atomically
+from rewardsmith.runs.files import write_atomically
+from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.resume import Start, clear_past
 from rewardsmith.training.asynchronous import AsyncSignalTrainer
 from rewardsmith.training.callbacks import BeforeTraining, ExactResume, Reporter
@@ -33,7 +35,7 @@ from rewardsmith.training.keeping import RunKeeper, saving
 from rewardsmith.training.modes import check_engine, check_processes
 from rewardsmith.training.preflight import Prepared, prepare, start_in
 from rewardsmith.training.ranks import on_main_process
-from rewardsmith.training.settings import TrlSettings, read_trl_settings, resolved_recipe
+from rewardsmith.training.settings import TrlSettings, read_trl_settings, resolved_recipe, validation_samples
 from rewardsmith.training.stopping import GracefulStop
 from rewardsmith.training.trainer import SignalTrainer
 from rewardsmith.training.watch import Watch
@@ -63,8 +65,11 @@ def train(recipe: Recipe) -> str | None:
                 log.info("%s", fact)
             for warning in findings.warnings:
                 log.warning("warning: %s", warning)
-            trainer = build_trainer(recipe, args, model, prepared.tokenizer, prepared.splits, folder)
+            trainer = build_trainer(recipe, trl, args, model, prepared, folder)
             _fit(trainer, recipe, prepared.splits, start)
+            if args.process_index == 0:
+                write_report([folder], folder.report)
+                log.info("The run's report is %s.", folder.report)
     finally:
         folder.unlock()
     return describe(folder.read_evaluation()) if args.process_index == 0 else None
@@ -80,6 +85,8 @@ def _open_run(folder: RunFolder, recipe: Recipe, trl: TrlSettings, prepared: Pre
     folder.write_info(
         {"finished": False, "steps": plan.steps, "processes": plan.processes}
         | {"train_prompts": len(splits.train), "held_out_prompts": len(splits.held_out)}
+        | {"validation_prompts": len(splits.validation)}
+        | {"sources": [fingerprint(each.train, {"prompt", *recipe.signal.columns()}) for each in splits.origins]}
         | {"dropped_prompts": splits.dropped, "left_out_rows": len(prepared.left_out), "data_digest": plan.data_digest}
         | {"versions": {package: version(package) for package in _PACKAGES}}
     )
@@ -94,12 +101,15 @@ def _open_run(folder: RunFolder, recipe: Recipe, trl: TrlSettings, prepared: Pre
 
 
 def build_trainer(
-    recipe: Recipe, args: GRPOConfig, model: ModelConfig, tokenizer: Any, splits: Splits, folder: RunFolder
+    recipe: Recipe, trl: TrlSettings, args: GRPOConfig, model: ModelConfig, prepared: Prepared, folder: RunFolder
 ) -> RunKeeper:
     if args.device.type == "cpu":
         tune_cpu()
-    settings, problems = recipe.settings, splits.train + splits.held_out
-    grader = Grader(recipe.signal, recipe.reader(), problems, recipe.model.scaling, settings.savings)
+    settings, tokenizer, splits = recipe.settings, prepared.tokenizer, prepared.splits
+    problems = splits.train + splits.held_out + splits.validation
+    grader = Grader(
+        recipe.signal, recipe.reader(), problems, recipe.model.scaling, settings.savings, args.num_generations
+    )
     common = {"model": model.model_name_or_path, "args": args, "processing_class": tokenizer}
     common |= {"train_dataset": _dataset(splits.train, 0), "peft_config": get_peft_config(model)}
     trainer: RunKeeper
@@ -111,8 +121,11 @@ def build_trainer(
                 grader,
                 folder,
                 settings.dynamic_sampling_rounds if settings.dynamic_sampling else 1,
+                validation_samples(recipe, trl.complete),
                 savings=settings.savings,
-                eval_dataset=_dataset(splits.held_out, len(splits.train)) if splits.held_out else None,
+                eval_dataset=_dataset(splits.validation, len(splits.train + splits.held_out))
+                if splits.validation
+                else None,
                 quantization_config=get_quantization_config(model),
                 **common,
             )
@@ -151,12 +164,20 @@ def _fit(trainer: RunKeeper, recipe: Recipe, splits: Splits, start: Start) -> No
             ):
                 trainer.add_callback(callback)
             trainer.train(resume_from_checkpoint=start.checkpoint and str(start.checkpoint))
+        evaluation.pop("best", None)
+        if best := trainer.state.best_model_checkpoint:
+            chosen = {"checkpoint": Path(best).name, "is_final": trainer.args.load_best_model_at_end}
+            evaluation["best"] = chosen | {
+                "metric": trainer.args.metric_for_best_model,
+                "value": trainer.state.best_metric,
+            }
         # Trainer turns the cache off in the config, which would make the saved model slow to generate with.
         trainer.model.config.use_cache = True
         with saving("the final model", folder.path):
             trainer.save_model()
         evaluate("after", stop.between_evaluation_batches if trainer.args.save_strategy != "no" else lambda: None)
     if is_main:
+        folder.write_evaluation(evaluation)
         folder.write_info((folder.read_info() or {}) | {"finished": True})
     trainer.grader.tally.report()
     trainer.end()

@@ -15,6 +15,7 @@ from trl import AsyncGRPOConfig, GRPOConfig, ModelConfig
 
 from rewardsmith.cluster.batches import BatchPlan
 from rewardsmith.errors import Faults, InputError, suggest
+from rewardsmith.evaluation.figures import figure_names, metric_name
 from rewardsmith.options import Options, locate, typed
 from rewardsmith.recipe.load import OUR_KEYS, Recipe
 from rewardsmith.recipe.schema import ModelKeys
@@ -105,7 +106,7 @@ def salvage_trl_settings(recipe: Recipe, faults: Faults) -> TrlSettings:
         if not complete[key] and key not in faults.keys:
             faults.add(f"{where}{key} is not set. Add it to the recipe, or pass --{key}.", key)
     of_async = async_keys.conflicts(recipe.settings, given, complete) if is_async else ()
-    for keys, conflict in (*of_async, *_conflicts(given, complete)):
+    for keys, conflict in (*of_async, *_conflicts(given, complete), *_validation_conflicts(recipe, complete)):
         if faults.keys.isdisjoint(keys):
             faults.add(f"{where}{conflict}", *keys)
     return TrlSettings(given, complete)
@@ -118,9 +119,6 @@ def check_batches(recipe: Recipe, trl: TrlSettings, processes: int, faults: Faul
     with faults.collecting("num_generations"):
         if recipe.settings.trainer == "sync":  # The other packs each pass with tokens.
             batches.check(where)
-        if keys["eval_strategy"] != "no":
-            generations = keys["num_generations_eval"] or keys["num_generations"]
-            batches.check_evaluation(keys["per_device_eval_batch_size"], generations, where)
     if keys["use_vllm"] and keys["vllm_mode"] == "colocate" and processes % (size := keys["vllm_tensor_parallel_size"]):
         faults.add(
             f"{where}vllm_tensor_parallel_size is {size}, which does not divide the number of processes, {processes}. "
@@ -164,6 +162,19 @@ def _conflicts(given: dict[str, Any], keys: dict[str, Any]) -> Iterator[tuple[tu
     corrects = keys["use_vllm"] and keys["vllm_importance_sampling_correction"]
     if keys["loss_type"] == "vespo" and corrects and not keys["vllm_importance_sampling_mode"].startswith("token"):
         yield ("loss_type",), "loss_type: vespo needs vllm_importance_sampling_mode: token_truncate or token_mask."
+
+
+def validation_samples(recipe: Recipe, keys: Mapping[str, Any]) -> int:
+    return int(keys["num_generations_eval"] or recipe.settings.eval_samples)
+
+
+def _validation_conflicts(recipe: Recipe, keys: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], str]]:
+    known = [metric_name(name) for name in figure_names(recipe.signal, [validation_samples(recipe, keys)])]
+    if (metric := keys["metric_for_best_model"]) and keys["eval_strategy"] != "no" and metric_name(metric) not in known:
+        yield (
+            ("metric_for_best_model", "rewards"),
+            f"metric_for_best_model: the evaluation has no {metric!r}. Choose from: {', '.join(known)}.",
+        )
 
 
 def _check_value(key: str, value: Any, metadata: Mapping[str, Any], where: str) -> None:

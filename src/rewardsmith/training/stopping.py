@@ -44,6 +44,7 @@ class GracefulStop(TrainerCallback):
         self.has_trained = True
         if batch_is_used_up(args, state) and self._agree():
             control.should_save = True
+            control.should_evaluate &= control.should_training_stop  # Time may be short.
 
     def on_save(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         if self.agreed:

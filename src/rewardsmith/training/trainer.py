@@ -1,6 +1,7 @@
 """The usual trainer of a run: the lean one, with the signal, dynamic sampling, and generation for evaluation."""
 
 import copy
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,22 +9,25 @@ from typing import Any
 
 import torch
 from accelerate.utils import gather, gather_object
+from transformers import Trainer
 
 from rewardsmith.answers.completion import Messages
+from rewardsmith.evaluation.figures import metric_name
 from rewardsmith.rewards.function import parts_of
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.training.grader import Grader
+from rewardsmith.training.held_out import measure
 from rewardsmith.training.keeping import RunKeeper, swapped
 from rewardsmith.training.lean.trainer import LeanTrainer
 from rewardsmith.training.sampling import Draw, DynamicSampler, spare_problems
 
 
 class SignalTrainer(RunKeeper, LeanTrainer):
-    def __init__(self, grader: Grader, folder: RunFolder, rounds: int, **arguments: Any) -> None:
+    def __init__(self, grader: Grader, folder: RunFolder, rounds: int, eval_samples: int, **arguments: Any) -> None:
         """With more than one round of generation for a batch, sampling is dynamic."""
         reward_funcs = parts_of(grader) if grader.scaling == "each reward" else grader
         super().__init__(grader, folder, reward_funcs=reward_funcs, **arguments)
-        self.rounds = rounds
+        self.rounds, self.eval_samples = rounds, eval_samples
         self._chosen: list[Draw] | None = None
 
     @property
@@ -35,6 +39,20 @@ class SignalTrainer(RunKeeper, LeanTrainer):
         prompt_ids, _ = self._tokenize_prompts(list(prompts))
         with self._decoding(greedy):
             return list(self._generate_single_turn(prompt_ids, None, repeats)[0])
+
+    def evaluate(self, **unused: Any) -> dict[str, float]:
+        """What `eval_strategy` asks for: the held-out figures, on the validation prompts."""
+        summary = measure(self, self.eval_dataset["problem"][:], self.eval_samples, "Validation", lambda: None)
+        means = {metric_name(name): figure["mean"] for name, figure in summary["figures"].items()}
+        metrics = {name: math.nan if mean is None else mean for name, mean in means.items()}
+        Trainer.log(self, dict(metrics))  # TRL's own would add, and clear, the training metrics.
+        self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+    def _determine_best_metric(self, metrics: dict[str, float], trial: Any) -> bool:
+        is_best: bool = super()._determine_best_metric(metrics, trial)
+        self.control.should_save |= is_best and self.args.save_strategy != "no"
+        return is_best
 
     def _load_best_model(self) -> None:
         super()._load_best_model()
@@ -59,18 +77,16 @@ class SignalTrainer(RunKeeper, LeanTrainer):
                 yield
 
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> dict[str, Any]:
-        training, grader = self.model.training, self.grader
-        grader.group_size = self.num_generations if training else self.num_generations_eval
+        grader = self.grader
         grader.discarded = None
         if grader.scaling == "each reward":
             step = self.state.global_step
             self.reward_weights = torch.tensor([term.weight_at(step) for term in grader.signal.terms.values()])
-        if training and self.rounds > 1:
+        if self.rounds > 1:
             inputs = self._sample_dynamically([row["problem"] for row in inputs])
         batch: dict[str, Any] = super()._generate_and_score_completions(inputs)
-        if training:
-            rollouts = grader.rollouts + (grader.discarded or [])
-            self.keep_rollouts(self.state.global_step + 1, rollouts, gather(batch["advantages"]).tolist())
+        rollouts = grader.rollouts + (grader.discarded or [])
+        self.keep_rollouts(self.state.global_step + 1, rollouts, gather(batch["advantages"]).tolist())
         return batch
 
     def _sample_dynamically(self, problems: list[int]) -> list[dict[str, Any]]:

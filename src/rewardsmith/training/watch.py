@@ -10,6 +10,7 @@ from rewardsmith.checks.guards import Guards
 from rewardsmith.checks.vitals import Vitals, take_vitals
 from rewardsmith.errors import InputError
 from rewardsmith.recipe.load import Recipe
+from rewardsmith.report.page import write_report
 from rewardsmith.training.callbacks import batch_is_used_up
 from rewardsmith.training.keeping import RunKeeper
 from rewardsmith.training.ranks import on_main_process
@@ -40,9 +41,12 @@ class Watch(TrainerCallback):
                     log.warning("warning: step %d: %s", state.global_step, alert.message)
         if self.reason_to_stop and batch_is_used_up(args, state):
             control.should_save = control.should_log = True
+            control.should_evaluate = False
 
     def on_save(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         if self.reason_to_stop:
+            folder = self.trainer.folder
+            on_main_process(lambda: write_report([folder], folder.report))
             raise InputError(
                 f"stopped at step {state.global_step}, because {self.reason_to_stop} The run is saved, and the same "
                 "command resumes it."

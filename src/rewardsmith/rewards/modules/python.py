@@ -40,6 +40,10 @@ class Python(Reward):
     def is_users_code(self) -> bool:
         return True
 
+    @property
+    def reads_a_file(self) -> bool:
+        return True
+
     def needs(self) -> list[Need]:
         gold: list[Need] = [(self.gold_column,)] if self.gold_column else []
         return gold + [

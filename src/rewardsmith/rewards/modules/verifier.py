@@ -44,6 +44,10 @@ class Verifier(SynthOptions, Reward):
         return bool(self.path) and self._constant("FIELD") is None
 
     @property
+    def reads_a_file(self) -> bool:
+        return bool(self.path)
+
+    @property
     def lane(self) -> str | None:
         return None if self.is_users_code else "math workers"
 

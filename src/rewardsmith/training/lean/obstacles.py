@@ -29,7 +29,7 @@ def to_packing(trainer: Any, model: Any) -> str | None:
         return "the router's auxiliary loss depends on every token of a micro-batch"
     if trainer.args.torch_compile:
         return "torch_compile would compile each new shape"
-    return _to_own_attention(trainer, model)
+    return _to_splitting(trainer) or _to_own_attention(model, trainer.args.device)
 
 
 def to_dealing(trainer: Any) -> str | None:
@@ -52,16 +52,24 @@ def to_generation(trainer: Any, model: Any) -> str | None:
         return "the weights are sharded"
     if trainer.args.cast_lm_head_to_fp32:
         return "cast_lm_head_to_fp32 is set"
-    config, usual = resolved(model, trainer.generation_config), GenerationConfig._get_default_generation_params()
+    return _to_splitting(trainer) or to_decoding(model, trainer.generation_config, trainer.args.device)
+
+
+def to_decoding(model: Any, generation_config: Any, device: torch.device) -> str | None:
+    config, usual = resolved(model, generation_config), GenerationConfig._get_default_generation_params()
     for key, value in config.to_dict().items():
         if key not in _SAMPLING_KEYS and value is not None and value != usual.get(key):
             return f"the generation option {key} is set"
     if config.cache_implementation not in (None, "dynamic", "static"):
         return f"cache_implementation is {config.cache_implementation}"
-    return _to_own_attention(trainer, model) if config.max_new_tokens else "max_completion_length is not set"
+    return _to_own_attention(model, device) if config.max_new_tokens else "max_completion_length is not set"
 
 
-def _to_own_attention(trainer: Any, model: Any) -> str | None:
+def _to_splitting(trainer: Any) -> str | None:
+    return "the model is split across devices" if trainer._tp_size > 1 else None
+
+
+def _to_own_attention(model: Any, device: torch.device) -> str | None:
     config = model.config
     if config.model_type not in ARCHITECTURES or not type(model).__module__.startswith("transformers.models."):
         return f"the architecture {config.model_type} is not among those that were compared with TRL"
@@ -71,8 +79,8 @@ def _to_own_attention(trainer: Any, model: Any) -> str | None:
         return "the model's attention is not plain causal attention"
     if any(kind in str(config.rope_parameters) for kind in ("dynamic", "longrope")):
         return "the model's rotary embeddings depend on the length of a batch"
-    if trainer._tp_size > 1 or len(set(getattr(model, "hf_device_map", {}).values())) > 1:
+    if len(set(getattr(model, "hf_device_map", {}).values())) > 1:
         return "the model is split across devices"
-    if trainer.args.device.type not in ("cpu", "cuda") or torch.version.hip:
-        return f"the device is {'ROCm' if torch.version.hip else trainer.args.device.type}"
+    if device.type not in ("cpu", "cuda") or torch.version.hip:
+        return f"the device is {'ROCm' if torch.version.hip else device.type}"
     return None

@@ -1,7 +1,7 @@
 import pytest
+from rewardsmith.runs.evaluation import describe, summarize
 
 from rewardsmith.rewards.signal import Result
-from rewardsmith.runs.evaluation import describe, summarize
 
 
 def results(*outcomes):

@@ -3,7 +3,7 @@
 import sys
 import time
 from datetime import timedelta
-from typing import Any, Self
+from typing import Self
 
 from rich import progress
 from rich.console import Console
@@ -12,12 +12,12 @@ _QUIET_SECONDS = 60
 
 
 class Progress:
-    def __init__(self, title: str, total: int, args: Any, done: int = 0) -> None:
+    def __init__(self, title: str, total: int, done: int = 0, shown: bool = True, as_a_bar: bool = True) -> None:
         self._title, self._total, self._done = title, total, done
         self._first, self._started = done, time.monotonic()
         self._last_line = self._started
         self._figures = ""
-        self._shown = args.process_index == 0
+        self._shown = shown
         # `accelerate launch` turns stderr into a pipe, so stdout may be the only way to the terminal.
         terminal = next((stream for stream in (sys.stderr, sys.stdout) if stream.isatty()), None)
         self._bar = progress.Progress(
@@ -27,7 +27,7 @@ class Progress:
             progress.TextColumn("{task.description}"),
             console=Console(file=terminal),
             redirect_stdout=False,
-            disable=not (self._shown and terminal and not args.disable_tqdm),
+            disable=not (self._shown and terminal and as_a_bar),
         )
         self._task = self._bar.add_task("", total=total, completed=done)
 

@@ -1,10 +1,9 @@
 import io
 import sys
-from types import SimpleNamespace
 
 import pytest
 
-from rewardsmith.training.progress import Progress
+from rewardsmith.progress import Progress
 
 
 class Terminal(io.StringIO):
@@ -16,7 +15,7 @@ class Terminal(io.StringIO):
 def test_the_bar_finds_the_terminal_and_shows_reward_and_time_left(monkeypatch, stream):
     terminal = Terminal()
     monkeypatch.setattr(sys, stream, terminal)
-    with Progress("Training", 4, SimpleNamespace(process_index=0, disable_tqdm=False)) as progress:
+    with Progress("Training", 4) as progress:
         progress.advance(1)
         progress.show("reward 0.500")
     assert all(piece in terminal.getvalue() for piece in ("━", "1/4", "reward 0.500", " left"))

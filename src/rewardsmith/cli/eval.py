@@ -1,0 +1,67 @@
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rewardsmith.errors import InputError
+
+Endpoint = Annotated[str | None, typer.Option(help="Generate on this OpenAI-compatible server, with OPENAI_API_KEY.")]
+BatchSize = Annotated[
+    int | None, typer.Option(min=1, help="Completions at once. Default: a training batch, or 64 requests.")
+]
+
+
+def evaluate(
+    context: typer.Context,
+    config: Annotated[Path, typer.Option(help="The recipe.")],
+    models: Annotated[
+        list[str] | None,
+        typer.Option("--model", help="A model, checkpoint or adapter. Default: the recipe's. Repeat it to compare."),
+    ] = None,
+    ks: Annotated[
+        list[int] | None, typer.Option("-k", min=1, max=4096, help="Report pass@k. Default: eval_samples. Repeatable.")
+    ] = None,
+    endpoint: Endpoint = None,
+    batch_size: BatchSize = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Also write the figures as JSON.")] = None,
+) -> None:
+    """Measure accuracy, pass@k and each reward on the held-out prompts. Any recipe key can follow, as --key value."""
+    from contextlib import redirect_stdout
+
+    from rewardsmith.cli.figures import show_figures
+    from rewardsmith.evaluation.figures import compare, figure_names, summarize
+    from rewardsmith.evaluation.policy import attempt
+    from rewardsmith.recipe.load import load_recipe
+    from rewardsmith.rewards.metrics import UngradedTally
+    from rewardsmith.runs.files import write_atomically, writing_to
+
+    if output and output.suffix.lower() != ".json":
+        raise InputError(f"{output}: name a file that ends in .json.")
+    recipe = load_recipe(config, context.args)
+    samples = max(recipe.settings.eval_samples, *ks or [1])
+    names = figure_names(recipe.signal, ks or [samples])
+
+    from rewardsmith.training.inference import Inference
+
+    # What a user's function prints must not mix with the results.
+    with redirect_stdout(sys.stderr):
+        inference = Inference(recipe, models or [], endpoint, batch_size)
+        if not (problems := inference.splits.held_out):
+            raise InputError(f"{config}: nothing is held out. Raise dataset_test_size, or set dataset_test_name.")
+        attempts = [
+            attempt(inference.policy(name), recipe.signal, problems, samples, "Held-out") for name in inference.models
+        ]
+    summaries = [{"model": name} | summarize(own, names) for name, own in zip(inference.models, attempts, strict=True)]
+    for summary, own in zip(summaries[1:], attempts[1:], strict=True):
+        summary["difference"] = compare(attempts[0], own, names)
+    show_figures(summaries)
+    tally = UngradedTally()
+    tally.add([result for own in attempts for each in own for result in each.sampled], announce=False)
+    tally.report()
+    if output:
+        with writing_to(output):
+            write_atomically(output, json.dumps({"models": summaries}, indent=2) + "\n")
+    if not all(summary["figures"][names[0]]["prompts"] for summary in summaries):
+        raise InputError("no completion could be graded, so there is no figure. The reasons are above.")

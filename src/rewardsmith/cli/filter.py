@@ -1,0 +1,65 @@
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rewardsmith.cli.eval import BatchSize, Endpoint
+from rewardsmith.errors import InputError, printable
+
+
+def filter_(
+    context: typer.Context,
+    config: Annotated[Path, typer.Option(help="The recipe.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A folder, or a .jsonl or .parquet file.")],
+    model: Annotated[str | None, typer.Option(help="A model, checkpoint or adapter. Default: the recipe's.")] = None,
+    samples: Annotated[
+        int | None, typer.Option("--samples", "-k", min=1, max=4096, help="For each prompt. Default: num_generations.")
+    ] = None,
+    min_pass_rate: Annotated[float | None, typer.Option(min=0, max=1, help="Default: any above 0.")] = None,
+    max_pass_rate: Annotated[float | None, typer.Option(min=0, max=1, help="Default: any below 1.")] = None,
+    shard: Annotated[str | None, typer.Option(help="I/N, counting from 0. Default: this SLURM array task's.")] = None,
+    endpoint: Endpoint = None,
+    batch_size: BatchSize = None,
+) -> None:
+    """Keep the prompts that the model sometimes solves, as a data set. Run it again to continue it."""
+    from contextlib import redirect_stdout
+
+    from rewardsmith.evaluation.filtering import Band, Output, filter_prompts
+    from rewardsmith.evaluation.pass_rates import Shard
+    from rewardsmith.recipe.load import load_recipe
+
+    recipe, place = load_recipe(config, context.args), Shard(*_read_shard(shard))
+    band, count = Band(min_pass_rate, max_pass_rate), samples or recipe.model.num_generations
+    if not any(band.place(right / count) == "kept" for right in range(count + 1)):
+        raise InputError(f"no pass rate of {count} samples lies within the band. Widen it, or raise --samples.")
+    (target := Output(output)).check(recipe)
+
+    from rewardsmith.training.inference import Inference
+
+    # What a user's function prints must not mix with the results.
+    with redirect_stdout(sys.stderr):
+        inference = Inference(recipe, [model] if model else [], endpoint, batch_size)
+        (name,) = inference.models
+        settings = inference.sampling(name) | {"samples": count}
+        summary = filter_prompts(
+            recipe, inference.splits, lambda: inference.policy(name), settings, band, place, target
+        )
+    print(printable(summary))
+
+
+def _read_shard(text: str | None) -> tuple[int, int]:
+    if text is not None:
+        if not (numbers := re.fullmatch(r"(\d+)/(\d+)", text)) or int(numbers[1]) >= int(numbers[2]):
+            raise InputError(f"--shard is {text!r}. Write I/N with I below N, as in 0/4.")
+        return int(numbers[1]), int(numbers[2])
+    if "SLURM_ARRAY_TASK_ID" not in os.environ:
+        return 0, 1
+    task, first, last, count = (int(os.environ[f"SLURM_ARRAY_TASK_{name}"]) for name in ("ID", "MIN", "MAX", "COUNT"))
+    if last - first + 1 != count:
+        raise InputError(
+            "the SLURM array has gaps, so its tasks cannot tell their shares. Use --array=0-N, or --shard."
+        )
+    return task - first, count

@@ -1,0 +1,79 @@
+"""Sample each training prompt and record its pass rate, in shards that can be interrupted."""
+
+import json
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from rewardsmith.data.problems import Problem
+from rewardsmith.errors import InputError, read_text
+from rewardsmith.evaluation.policy import Policy, roll_out
+from rewardsmith.progress import Progress
+from rewardsmith.rewards.signal import Result, Signal
+from rewardsmith.runs.files import append_records, read_records, write_atomically, write_records
+from rewardsmith.runs.resume import differences
+
+log = logging.getLogger(__name__)
+
+_MOST_UNGRADED_IN_A_ROW = 100
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int = 0
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class PassRates:
+    folder: Path
+
+    def open(self, settings: Mapping[str, Any]) -> None:
+        """`settings` holds all that a rate depends on, so that rates of different kinds never mix."""
+        file, text = self.folder / "settings.json", json.dumps(settings, indent=2, default=str) + "\n"
+        if self.read() and (changes := differences(json.loads(read_text(file)), json.loads(text))):
+            raise InputError(
+                f"{self.folder} holds pass rates that were sampled differently. Changed: "
+                f"{'; '.join(changes.values())}. Undo that to go on with them, or choose another output."
+            )
+        self.folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(file, text)
+
+    def read(self) -> dict[str, dict[str, Any]]:
+        """For each row id, its record from any shard. One with a rate counts before one without."""
+        records = [record for file in sorted(self.folder.glob("shard-*.jsonl")) for record in read_records(file)]
+        return {each["row_id"]: each for each in sorted(records, key=lambda each: each["pass_rate"] is not None)}
+
+    def sample(
+        self, policy: Callable[[], Policy], signal: Signal, problems: Sequence[Problem], samples: int, shard: Shard
+    ) -> None:
+        """Those of this shard's problems that have no rate yet. The model is loaded only if there are any."""
+        rated = {id_ for id_, record in self.read().items() if record["pass_rate"] is not None}
+        own = problems[shard.index :: shard.count]
+        if not (due := [problem for problem in own if problem.id not in rated]):
+            return
+        if len(due) < len(own):
+            log.info("Going on: %d of these %d prompts have their pass rate already.", len(own) - len(due), len(own))
+        file, ungraded = self.folder / f"shard-{shard.index}-of-{shard.count}.jsonl", 0
+        write_records(file, [record for record in read_records(file) if record["pass_rate"] is not None])
+        model = policy()
+        with Progress("Sampling", len(own) * samples, (len(own) - len(due)) * samples) as progress:
+            for batch in roll_out(model, signal, due, samples, progress):
+                records = [_record(problem, results) for problem, results in batch]
+                append_records(file, records)
+                ungraded = 0 if any(each["pass_rate"] is not None for each in records) else ungraded + len(records)
+                if ungraded >= _MOST_UNGRADED_IN_A_ROW:
+                    raise InputError(
+                        f"{ungraded} prompts in a row could not be graded. {records[-1]['why']}. Mend that, and the "
+                        "same command goes on."
+                    )
+
+
+def _record(problem: Problem, results: Sequence[Result]) -> dict[str, Any]:
+    if marks := [result.correct for result in results if result.correct is not None]:
+        return {"row_id": problem.id, "pass_rate": fmean(marks), "graded": len(marks)}
+    name = results[0].ungraded[0]
+    return {"row_id": problem.id, "pass_rate": None, "why": f"{name}: {results[0].why[name]}"}

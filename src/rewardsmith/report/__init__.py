@@ -1,0 +1,1 @@
+"""One HTML page that explains a run, or compares several."""
