@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install quickstart test test-cluster test-gpu lint bench bench-learning bench-rewards bench-sandbox bench-synth bench-contests bench-checks
+.PHONY: install quickstart test test-cluster test-gpu lint bench bench-learning bench-rewards bench-sandbox bench-synth bench-contests bench-checks bench-report
 
 install: $(INSTALLED)
 
@@ -22,7 +22,7 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 # Needs SLURM's daemons, iproute2 and shellcheck; .ci/run names the packages.
 test-cluster: install
@@ -53,3 +53,6 @@ bench-contests: install
 
 bench-checks: install
 	$(BIN)/python scripts/bench_checks.py
+
+bench-report: install
+	$(BIN)/python scripts/bench_report.py $(ARGS)

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import launches
+import openai_server
 import programs
 import pytest
 import services
@@ -12,6 +13,7 @@ import yaml
 
 from rewardsmith.cli import main
 from rewardsmith.data.samples import read_samples
+from rewardsmith.evaluation import endpoint
 from rewardsmith.recipe.load import load_recipe
 from rewardsmith.sandbox import remote
 
@@ -160,3 +162,23 @@ def steered_recipe(tiny_recipe, write):
     """Like tiny_recipe, with the reward in launches.py."""
     write("steer.py", launches.STEER)
     return lambda **keys: tiny_recipe(**{"rewards": launches.REWARDS, "save_steps": 100} | keys)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(endpoint, "BACKOFF_S", (0.001,) * 3)
+    with openai_server.Server() as server:
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def trained(cli, tiny_recipe, tmp_path):
+    """Train a tiny_recipe, and return its run folder."""
+
+    def trained(name="run", **keys):
+        code, _, err = cli("train", "--config", tiny_recipe(output_dir=str(tmp_path / name), **keys))
+        assert code == 0, err
+        return tmp_path / name
+
+    return trained

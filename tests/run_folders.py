@@ -21,3 +21,13 @@ def logged_steps(run):
 def weight_distance(first, second):
     one, other = (load_file(next(folder.glob("*model.safetensors"))) for folder in (first, second))
     return max(torch.max(torch.abs(one[name] - other[name])).item() for name in one.keys() & other.keys())
+
+
+HOSTILE = (
+    "</script><script>alert(1)</script><!--<img src=x onerror=alert(1)> \x1b[31m [bold red]{{ 7 * 7 }}[/] \u202e \ud800"
+)
+
+
+def edit_rollouts(run, changes):
+    for file in run.glob("rollouts/*.jsonl"):
+        file.write_text("".join(json.dumps(rollout | changes(rollout)) + "\n" for rollout in read_lines(file)))

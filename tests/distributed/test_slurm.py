@@ -11,7 +11,7 @@ import psutil
 import pytest
 import vllm_stand_in
 from launches import ENVIRONMENT, ROOT, WAIT, wait_until
-from run_folders import logged_steps, rollouts, weight_distance
+from run_folders import logged_steps, read_lines, rollouts, weight_distance
 
 CONFIG = """
 ClusterName=test
@@ -155,3 +155,13 @@ def test_the_plan_follows_the_allocation(tiny_recipe, tmp_path, option, processe
     job = Job(tmp_path, ["--nodes=2", option], "--config", tiny_recipe(), "--dry-run")
     assert job.end()[0] == "COMPLETED"
     assert f"Train with {processes} processes (ddp) on n1,n2" in job.printed()
+
+
+def test_filter_splits_itself_over_an_array(tiny_recipe, write, tmp_path):
+    write("odd.py", "def f(completion_ids):\n    return [ids[0] % 2 for ids in completion_ids]")
+    tiny_recipe(rewards={"odd": {"type": "python", "function": "odd.py:f", "role": "correctness"}})
+    command = "rewardsmith filter --config recipe.yaml -o out --samples 40"
+    slurm("sbatch", "--chdir", tmp_path, "--array=1-2", "--wrap", command)
+    wait_until(lambda: not slurm("squeue", "--noheader"))
+    assert [len(read_lines(file)) for file in tmp_path.glob("out/pass_rates/shard-*")] == [6, 6]
+    assert len(read_lines(tmp_path / "out/train.jsonl")) == 12

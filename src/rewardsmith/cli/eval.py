@@ -1,7 +1,7 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -53,7 +53,9 @@ def evaluate(
         attempts = [
             attempt(inference.policy(name), recipe.signal, problems, samples, "Held-out") for name in inference.models
         ]
-    summaries = [{"model": name} | summarize(own, names) for name, own in zip(inference.models, attempts, strict=True)]
+    summaries: list[dict[str, Any]] = [
+        {"model": name} | summarize(own, names) for name, own in zip(inference.models, attempts, strict=True)
+    ]
     for summary, own in zip(summaries[1:], attempts[1:], strict=True):
         summary["difference"] = compare(attempts[0], own, names)
     show_figures(summaries)

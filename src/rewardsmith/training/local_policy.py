@@ -90,7 +90,7 @@ def _load_own_tokenizer(name: str, recipe: Recipe) -> Any:
 
 
 def _load_model(name: str, recipe: Recipe, args: GRPOConfig, model: ModelConfig, bf16: bool, on_cpu: bool) -> Any:
-    options = dict(args.model_init_kwargs) | {"trust_remote_code": model.trust_remote_code}
+    options = dict(args.model_init_kwargs) | {"trust_remote_code": recipe.model.trust_remote_code}
     options |= {} if name == recipe.model.model_name_or_path else {"revision": None}
     options |= {"dtype": "bfloat16"} if bf16 and not on_cpu else {}
     options |= {"device_map": None if on_cpu else "auto"}

@@ -1,0 +1,51 @@
+"""A stand-in for an OpenAI-compatible server, on loopback."""
+
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def adds_up(request):
+    """The model `good` is always right, and any other only where the first number is even."""
+    text = request["messages"][-1]["content"] if "messages" in request else request["prompt"]
+    first, second = map(int, re.findall(r"\d+", text))
+    return str(first + second if request["model"] == "good" or first % 2 == 0 else 99)
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.requests, self.lock = [], threading.Lock()
+        self.answer = adds_up
+        """Returns the text, or fields of the choice."""
+        self.fault = lambda request: None
+        """Returns a status and a body, or `drop` to close the connection."""
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        with self.server.lock:
+            self.server.requests.append(request | {"path": self.path, "key": self.headers["Authorization"]})
+            fault = self.server.fault(request)
+            answer = None if fault else self.server.answer(request)
+        if fault == "drop":
+            return
+        if isinstance(answer, str):
+            answer = (
+                {"message": {"role": "assistant", "content": answer}} if "messages" in request else {"text": answer}
+            )
+        reply = {"choices": [{"finish_reason": "stop"} | (answer or {})], "usage": {"completion_tokens": 3}}
+        status, body = fault or (200, json.dumps(reply))
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body.encode())))
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def log_message(self, *arguments):
+        pass
