@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install quickstart test test-cluster test-gpu lint bench bench-learning bench-rewards bench-sandbox bench-synth bench-contests bench-checks bench-report
+.PHONY: install quickstart lint test test-cluster test-install test-gpu reference bench bench-learning bench-rewards \
+	bench-sandbox bench-synth bench-contests bench-checks bench-report bench-scaling
 
 install: $(INSTALLED)
 
@@ -30,6 +31,13 @@ test-cluster: install
 	shellcheck slurm/train.slurm
 	tests/distributed/isolated $(BIN)/pytest tests/distributed $(ARGS)
 
+# Installs a wheel, and then the committed HEAD by its git URL, each into a new environment.
+test-install: install
+	$(BIN)/pytest tests/install $(ARGS)
+
+reference: install
+	$(BIN)/python scripts/generate_reference.py
+
 test-gpu: install
 	$(BIN)/pytest tests/gpu $(ARGS)
 
@@ -56,3 +64,6 @@ bench-checks: install
 
 bench-report: install
 	$(BIN)/python scripts/bench_report.py $(ARGS)
+
+bench-scaling: install
+	$(BIN)/python scripts/bench_scaling.py

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # Python problems judged by their tests. For your own data, set dataset_name and dataset_prompt_column;
 # docs/code.md lists the forms that its tests may take.
 # Hardware: one GPU of 80 GB, with the vllm extra: rewardsmith train --config recipes/code.yaml

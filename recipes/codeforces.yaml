@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # Codeforces problems in C++ and Python. Most rows have only a few official tests: download the generated ones, and
 # name their folder below or in CF_TESTS_FOLDER. docs/contests.md has the command.
 # Hardware: 3 nodes of 8 x 80 GB, with the vllm and deepspeed extras:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # Teaches a chat model to think before it answers, without looping. Nothing here checks that an answer is right, so a
 # KL term holds it near the model that it started as.
 # Hardware: one GPU of 80 GB, with the vllm extra: rewardsmith train --config recipes/instruction.yaml

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # IOI subtasks in C++: 2020 to 2023 to train on, and 2024 held out. Their tests come from open-r1/ioi-test-cases, which
 # is downloaded at start-up.
 # Hardware: as for codeforces.yaml.

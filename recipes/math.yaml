@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # Competition mathematics, with all weights trained.
 # Hardware: one node of 8 x 80 GB, with the vllm and embeddings extras: sbatch slurm/train.slurm
 # It loads against TRL, but has not been run on a GPU.

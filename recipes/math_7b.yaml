@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # A 7B model on several nodes, one of which generates.
 # Hardware: 3 nodes of 8 x 80 GB, with the vllm and deepspeed extras:
 #   sbatch --nodes=3 slurm/train.slurm --config recipes/math_7b.yaml --accelerator zero3

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # Word problems, with a LoRA adapter.
 # Hardware: one GPU of 24 GB, with the vllm extra: rewardsmith train --config recipes/math_lora.yaml
 # It loads against TRL, but has not been run on a GPU.

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # MAWPS word problems on a CPU. Pass --dataset_name a folder with train.jsonl and test.jsonl, whose rows hold a
 # `question` and an `answer`.
 extends: quickstart.yaml

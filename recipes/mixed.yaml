@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # Mathematics and code in one run. The verifier is synthesized from the mathematics' answers at start-up.
 # Hardware: one node of 8 x 80 GB, with the vllm extra: sbatch slurm/train.slurm --config recipes/mixed.yaml
 # It loads against TRL, but has not been run on a GPU.

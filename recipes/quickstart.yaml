@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # Teaches a 135M model one-step word problems. It needs no account, GPU or data download.
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 dataset_name: data/quickstart

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # Teaches a 135M model to call three tools, on a CPU. The verifier has no `path`, so it is synthesized from the data's
 # `output` column at start-up, and saved as verifiers/correct.py in output_dir.
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct

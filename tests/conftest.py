@@ -10,12 +10,18 @@ import pytest
 import services
 import tiny_model
 import yaml
+from hypothesis import settings
 
 from rewardsmith.cli import main
 from rewardsmith.data.samples import read_samples
 from rewardsmith.evaluation import endpoint
 from rewardsmith.recipe.load import load_recipe
 from rewardsmith.sandbox import remote
+
+# Before any test imports huggingface_hub, which reads it once.
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+settings.register_profile("seeded", derandomize=True, deadline=None)
+settings.load_profile("seeded")
 
 
 @pytest.fixture

@@ -85,10 +85,16 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int | None = None) -> str:
     """Read a file that a user named. Line ends stay as they are."""
     try:
-        return path.read_bytes().decode("utf-8-sig")
+        with path.open("rb") as file:
+            content = file.read(most_bytes and most_bytes + 1)
+        if most_bytes and len(content) > most_bytes:
+            raise InputError(
+                f"{path}: is larger than {most_bytes:,} bytes, the limit. Check that it is the right file."
+            )
+        return content.decode("utf-8-sig")
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:

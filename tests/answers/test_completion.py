@@ -23,7 +23,7 @@ def test_a_prompt_that_opens_think_puts_the_completion_inside_its_reasoning():
     assert read_completion("\\boxed{1}", starts_in_reasoning=True).final_answer.values == ()
 
 
-@settings(derandomize=True, max_examples=1500, deadline=None)
+@settings(max_examples=1500)
 @given(TEXTS, st.booleans())
 def test_any_text_can_be_read(text, finished):
     completion = read_completion(text, finished=finished)
@@ -32,7 +32,7 @@ def test_any_text_can_be_read(text, finished):
     assert completion.layout_fault or completion.answer_blocks
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
+@settings(max_examples=300)
 @given(TEXTS.filter(lambda text: "think>" not in text))
 def test_nothing_in_the_reasoning_changes_the_answer(reasoning):
     assert read_completion(f"<think>{reasoning}</think>It is 5.").final_answer.values == ("5",)

@@ -1,9 +1,12 @@
 import json
+import pickle
 
 import pyarrow
 import pyarrow.parquet
 import pytest
 
+from rewardsmith.answers.gold import gold_text
+from rewardsmith.data.sources import open_split
 from rewardsmith.data.tables import read_table
 from rewardsmith.errors import InputError
 
@@ -40,6 +43,25 @@ def test_parquet(tmp_path):
 def test_a_json_column_may_mix_types(write):
     rows = [{"prompt": "a", "answer": answer} for answer in (1, "NA", "2024-01-05", None)]
     assert read(write("a.jsonl", rows)) == rows
+
+
+@pytest.mark.parametrize("form", ["{}\n{}", "[{}, {}]"])
+def test_a_json_number_keeps_its_spelling_and_its_value(write, form):
+    first, second = read(
+        write("a.json", form.format('{"prompt": [1.10], "answer": 1.10}', '{"prompt": 1, "answer": 1E3}'))
+    )
+    assert [gold_text(pickle.loads(pickle.dumps(row))["answer"]) for row in (first, second)] == ["1.10", "1E3"]
+    assert (first["answer"], type(first["prompt"][0])) == (1.1, float)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "form"), [("csv", "Prompt;Answer\na;{}\n"), ("jsonl", '{{"prompt": "a", "answer": "{}"}}')]
+)
+def test_shards_in_the_hubs_layout_are_not_retyped(write, tmp_path, suffix, form):
+    golds = ["007", "2024-01-05", "NA"]
+    for number, gold in enumerate(golds):
+        write(f"set/data/train-0000{number}-of-00003.{suffix}", form.format(gold))
+    assert open_split(str(tmp_path / "set"), None, "train", ["prompt", "answer"]).column("answer") == golds
 
 
 @pytest.mark.parametrize(

@@ -74,9 +74,16 @@ def test_each_source_of_a_mixture_keeps_its_keys_and_its_format(run_filter, writ
 
 
 def test_a_data_set_on_disk_is_written_as_parquet(run_filter, write, tmp_path):
-    write("hub/data/train-00000.jsonl", [{"question": row["Question"], "answer": 7, "pass_rate": 9} for row in ROWS])
+    rows = pyarrow.Table.from_pylist([{"question": row["Question"], "answer": 7, "pass_rate": 9} for row in ROWS])
+    pyarrow.parquet.write_table(rows, write("hub/data/train-00000.parquet", ""))
     assert run_filter(dataset_name="hub")[0] == 0
     assert pyarrow.parquet.read_table(tmp_path / "out/train.parquet")["pass_rate"].to_pylist() == [0.25, 0.5, 0.75] * 4
+
+
+def test_a_number_keeps_its_spelling(run_filter, write, tmp_path):
+    write("rows.jsonl", '{"question": "Row 1", "answer": 7.00}')
+    run_filter()
+    assert (tmp_path / "out/train.jsonl").read_text() == '{"question": "Row 1", "answer": 7.00, "pass_rate": 0.25}\n'
 
 
 def test_the_last_shard_writes_the_file(run_filter, server, tmp_path, monkeypatch):

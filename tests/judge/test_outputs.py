@@ -1,6 +1,11 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rewardsmith.judge.outputs import first_difference
+
+WORDS = st.one_of(st.integers().map(str), st.sampled_from(["YES", "a-b", "é", "007", "1e5", "1.2.3"])).map(str.encode)
+LINES = st.lists(st.lists(WORDS, min_size=1, max_size=4).map(b" ".join), min_size=1, max_size=5)
 
 
 @pytest.mark.parametrize(
@@ -50,3 +55,27 @@ def test_different(got, expected):
 def test_the_first_difference_is_named():
     assert first_difference(b"1\n5\n", b"1\n2\n3\n", 0) == "line 2 is '5', expected '2'"
     assert first_difference(b"1\n", b"1\n2\n", 0) == "line 2 is nothing, expected '2'"
+
+
+@given(LINES, st.sampled_from([b"\n", b"\r\n", b" \t\n"]), st.sampled_from([b"", b"\n\n", b" "]))
+def test_no_kind_of_line_end_makes_a_difference(lines, end, last):
+    assert first_difference(end.join(lines) + last, b"\n".join(lines), 1e-6) is None
+
+
+@given(LINES, LINES)
+def test_outputs_without_floats_match_only_when_every_line_does(got, expected):
+    for printed in (got, expected + got, expected[:-1], [*expected[:-1], expected[-1] + b"0"]):
+        assert (first_difference(b"\n".join(printed), b"\n".join(expected), 0.5) is None) == (printed == expected)
+
+
+@given(st.floats(-1e9, 1e9), st.sampled_from([-3, -0.5, 0.5, 3]))
+def test_a_float_matches_within_the_tolerance_and_not_beyond(value, tolerances):
+    printed = value + tolerances * 1e-6 * max(abs(value), 1)
+    difference = first_difference(b"x = %.12e" % printed, b"x = %.9f" % value, 1e-6)
+    assert (difference is None) == (abs(tolerances) < 1)
+
+
+@given(st.binary(), st.binary())
+def test_any_bytes_can_be_compared(got, expected):
+    assert first_difference(got, got, 0) is None
+    assert first_difference(got + b"\n?" + expected, got, 1e-6).startswith("line ")

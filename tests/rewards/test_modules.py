@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -127,3 +129,12 @@ def test_embedding_similarity_ranks_by_meaning_and_reads_only_the_answer(score):
     same, close, unrelated, silent, no_gold = rewards(score({"embedding_similarity": {"model": MODEL}}, *rows))
     assert 1 == same > close > 0.6 > 0.2 > unrelated >= silent == 0
     assert no_gold is None
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+@pytest.mark.parametrize(
+    "words", ["Größe", "Das wäre", "Kết quả là", "Это будет", "Το αποτέλεσμα είναι", "답은", "النتيجة", "उत्तर"]
+)
+def test_words_in_any_script_are_not_part_of_the_answer(score, words, form):
+    rows = [{"completion": unicodedata.normalize(form, f"{words} {value}"), "answer": 5} for value in (5, 6)]
+    assert [result.reward for result in score({"accuracy": 1}, *rows)] == [1, 0]

@@ -73,7 +73,7 @@ def _as_text(stored: object) -> str:
         case None:
             return ""
         case float():
-            return repr(float(stored)) if math.isfinite(stored) else ""
+            return str(stored) if math.isfinite(stored) else ""
         case list() | tuple() if is_messages(stored):
             return read_completion(stored).text
         case list() | tuple():

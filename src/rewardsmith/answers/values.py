@@ -12,12 +12,20 @@ RETRACTION = re.compile(
     re.IGNORECASE,
 )
 
+# No formula has these: Latin and Greek with accents other than a bar or a hat, and the scripts from Cyrillic to Hangul.
+_OF_A_LANGUAGE = (
+    "À-ÖØ-öø-ɏ\\u0300\\u0301\\u0308-\\u0328ά-ίό-ώ\\u0400-\\u065f\\u0900-\\u1cff\\u1e00-\\u1fff\\uac00-\\ud7af"
+)
+_ANY_LETTER = f"[A-Za-zΆ-ω\\u0300-\\u036f{_OF_A_LANGUAGE}]"
+_FOREIGN_WORD = f"(?<!{_ANY_LETTER})(?={_ANY_LETTER}{{2}}){_ANY_LETTER}*[{_OF_A_LANGUAGE}]{_ANY_LETTER}*"
+
 _TOKEN = re.compile(
     rf"""
       (?P<delimited> \$\$[^$]{{1,1000}}\$\$ | \\\[(?s:.{{1,1000}}?)\\\] | \\\((?s:.{{1,1000}}?)\\\) )
     | (?P<dollars> (?<!\\)\$(?:[^$\n\\]|\\.){{1,1000}}\$(?!\d) )
     | (?P<gap> <<[^<>\n]{{1,200}}>> | \*\*(?!\d)|(?<![\d)a-z])\*\* )
     | (?P<number> \d+(?:,\d{{3}}(?!\d))*(?:\.\d+)?(?:[eE][-+]?\d+)?(?:[A-Za-z]{{2,3}}\b)? | (?<![\w.])\.\d+ )
+    | (?P<foreign> {_FOREIGN_WORD} )
     | (?P<name> \\(?:text|math|mbox|operatorname)[a-z]*\s*\{{[^{{}}]{{0,100}}\}} | \\[A-Za-z]+
               | (?:{FUNCTIONS})(?![a-z]) | [α-ω∞] )
     | (?P<word> [A-Za-z]{{2,}}(?:['’][a-z]+)? | [A-Za-z]['’][a-z]+ )
@@ -32,7 +40,7 @@ _TOKEN = re.compile(
 _NOT_PROSE = re.compile(rf"\\(?:text|math|mbox|operatorname|begin|end)[a-z]*\s*\{{[^{{}}]*\}}|\\[A-Za-z]+|{FUNCTIONS}")
 _PROSE_WORD = re.compile(
     r"(?<![A-Za-z\d])(?:[A-Za-z]{4,}|(?i:is|it|or|to|of|in|so|we|he|be|if|no|and|the|not|are|was|has|she|for|but|get|day|per))"
-    r"(?![A-Za-z])|[\u3040-\u9fff]"
+    rf"(?![A-Za-z])|[\u3040-\u9fff]|{_FOREIGN_WORD}"
 )
 _ONLY_A_SEPARATOR = re.compile(r"[\s$*,;/|&、，；]*(?:\b(?:and|also|then)\b[\s$*,]*)*", re.IGNORECASE)
 ALTERNATIVE = re.compile(
@@ -66,7 +74,7 @@ def find_values(text: str) -> list[Value]:
     run: list[re.Match[str]] = []
     for token in _tokens(text):
         kind = token.lastgroup
-        ends_run = kind in ("delimited", "dollars", "word", "gap", "other")
+        ends_run = kind in ("delimited", "dollars", "word", "foreign", "gap", "other")
         if ends_run or _starts_a_new_value(run, token):
             values += _value_of(run)
             run = []

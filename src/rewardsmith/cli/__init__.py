@@ -6,18 +6,21 @@ import signal
 import sys
 import time
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
-from rewardsmith.cli import audit, check, eval, filter, launch, report, rewards, score, synth, train
+from rewardsmith.cli import audit, check, eval, filter, init, launch, report, rewards, schema, score, synth, train
 from rewardsmith.errors import InputError, RefusalError, each_error, printable
 
 _RANK_0_FIRST_S = 5
 _TAKES_OVERRIDES = {"allow_extra_args": True, "ignore_unknown_options": True}
+# TRL reports each trainer that it builds to the Hub, and datasets each data set that it loads.
+_NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
 
-app = typer.Typer(
-    help="GRPO training from a YAML recipe.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
-)
+# Help drawn by rich would take twice as long to appear.
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+app.command()(init.init)
 app.command(context_settings=_TAKES_OVERRIDES)(train.train)
 app.command(context_settings=_TAKES_OVERRIDES)(launch.launch)
 app.command(context_settings=_TAKES_OVERRIDES)(check.check)
@@ -28,6 +31,22 @@ app.command("filter", context_settings=_TAKES_OVERRIDES)(filter.filter_)
 app.command()(report.report)
 app.command()(synth.synth)
 app.command()(rewards.rewards)
+app.command()(schema.schema)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"rewardsmith {version('rewardsmith')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """GRPO training from a YAML recipe."""
 
 
 class _Stderr(logging.Handler):
@@ -37,6 +56,8 @@ class _Stderr(logging.Handler):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    for name, value in _NO_TELEMETRY.items():
+        os.environ.setdefault(name, value)
     if "ACCELERATE_MIXED_PRECISION" not in os.environ:  # The sign of `accelerate launch`.
         return _run(arguments)
     from rewardsmith.cluster.launcher import outlasting_the_launcher

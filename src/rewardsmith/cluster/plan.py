@@ -11,11 +11,12 @@ from typing import Any
 from rewardsmith.cluster.allocation import Allocation
 from rewardsmith.cluster.vllm import serve_command, widest_split
 from rewardsmith.errors import InputError, suggest
+from rewardsmith.installation import shipped_folder
 
 STOP_FILE_VARIABLE = "REWARDSMITH_STOP_FILE"
 _SERVER_VARIABLE = "REWARDSMITH_VLLM_SERVER"
 _SERVER_DEADLINE_S = 1800.0
-_CONFIG_FOLDERS = (Path("recipes/accelerate"), Path(__file__).parents[3] / "recipes/accelerate")
+_CONFIG_FOLDERS = (Path("recipes/accelerate"), shipped_folder() / "recipes/accelerate")
 
 
 @dataclass(frozen=True)

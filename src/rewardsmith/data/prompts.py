@@ -5,7 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from rewardsmith.answers.completion import Messages, is_messages, message_text
+from rewardsmith.data.cells import size_of
 from rewardsmith.errors import InputError
+from rewardsmith.limits import TEXT_CHARACTERS
 
 
 def unpack_messages(cell: Any) -> Any:
@@ -17,7 +19,15 @@ def unpack_messages(cell: Any) -> Any:
     return cell
 
 
+def check_length(cell: Any, what: str, place: str) -> None:
+    if (length := size_of(cell)) > TEXT_CHARACTERS:
+        raise InputError(
+            f"{place}: the {what} has {length:,} characters, and the limit is {TEXT_CHARACTERS:,}. Remove the row."
+        )
+
+
 def read_prompt(cell: Any, place: str) -> str | Messages:
+    check_length(cell, "prompt", place)
     cell = unpack_messages(cell)
     if isinstance(cell, str) and cell.strip():
         return cell

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rewardsmith.answers.completion import is_messages, read_completion
-from rewardsmith.data.prompts import unpack_messages
+from rewardsmith.data.prompts import check_length, unpack_messages
 from rewardsmith.data.tables import read_table
 from rewardsmith.errors import InputError
 from rewardsmith.recipe.load import Recipe
@@ -53,6 +53,7 @@ def read_samples(path: Path, recipe: Recipe) -> list[Sample]:
 
 
 def _text_or_messages(row: dict[str, Any], column: str, place: str) -> Any:
+    check_length(row.get(column), column, place)
     cell = unpack_messages(row.get(column))
     if isinstance(cell, dict) and "content" in cell:
         return [cell]

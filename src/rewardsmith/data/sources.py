@@ -75,10 +75,15 @@ def _open_with_datasets(
     import datasets
 
     try:
+        if Path(name).is_dir() and "[" not in splits[0] and (shards := _text_shards(name, config)):
+            files = next((shards[split] for split in splits if split in shards), None)
+            return _joined(name, files, expected) if files else None, set(shards)
         available = set(datasets.load_dataset(name, config))
         # A split may be a slice, such as train[:1000].
         split = next((split for split in splits if re.split(r"[\[+]", split)[0] in available), None)
         rows = None if split is None else datasets.load_dataset(name, config, split=split)
+    except InputError:
+        raise
     except Exception as error:  # datasets passes on the errors of the Hub, the network and Arrow, with no common base.
         raise InputError(
             f"{name}: neither a file, a folder with a train.* file, nor a Hub data set that can be loaded. "
@@ -89,6 +94,24 @@ def _open_with_datasets(
     if len(rows) == 0:
         raise InputError(f"{name}: the split {split!r} is empty: it has no rows.")
     return Table(f"{name}/{split}", rows, name_columns(rows.column_names, expected, name)), available
+
+
+def _text_shards(folder: str, config: str | None) -> dict[str, list[Path]]:
+    """Each split's files, if they are text. `datasets` would guess their types, and make the gold 007 a number."""
+    import datasets
+
+    found = datasets.load_dataset_builder(folder, config).config.data_files or {}
+    shards = {str(split): list(map(Path, files)) for split, files in found.items()}
+    suffixes = {file.suffix.lower() for files in shards.values() for file in files}
+    return shards if suffixes <= set(SUFFIXES) - {".parquet"} else {}
+
+
+def _joined(folder: str, files: list[Path], expected: Collection[str]) -> Table:
+    tables = [read_table(file, expected) for file in files]
+    if not tables[1:]:
+        return tables[0]
+    name, rows = f"{files[0]} and {len(files) - 1} more", [row for table in tables for row in table.rows]
+    return Table(name, rows, name_columns(dict.fromkeys(key for row in rows for key in row), expected, folder))
 
 
 def _renamed(table: Table, source: Source) -> Table:

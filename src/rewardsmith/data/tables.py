@@ -10,7 +10,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from rewardsmith.data.cells import WrittenFloat, size_of
 from rewardsmith.errors import InputError, read_text
+from rewardsmith.limits import ROW_CHARACTERS
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 _HEADER_SEARCH_ROWS = 20
@@ -92,7 +94,15 @@ def read_table(path: Path, expected: Collection[str]) -> Table:
     if not rows:
         raise InputError(f"{path}: the file is empty: it has no rows.")
     found = dict.fromkeys(name for row in rows for name in row)
-    return Table(str(path), rows, name_columns(found, expected, str(path)), lines)
+    table = Table(str(path), rows, name_columns(found, expected, str(path)), lines)
+    may_be_large = not 0 < path.stat().st_size <= ROW_CHARACTERS or suffix == ".parquet"
+    for index, size in enumerate(map(size_of, rows) if may_be_large else ()):
+        if size > ROW_CHARACTERS:
+            raise InputError(
+                f"{table.place(index)}: the row has {size:,} characters, and the limit is {ROW_CHARACTERS:,}. "
+                "Remove it."
+            )
+    return table
 
 
 def _read_parquet(path: Path) -> list[dict[str, Any]]:
@@ -106,10 +116,20 @@ def _read_parquet(path: Path) -> list[dict[str, Any]]:
 
 
 def _read_json(path: Path) -> tuple[list[dict[str, Any]], list[int]]:
-    """Objects one after another, as in JSON Lines, or a list of them, alone or under one key."""
     text = read_text(path)
-    decoder, blank = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
-    rows, lines, position, line = [], [], 0, 1
+    rows, lines = _parse_json(text, path, json.JSONDecoder())
+    # Only a number that is a whole cell keeps its spelling. One inside a cell may be a program's argument.
+    if any(isinstance(cell, float) for row in rows for cell in row.values()):
+        for row, again in zip(
+            rows, _parse_json(text, path, json.JSONDecoder(parse_float=WrittenFloat))[0], strict=True
+        ):
+            row |= {name: cell for name, cell in again.items() if isinstance(cell, float)}
+    return rows, lines
+
+
+def _parse_json(text: str, path: Path, decoder: json.JSONDecoder) -> tuple[list[dict[str, Any]], list[int]]:
+    """Objects one after another, as in JSON Lines, or a list of them, alone or under one key."""
+    blank, rows, lines, position, line = re.compile(r"[\s\ufeff]*"), [], [], 0, 1
     while (gap := blank.match(text, position)) and gap.end() < len(text):
         line += gap[0].count("\n")
         try:

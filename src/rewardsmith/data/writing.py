@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rewardsmith.data.cells import WrittenFloat
 from rewardsmith.data.tables import Table
 from rewardsmith.errors import InputError
 
@@ -16,7 +17,7 @@ def write_rows(
     rows = (table.rows[index] | {name: added[name][at] for name in added} for at, index in enumerate(indices))
     if suffix != ".parquet":
         with path.open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(row, default=str) + "\n" for row in rows)
+            file.writelines(map(_as_line, rows))
     elif isinstance(table.rows, list):
         _write_parquet(path, list(rows), table.name)
     else:  # It may be larger than memory.
@@ -24,6 +25,12 @@ def write_rows(
         for name, cells in added.items():
             chosen = chosen.add_column(name, cells)
         chosen.to_parquet(path)
+
+
+def _as_line(row: Mapping[str, Any]) -> str:
+    """`json` would respell a number."""
+    cells = (repr(cell) if isinstance(cell, WrittenFloat) else json.dumps(cell, default=str) for cell in row.values())
+    return "{" + ", ".join(f"{json.dumps(name)}: {cell}" for name, cell in zip(row, cells, strict=True)) + "}\n"
 
 
 def _write_parquet(path: Path, rows: Sequence[Mapping[str, Any]], source: str) -> None:

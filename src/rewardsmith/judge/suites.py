@@ -3,7 +3,7 @@
 import ast
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -16,6 +16,7 @@ from rewardsmith.judge.scripts import make_script
 from rewardsmith.judge.starters import finished_parts, starter_code, usual_imports
 from rewardsmith.judge.syntax import IMPORTS, Block, forgiving, names_in, parse, text
 from rewardsmith.judge.tests import Call, Court, Script, Stdio, Test, UngradableError
+from rewardsmith.limits import TESTS_PER_ROW
 from rewardsmith.sandbox.jobs import Job, Limits
 
 # MBPP+ has all its tests in `test`, and only MBPP's three in `test_list`.
@@ -33,6 +34,9 @@ class Suite:
     """What the program may use without defining it."""
     limits: Limits | None = None
     """The problem's own."""
+
+    def __post_init__(self) -> None:
+        _check_count(self.tests)
 
     def prepare(self, court: Court) -> None:
         """Build what all programs share. Raise UngradableError if that fails."""
@@ -97,6 +101,8 @@ def _read(cell: Any, row: Mapping[str, Any], language: str) -> Suite:
     metadata = unpacked(row.get("metadata"))  # LiveCodeBench names the function there.
     named = unpacked(row.get("entry_point")) or (isinstance(metadata, Mapping) and metadata.get("func_name"))
     entry_point = str(named).strip() if named else None
+    if isinstance(cell, list):
+        _check_count(cell)
     if isinstance(cell, list) and all(isinstance(item, Mapping) for item in cell):
         cell = {"test_cases": cell}
     if isinstance(cell, Mapping):
@@ -114,6 +120,7 @@ def _read(cell: Any, row: Mapping[str, Any], language: str) -> Suite:
 
 
 def _scripted(checks: list[Check], setup: Block, entry_point: str | None, prompts: list[str], language: str) -> Suite:
+    _check_count(checks)
     entry_names = names_in(parse(entry_point or ""), ast.Load)
     # With no entry point, nothing tells the prompt's helpers from the function to be written.
     starter = "\n".join(map(starter_code, prompts)) if entry_point else ""
@@ -126,6 +133,11 @@ def _scripted(checks: list[Check], setup: Block, entry_point: str | None, prompt
         for name in sorted({name for script in scripts for name in script.names if name not in shown} - entry_names):
             raise UngradableError(f"a test uses {name}, which the tests do not define and the prompt does not mention")
     return Suite(language, scripts, starter, prelude)
+
+
+def _check_count(tests: Sized) -> None:
+    if len(tests) > TESTS_PER_ROW:
+        raise UngradableError(f"{len(tests):,} tests are more than the limit of {TESTS_PER_ROW:,} for a row")
 
 
 def _code(cell: Any, column: str) -> Block:

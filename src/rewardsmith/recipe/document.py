@@ -10,11 +10,10 @@ from typing import Any
 
 import yaml
 
+from rewardsmith import limits
 from rewardsmith.errors import InputError, read_text
 from rewardsmith.options import Scalar, locate, typed
 
-MAX_VALUES = 100_000
-"""Aliases let a few lines expand to billions of values."""
 _NULLS = ("", "~", "null", "Null", "NULL")
 ONE_SOURCE = ("dataset_name", "dataset_config", "dataset_test_name")
 
@@ -37,6 +36,8 @@ def read_document(path: Path, overrides: Sequence[str] = ()) -> Document:
     for key, value in _parse_overrides(overrides):
         if key == "extends":
             raise InputError("--extends cannot be overridden. Name that recipe with --config, or edit `extends:`.")
+        if key.count(".") >= limits.RECIPE_NESTING:
+            raise InputError(f"--{key[:60]}: nested too deeply, past {limits.RECIPE_NESTING} levels.")
         if value is None and re.fullmatch(r"rewards\.[^.]+", key):
             value = False  # In a file, a name with no value takes the defaults. Here null can only mean "remove".
         document = _merge(document, _expand_weights(_nest(document, key.split("."), value, key), "--"))
@@ -47,7 +48,11 @@ def read_document(path: Path, overrides: Sequence[str] = ()) -> Document:
 def _read_chain(path: Path, children: tuple[Path, ...]) -> list[dict[str, Any]]:
     if path.resolve() in (child.resolve() for child in children):
         raise InputError(f"`extends` forms a cycle: {' -> '.join(map(str, (*children, path)))}. Remove one of them.")
-    document = _parse(read_text(path), str(path), path.resolve().parent)
+    if len(children) == limits.RECIPE_FILES:
+        raise InputError(
+            f"{children[0]}: `extends` leads through more than {len(children)} files, the limit. Merge some."
+        )
+    document = _parse(read_text(path, limits.RECIPE_BYTES), str(path), path.resolve().parent)
     if not isinstance(document, dict):
         raise InputError(f"{path}: a recipe holds `key: value` lines, such as `rewards: {{accuracy: 1.0}}`.")
     document = _expand_weights(document, f"{path}: ")
@@ -59,15 +64,21 @@ def _read_chain(path: Path, children: tuple[Path, ...]) -> list[dict[str, Any]]:
 
 
 def _parse(text: str, name: str, folder: Path | None) -> Any:
-    budget = iter(range(MAX_VALUES))
+    values = characters = 0
+    too_deep = f"{name}: nested too deeply, past {limits.RECIPE_NESTING} levels, or an alias refers to itself."
 
-    def build(node: yaml.Node) -> Any:
-        if next(budget, None) is None:
-            raise InputError(f"{name}: holds more than {MAX_VALUES:,} values, counting aliases. Shorten it.")
+    def build(node: yaml.Node, depth: int) -> Any:
+        nonlocal values, characters
+        values, characters = values + 1, characters + len(node.value)
+        if values > limits.RECIPE_VALUES or characters > limits.RECIPE_CHARACTERS:
+            most = f"{limits.RECIPE_VALUES:,} values or {limits.RECIPE_CHARACTERS:,} characters"
+            raise InputError(f"{name}: holds more than {most}, counting aliases. Shorten it.")
+        if depth > limits.RECIPE_NESTING:
+            raise InputError(too_deep)
         if isinstance(node, yaml.ScalarNode):
             return None if not node.style and node.value in _NULLS else Scalar(node.value, bool(node.style), folder)
         if isinstance(node, yaml.SequenceNode):
-            return [build(item) for item in node.value]
+            return [build(item, depth + 1) for item in node.value]
         inherited: dict[str, Any] = {}
         own: dict[str, Any] = {}
         # Open R1's Codeforces recipe says `do_eval: false` twice.
@@ -76,7 +87,7 @@ def _parse(text: str, name: str, folder: Path | None) -> Any:
             where = f"{name}, line {key.start_mark.line + 1}"
             if not isinstance(key, yaml.ScalarNode):
                 raise InputError(f"{where}: a key must be a word. If this is text with braces, put it in quotes.")
-            built = build(value)
+            built = build(value, depth + 1)
             if key.value in own and not (may_repeat and built == own[key.value]):
                 raise InputError(f"{where}: duplicate key {key.value!r}. Keep one of them.")
             merged = built if isinstance(built, list) else [built]
@@ -88,7 +99,7 @@ def _parse(text: str, name: str, folder: Path | None) -> Any:
 
     try:
         root = yaml.compose(text, yaml.BaseLoader)
-        return root and build(root)
+        return root and build(root, 0)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(
@@ -97,7 +108,7 @@ def _parse(text: str, name: str, folder: Path | None) -> Any:
     except yaml.YAMLError as error:
         raise InputError(f"{name}: not valid YAML: {str(error).splitlines()[0]}.") from None
     except RecursionError:
-        raise InputError(f"{name}: nested too deeply, or an alias refers to itself.") from None
+        raise InputError(too_deep) from None
 
 
 def _expand_weights(document: dict[str, Any], where: str) -> dict[str, Any]:

@@ -26,7 +26,7 @@ class _Mixture(Options):
     test_split_size: NonNegativeFloat | None = None
 
 
-class _Keys(Options):
+class Keys(Options):
     """Typed here, so that a mistake is reported under the name that the user wrote."""
 
     reward_funcs: list[str] = Field(["accuracy", "format", "tag_count"], min_length=1)
@@ -51,7 +51,7 @@ class _Keys(Options):
     wandb_run_group: str | None = None
 
 
-KEYS = tuple(_Keys.model_fields)
+KEYS = tuple(Keys.model_fields)
 
 
 @dataclass(frozen=True)
@@ -123,6 +123,7 @@ _IGNORED = {
     "logging_dir": "set the variable TENSORBOARD_LOGGING_DIR",
     "save_safetensors": "weights are always saved as safetensors",
 }
+RETIRED_KEYS = (*_RENAMED, *_IGNORED)
 # What TRL 0.18 did when a recipe did not say, wherever that changes what the model learns or where it generates.
 _OLD_DEFAULTS = {"beta": "0.04", "loss_type": "bnpo", "max_completion_length": "256", "use_bias_correction_kl": "false"}
 _OLD_VLLM_DEFAULTS = {"vllm_mode": "server", "vllm_importance_sampling_correction": "false"}
@@ -147,7 +148,7 @@ def translate(document: Document, where: str) -> Translation:
     """A recipe that is already ours comes back as it is, with no notes."""
     foreign = (*KEYS, *_RENAMED, *_IGNORED)
     given = {key: value for key, value in document.values.items() if key in foreign and value is not None}
-    keys = _Keys.parse({key: given[key] for key in given if key in KEYS}, where)
+    keys = Keys.parse({key: given[key] for key in given if key in KEYS}, where)
     translation = Translation({key: value for key, value in document.values.items() if key not in foreign})
 
     read: set[str] = set()
@@ -188,7 +189,7 @@ def _is_open_r1(document: Document, given: dict[str, Any], where: str) -> bool:
     return "reward_funcs" in given
 
 
-def _translate_rewards(translation: Translation, keys: _Keys, where: str) -> None:
+def _translate_rewards(translation: Translation, keys: Keys, where: str) -> None:
     names = keys.reward_funcs
     for name in names:
         if name not in _REWARDS:

@@ -64,13 +64,20 @@ class GuardSettings(Options):
 
 class Settings(Options):
     dataset_name: Location | None = None
+    """A Hub id, a file, or a folder that holds train.* and perhaps test.*."""
     dataset_config: str | None = None
+    """The subset of a Hub data set."""
     dataset_train_split: str = "train"
     dataset_test_split: str | None = None
+    """The held-out split. Default: `test`, else `validation`, else rows carved from the training split."""
     dataset_test_name: Location | None = None
+    """Another Hub id, file or folder that holds the held-out rows."""
     dataset_prompt_column: str = "prompt"
+    """The column that holds the text or the chat messages."""
     dataset_columns: dict[str, str] = Field(default_factory=dict)
+    """Maps a column that the rewards read to the data's name for it."""
     datasets: list[Source] | None = Field(default=None, min_length=1)
+    """Several sources, in place of `dataset_name`."""
     dataset_test_size: NonNegativeFloat = 0.1
     """What to carve from a source with no held-out split: a share below 1, or a number of prompts."""
     dataset_validation_size: PositiveFloat = 0.1
@@ -78,6 +85,7 @@ class Settings(Options):
     dataset_seed: int = 0
     """Seeds the drawing, carving and mixing. It is apart from `seed`, so that reruns share their held-out prompts."""
     system_prompt: str | None = None
+    """Added to each prompt that has no system message of its own."""
     prompt_format: Literal["auto", "chat", "text"] = "auto"
     """Whether a text prompt becomes a user message. `auto`: when the model has a chat template."""
     chat_template: str | None = None
@@ -85,11 +93,13 @@ class Settings(Options):
     max_prompt_length: PositiveInt | None = None
     """Longer prompts, in tokens, are dropped."""
     layout: Layout = "think_answer"
+    """Whether the answer stands in <answer> tags, or simply after </think>."""
     eval_samples: PositiveInt = 4
     """Sampled completions per held-out prompt."""
     eval_max_prompts: PositiveInt = 500
     """The most held-out prompts of one source that are evaluated, and that a share carves. Likewise for validation."""
     guards: GuardSettings = GuardSettings()
+    """The thresholds for warning and for stopping."""
     trainer: Literal["sync", "async"] = "sync"
     """TRL's GRPOTrainer, or its AsyncGRPOTrainer."""
     savings: bool = True

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from rewardsmith.errors import InputError
+from rewardsmith.installation import install_command
 from rewardsmith.sandbox.jobs import Limits, WorkerLostError
 from rewardsmith.sandbox.remote import DRIVER, BusyError, RemoteSandbox
 
@@ -28,7 +29,7 @@ class E2B(RemoteSandbox):
         try:
             import e2b
         except ImportError:
-            raise InputError("sandbox: e2b needs its SDK. In the checkout, run: pip install '.[e2b]'") from None
+            raise InputError(f"sandbox: e2b needs its SDK. Run: {install_command('e2b')}") from None
         if not self.secret:
             raise InputError("E2B_API_KEY is not set. Set it in the environment, and never in a recipe.")
         self.sdk = e2b

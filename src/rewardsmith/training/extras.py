@@ -4,11 +4,10 @@ from importlib.util import find_spec
 
 from rewardsmith.cluster.plan import launcher_config
 from rewardsmith.errors import Faults
+from rewardsmith.installation import install_command
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.training.modes import engine_asked_for
 from rewardsmith.training.settings import TrlSettings
-
-_IN_THE_CHECKOUT = "In the rewardsmith checkout, run: pip install"
 
 
 def check_extras(recipe: Recipe, trl: TrlSettings, accelerator: str | None) -> None:
@@ -27,10 +26,10 @@ def check_extras(recipe: Recipe, trl: TrlSettings, accelerator: str | None) -> N
             "trainer: async" if is_async else "use_vllm",
             keys["use_vllm"],
             ["vllm"],
-            f"vLLM. {_IN_THE_CHECKOUT} '.[vllm]'",
+            f"vLLM. Run: {install_command('vllm')}",
         ),
-        ("deepspeed", keys["deepspeed"], ["deepspeed"], f"DeepSpeed. {_IN_THE_CHECKOUT} '.[deepspeed]'"),
-        (f"--accelerator {accelerator}", shards, ["deepspeed"], f"DeepSpeed. {_IN_THE_CHECKOUT} '.[deepspeed]'"),
+        ("deepspeed", keys["deepspeed"], ["deepspeed"], f"DeepSpeed. Run: {install_command('deepspeed')}"),
+        (f"--accelerator {accelerator}", shards, ["deepspeed"], f"DeepSpeed. Run: {install_command('deepspeed')}"),
         ("load_in_4bit", keys["load_in_4bit"], ["bitsandbytes"], "bitsandbytes. Run: pip install bitsandbytes"),
         ("load_in_8bit", keys["load_in_8bit"], ["bitsandbytes"], "bitsandbytes. Run: pip install bitsandbytes"),
         ("use_liger_kernel", keys["use_liger_kernel"], ["liger_kernel"], "Liger. Run: pip install liger-kernel"),

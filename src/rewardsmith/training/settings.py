@@ -17,6 +17,7 @@ from rewardsmith.cluster.batches import BatchPlan
 from rewardsmith.errors import Faults, InputError, suggest
 from rewardsmith.evaluation.figures import figure_names, metric_name
 from rewardsmith.options import Options, locate, typed
+from rewardsmith.recipe.json_schema import schema_of
 from rewardsmith.recipe.load import OUR_KEYS, Recipe
 from rewardsmith.recipe.schema import ModelKeys
 from rewardsmith.rewards.function import TRL_MAX_COMPLETION_LENGTH
@@ -186,9 +187,32 @@ def _check_value(key: str, value: Any, metadata: Mapping[str, Any], where: str) 
         raise InputError(f"{where}{key} is {value}. It cannot be negative.")
     if key in ("top_p", "min_p") and not 0 <= (value or 0) <= 1:
         raise InputError(f"{where}{key} is {value}, but it is a probability. Keep it between 0 and 1.")
-    choices = re.findall(r"['`\"]+(\w+)['\"]", metadata["help"]) if key in _CHOICE_KEYS else metadata.get("choices")
-    if choices and value is not None and value not in choices:
+    if (choices := _choices(key, metadata)) and value is not None and value not in choices:
         raise InputError(f"{where}{key}: unknown value {value!r}. {suggest(value, choices)}")
+
+
+def _choices(key: str, metadata: Mapping[str, Any]) -> list[Any]:
+    quoted = re.findall(r"['`\"]+(\w+)['\"]", metadata["help"]) if key in _CHOICE_KEYS else metadata.get("choices")
+    return list(dict.fromkeys(quoted or ()))
+
+
+def trl_schema() -> dict[str, Any]:
+    """The keys of either trainer. Any of them may be null, which takes an inherited one back."""
+    schema, usual = schema_of(_options_model(True)), dict(_options_model(False)()) | OUR_DEFAULTS
+    for key, field in _fields(True).items():
+        owner = next(
+            config.__name__ for config in _configs(True) if key in {each.name for each in dataclasses.fields(config)}
+        )
+        own = schema["properties"][key]
+        default = _plain(usual.get(key, own.pop("default", None)))
+        kinds = [kind for kind in own.get("anyOf", [own]) if kind != {"type": "null"}] or [own]
+        if choices := _choices(key, field.metadata):
+            kinds = [{"enum": choices + [True, False] * (key == "scale_rewards")}]
+        elif "$ref" in kinds[0]:  # An enum, or the text of one of its values. YAML 1.1 reads `no` as false.
+            kinds = [kinds[0], {"const": False}]
+        described = f"A key of TRL's {owner}. Default: {default}."
+        schema["properties"][key] = {"description": described, "anyOf": [*kinds, {"type": "null"}]}
+    return schema
 
 
 def _configs(is_async: bool) -> tuple[type, ...]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from rewardsmith.answers.completion import is_messages, read_completion
 from rewardsmith.errors import InputError
+from rewardsmith.installation import install_command
 from rewardsmith.options import Location
 from rewardsmith.rewards.base import Context, Grade, Sample
 from rewardsmith.rewards.golds import GoldReward
@@ -66,8 +67,7 @@ def _encoder(model: str, device: str) -> Any:
         from sentence_transformers import SentenceTransformer
     except ImportError:
         raise InputError(
-            "embedding_similarity needs sentence-transformers. In the rewardsmith checkout, run: "
-            "pip install '.[embeddings]'"
+            f"embedding_similarity needs sentence-transformers. Run: {install_command('embeddings')}"
         ) from None
     try:
         return SentenceTransformer(model, device=device)

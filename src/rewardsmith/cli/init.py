@@ -1,0 +1,33 @@
+from typing import Annotated
+
+import typer
+
+from rewardsmith.errors import InputError
+
+
+def _names() -> list[str]:
+    from rewardsmith.recipe.starter import shipped_recipes
+
+    return list(shipped_recipes())
+
+
+def init(
+    name: Annotated[str | None, typer.Argument(help="A shipped recipe.", autocompletion=_names)] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+) -> None:
+    """Copy a shipped recipe here as recipe.yaml, with the launch files. With no name, list the recipes."""
+    from rewardsmith.recipe.starter import shipped_recipes, starter_files
+    from rewardsmith.runs.files import replacing, writing_to
+
+    if name is None:
+        print("\n".join(f"{each:<13}{summary}" for each, summary in shipped_recipes().items()))
+        return
+    files = starter_files(name.removesuffix(".yaml"))
+    edited = [str(path) for path, content in files.items() if path.is_file() and path.read_bytes() != content]
+    if edited and not force:
+        raise InputError(f"this would replace {', '.join(edited)}. Use an empty folder, or pass --force.")
+    for path, content in files.items():
+        with writing_to(path), replacing(path) as draft:
+            draft.write_bytes(content)
+        print(path)
+    typer.echo("Next: rewardsmith train --config recipe.yaml", err=True)

@@ -1,0 +1,15 @@
+"""The largest inputs that are read. Each is far above real use, and docs/recipes.md states them."""
+
+RECIPE_BYTES = 250_000
+RECIPE_VALUES = 100_000
+"""Aliases let a few lines expand to billions."""
+RECIPE_CHARACTERS = 10_000_000
+"""Likewise."""
+RECIPE_NESTING = 32
+RECIPE_FILES = 16
+"""In a chain of `extends`."""
+ROW_CHARACTERS = 100_000_000
+"""A contest problem's tests come to tens of megabytes."""
+TEXT_CHARACTERS = 4_000_000
+"""Of a prompt, or of a completion in a file: about a million tokens."""
+TESTS_PER_ROW = 10_000
