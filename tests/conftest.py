@@ -18,8 +18,8 @@ from rewardsmith.evaluation import endpoint
 from rewardsmith.recipe.load import load_recipe
 from rewardsmith.sandbox import remote
 
-# Before any test imports huggingface_hub, which reads it once.
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# Before any test imports huggingface_hub or torch, which read these once. Tests run side by side, on tiny models.
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", OMP_NUM_THREADS="1")
 settings.register_profile("seeded", derandomize=True, deadline=None)
 settings.load_profile("seeded")
 

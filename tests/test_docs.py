@@ -25,20 +25,27 @@ def test_the_readmes_commands_run(cli, model, write, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{BIN}:/usr/bin:/bin")
     write("references.jsonl", [{"answer": number} for number in range(40)])
-    lines = "".join(blocks(PAGES[0], "bash")).splitlines()
-    for program, *words in (shlex.split(line, comments=True) for line in lines):
-        if program == "rewardsmith":
-            code, _, err = cli(*words)
-            assert code == 0, (words, err)
-        elif program == "make":
-            subprocess.run(["make", "--dry-run", "--directory", ROOT, *words], check=True)
-        elif program == "sbatch":
-            subprocess.run(["bash", *words[1:], "--dry-run", words[0]], check=True)
-        elif program != "pip":
-            subprocess.run([program, *words], check=True)
-        if words[0] == "init":
-            small = {"model_name_or_path": str(model), "max_steps": 2, "eval_max_prompts": 4, "bf16": False}
-            write("recipe.yaml", yaml.safe_load(Path("recipe.yaml").read_text()) | small)
+    write("data/train.jsonl", [{"question": f"What is {number} ?", "answer": number % 10} for number in range(40)])
+    small = {"model_name_or_path": str(model), "max_steps": 2, "max_completion_length": 8, "eval_max_prompts": 4}
+
+    def run(block):
+        for program, *words in (shlex.split(line, comments=True) for line in block.splitlines()):
+            if program == "rewardsmith":
+                code, _, err = cli(*words)
+                assert code == 0, (words, err)
+            elif program == "make":
+                subprocess.run(["make", "--dry-run", "--directory", ROOT, *words], check=True)
+            elif program == "sbatch":
+                subprocess.run(["bash", *words[1:], "--dry-run", words[0]], check=True)
+            elif program != "pip":
+                subprocess.run([program, *words], check=True)
+            if words[0] == "init":
+                write("recipe.yaml", yaml.safe_load(Path("recipe.yaml").read_text()) | small)
+
+    *first, last = blocks(PAGES[0], "bash")
+    run("".join(first))
+    write("recipe.yaml", yaml.safe_load(blocks(PAGES[0], "yaml")[0]) | small)
+    run(last)
     assert all(Path(name).exists() for name in ("report.html", "reward.py", "data/filtered/train.jsonl"))
 
 

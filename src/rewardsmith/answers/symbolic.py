@@ -136,7 +136,6 @@ def _clock(latex: str) -> str:
 def serve() -> None:
     """Answer one request per line: [gold, answer, seconds]. With no answer, say whether the gold can be read."""
     logging.disable()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform == "linux":
         ceiling = resource.getrlimit(resource.RLIMIT_AS)[0]
         if ceiling == resource.RLIM_INFINITY or ceiling > _MEMORY_BYTES:

@@ -60,7 +60,10 @@ class Worker:
         # -P keeps a user's own numbers.py or random.py in the working folder from shadowing the standard library.
         command = [sys.executable, "-P", *WORKER_PROGRAM]
         try:
-            self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            # Its own session keeps Ctrl-C away from it, so that the step under way is still graded.
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+            )
         except OSError as error:
             raise WorkersDownError(f"a math worker could not start: {error}") from error
         assert self.process.stdout

@@ -1,1 +1,11 @@
 """Training: the only code that imports torch, TRL or accelerate. Start reading at run.py."""
+
+import gc
+
+# The stack makes many objects that live for ever. Searching them for cycles would take a third of the start-up.
+gc.disable()
+try:
+    from trl import GRPOTrainer  # noqa: F401
+finally:
+    gc.freeze()
+    gc.enable()

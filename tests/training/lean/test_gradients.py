@@ -104,8 +104,11 @@ def test_a_step_with_no_advantage_still_gives_the_optimizer_its_zeros(saved, tmp
         ("llama", {}, {}, []),
     ],
 )
-def test_where_a_saving_does_not_hold_one_line_says_why(saved, tmp_path, caplog, architecture, changes, keys, said):
-    logging.getLogger("rewardsmith").propagate = True
+def test_where_a_saving_does_not_hold_one_line_says_why(
+    saved, tmp_path, caplog, monkeypatch, architecture, changes, keys, said
+):
+    monkeypatch.setattr(logging.getLogger("rewardsmith"), "handlers", [caplog.handler])
+    monkeypatch.setattr(logging.getLogger("rewardsmith"), "propagate", False)
     with caplog.at_level(logging.INFO, "rewardsmith"):
         assert compare(saved(architecture, **changes), tmp_path, **keys)[1] < TOLERANCE
     lines = [record.getMessage() for record in caplog.records if record.name.startswith("rewardsmith")]
