@@ -138,3 +138,12 @@ def flaky(completions, trainer_state, **_):
 def test_a_launch_in_the_wrong_mode_is_refused(tiny_recipe, tmp_path, config, words, why):
     run = accelerate(config, tiny_recipe(), *words)
     assert (run.returncode != 0, why in run.stderr, (tmp_path / "run").exists()) == (True, True, False), run.stderr
+
+
+def test_sharded_ranks_agree_on_the_best_checkpoint_and_end_with_it(tiny_recipe, write, tmp_path):
+    scores = "[9 * (trainer_state.global_step == 2) + ids[0] % 2 for ids in completion_ids]"
+    write("peak.py", f"def f(completion_ids, trainer_state):\n    return {scores}")
+    keys = {"eval_strategy": "steps", "eval_steps": 1, "dataset_validation_size": 3, "load_best_model_at_end": True}
+    succeeded(accelerate("zero3", tiny_recipe(rewards={"peak": {"type": "python", "function": "peak.py:f"}}, **keys)))
+    assert weight_distance(tmp_path / "run", tmp_path / "run/checkpoint-2") == 0
+    assert weight_distance(tmp_path / "run", tmp_path / "run/checkpoint-4") > 0

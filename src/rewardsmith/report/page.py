@@ -1,6 +1,7 @@
 """Put the page together. It holds its scripts and data, and its policy forbids any request."""
 
 import json
+import logging
 import os
 from base64 import b64encode
 from collections.abc import Sequence
@@ -20,6 +21,8 @@ from rewardsmith.report.run import Run
 from rewardsmith.runs.files import replacing, writing_to
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.resume import flatten
+
+log = logging.getLogger(__name__)
 
 MOST_RUNS = 10
 _ROLLOUT_BYTES = 11_000_000
@@ -51,6 +54,16 @@ def write_report(folders: Sequence[RunFolder], output: Path) -> list[str]:
     with writing_to(output), replacing(output) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
     return [f"{run.name}: {selection.note}" for run, selection in zip(runs, selections, strict=True)]
+
+
+def leave_report(folder: RunFolder) -> None:
+    """At the end of training, whose outcome must not depend on it."""
+    try:
+        write_report([folder], folder.report)
+    except InputError as error:
+        log.warning("warning: the run is saved, but `rewardsmith report` must make its report. %s", error)
+    else:
+        log.info("The run's report is %s.", folder.report)
 
 
 def _names(folders: Sequence[RunFolder]) -> list[str]:

@@ -20,7 +20,7 @@ from rewardsmith.errors import InputError
 from rewardsmith.evaluation.figures import describe
 from rewardsmith.recipe.document import dump_document
 from rewardsmith.recipe.load import Recipe
-from rewardsmith.report.page import write_report
+from rewardsmith.report.page import leave_report
 from rewardsmith.rewards.decoding import Decoder
 from rewardsmith.runs.files import write_atomically
 from rewardsmith.runs.folder import RunFolder
@@ -68,8 +68,7 @@ def train(recipe: Recipe) -> str | None:
             trainer = build_trainer(recipe, trl, args, model, prepared, folder)
             _fit(trainer, recipe, prepared.splits, start)
             if args.process_index == 0:
-                write_report([folder], folder.report)
-                log.info("The run's report is %s.", folder.report)
+                leave_report(folder)
     finally:
         folder.unlock()
     return describe(folder.read_evaluation()) if args.process_index == 0 else None

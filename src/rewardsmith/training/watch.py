@@ -10,7 +10,7 @@ from rewardsmith.checks.guards import Guards
 from rewardsmith.checks.vitals import Vitals, take_vitals
 from rewardsmith.errors import InputError
 from rewardsmith.recipe.load import Recipe
-from rewardsmith.report.page import write_report
+from rewardsmith.report.page import leave_report
 from rewardsmith.training.callbacks import batch_is_used_up
 from rewardsmith.training.keeping import RunKeeper
 from rewardsmith.training.ranks import on_main_process
@@ -45,8 +45,7 @@ class Watch(TrainerCallback):
 
     def on_save(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         if self.reason_to_stop:
-            folder = self.trainer.folder
-            on_main_process(lambda: write_report([folder], folder.report))
+            on_main_process(lambda: leave_report(self.trainer.folder))
             raise InputError(
                 f"stopped at step {state.global_step}, because {self.reason_to_stop} The run is saved, and the same "
                 "command resumes it."
