@@ -99,6 +99,7 @@ def test_passing_faults_are_retried_and_change_no_figure(served, evaluate, serve
         ((404, "no such model"), 1, "--model is a name that the server knows"),
         ((400, "too long"), 1, "test.jsonl, line"),
         ((400, "top_k is unknown"), 1, "top_k is unknown"),
+        ((200, '{"choices": [{"text": "", "finish_reason": "content_filter"}]}'), 4, "content_filter"),
         ((200, "<html>"), 1, "the reply is not a completion"),
     ],
 )

@@ -55,6 +55,8 @@ def test_the_held_out_rows_stay_the_same_and_the_new_recipe_trains(run_filter, c
     for split in ("held_out", "validation"):
         assert [each.prompt for each in getattr(new, split)] == [each.prompt for each in getattr(old, split)] != []
     assert len(server.requests) == 13 * 4
+    changed = load_recipe(tmp_path / "out/recipe.yaml", ["--system_prompt", "be brief"])
+    assert changed.settings.sources()[0].system_prompt == "be brief"
     assert cli("train", "--config", tmp_path / "out/recipe.yaml")[0] == 0
 
 
@@ -131,6 +133,7 @@ def test_rates_of_another_kind_are_never_mixed_in(run_filter, write):
         (["--samples", 1], {}, "no pass rate of 1 samples lies within the band"),
         ([], {"output": "rows.jsonl"}, "holds the recipe's own data"),
         ([], {"output": "sums.jsonl"}, "was not written by `filter`"),
+        ([], {"output": "out.parquet"}, "would retype"),
         ([], {"output": "out.csv"}, "name a folder"),
         ([], {"rewards": {"format": 1}}, "no correctness reward"),
     ],

@@ -65,12 +65,23 @@ def test_changed_data_is_refused_and_moved_or_widened_data_is_not(trained, repla
     assert len(replay(run, REWARDS, dataset_name="moved.jsonl")[0]) == 64
     for changed, cause in (
         ([rows[0] | {"answer": 5}, *rows[1:]], "its column 'answer' holds other values"),
+        ([{"prompt": row["prompt"], "solution": 9} for row in rows], "its column 'answer' is gone"),
         (rows[::-1], "its column 'prompt'"),
         (rows[1:], "it had 16 rows, and now has 15"),
     ):
         write("sums.jsonl", changed)
         code, err = replay(run, REWARDS)
         assert (code, "the data has changed since the run" in err, cause in err) == (1, True, True)
+
+
+def test_a_new_gold_column_is_read_and_unset_lengths_are_the_runs(trained, replay, write, tmp_path):
+    rows = [{"prompt": f"What is {number} ?", "solution": 1} for number in range(16)]
+    rewards = {"accuracy": 1, "soft_overlong_punishment": 1}
+    run = trained(dataset_name=str(write("d.jsonl", rows)), rewards=rewards)
+    write("d.jsonl", [row | {"answer": 12345} for row in rows])
+    records, _ = replay(run, rewards, dataset_name="d.jsonl")
+    assert any(rollout["correct"] for rollout in rollouts(run))
+    assert [each["parts"] for each in records] == [each["parts"] | {"accuracy": 0} for each in rollouts(run)]
 
 
 def test_a_function_that_needs_ids_which_were_not_kept_grades_nothing(trained, replay, write):

@@ -1,4 +1,3 @@
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,13 +17,11 @@ def audit(
     rows: Annotated[int, typer.Option(min=1, help="Rows to try of each task.")] = 24,
 ) -> None:
     """Find the cheap ways to earn this recipe's reward. Exit with 2 if one pays as well as a right answer."""
-    from contextlib import redirect_stdout
-
     from rewardsmith.checks.audit import audit_recipe
+    from rewardsmith.cli.terminal import apart_from_results
     from rewardsmith.recipe.load import load_recipe
 
-    # What a user's function prints must not mix with the results.
-    with redirect_stdout(sys.stderr):
+    with apart_from_results():
         result = audit_recipe(load_recipe(config, context.args), rows)
     _show(result)
     if not result.passed:

@@ -1,5 +1,4 @@
 import logging
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -21,9 +20,8 @@ def check(
     ] = False,
 ) -> None:
     """Find what would make the run fail, with no GPU and no weights. Any recipe key can follow, as --key value."""
-    from contextlib import redirect_stdout
-
     from rewardsmith.checks.findings import Findings, counted, listed
+    from rewardsmith.cli.terminal import apart_from_results
     from rewardsmith.cluster.allocation import imagined_allocation
     from rewardsmith.recipe.load import salvage_recipe
 
@@ -34,8 +32,7 @@ def check(
 
     from rewardsmith.training.preflight import check_recipe
 
-    # What a user's function prints must not mix with the results.
-    with redirect_stdout(sys.stderr):
+    with apart_from_results():
         check_recipe(recipe, allocation, accelerator, recipe_only, findings)
     for fact in findings.facts:
         print(printable(fact), flush=True)

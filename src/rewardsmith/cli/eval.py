@@ -1,5 +1,4 @@
 import json
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,9 +27,8 @@ def evaluate(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Also write the figures as JSON.")] = None,
 ) -> None:
     """Measure accuracy, pass@k and each reward on the held-out prompts. Any recipe key can follow, as --key value."""
-    from contextlib import redirect_stdout
-
     from rewardsmith.cli.figures import show_figures
+    from rewardsmith.cli.terminal import apart_from_results
     from rewardsmith.evaluation.figures import compare, figure_names, summarize
     from rewardsmith.evaluation.policy import attempt
     from rewardsmith.recipe.load import load_recipe
@@ -39,14 +37,15 @@ def evaluate(
 
     if output and output.suffix.lower() != ".json":
         raise InputError(f"{output}: name a file that ends in .json.")
+    if output and output.name in ("eval.json", "run.json") and output.with_name("run.json").exists():
+        raise InputError(f"{output} belongs to a run. Choose another name.")
     recipe = load_recipe(config, context.args)
     samples = max(recipe.settings.eval_samples, *ks or [1])
     names = figure_names(recipe.signal, ks or [samples])
 
     from rewardsmith.training.inference import Inference
 
-    # What a user's function prints must not mix with the results.
-    with redirect_stdout(sys.stderr):
+    with apart_from_results():
         inference = Inference(recipe, models or [], endpoint, batch_size)
         if not (problems := inference.splits.held_out):
             raise InputError(f"{config}: nothing is held out. Raise dataset_test_size, or set dataset_test_name.")

@@ -1,6 +1,5 @@
 import os
 import re
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -25,8 +24,7 @@ def filter_(
     batch_size: BatchSize = None,
 ) -> None:
     """Keep the prompts that the model sometimes solves, as a data set. Run it again to continue it."""
-    from contextlib import redirect_stdout
-
+    from rewardsmith.cli.terminal import apart_from_results
     from rewardsmith.evaluation.filtering import Band, Output, filter_prompts
     from rewardsmith.evaluation.pass_rates import Shard
     from rewardsmith.recipe.load import load_recipe
@@ -39,8 +37,7 @@ def filter_(
 
     from rewardsmith.training.inference import Inference
 
-    # What a user's function prints must not mix with the results.
-    with redirect_stdout(sys.stderr):
+    with apart_from_results():
         inference = Inference(recipe, [model] if model else [], endpoint, batch_size)
         (name,) = inference.models
         settings = inference.sampling(name) | {"samples": count}

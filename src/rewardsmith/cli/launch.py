@@ -28,6 +28,7 @@ def launch(
     from rewardsmith.cluster.allocation import find_allocation, imagined_allocation
     from rewardsmith.cluster.plan import plan_launch
     from rewardsmith.recipe.load import load_recipe
+    from rewardsmith.recipe.secrets import secrets_in
 
     is_imagined = nodes is not None or gpus_per_node is not None
     if is_imagined and not dry_run:
@@ -37,7 +38,7 @@ def launch(
     recipe = load_recipe(config, context.args, quiet=not dry_run)
 
     from rewardsmith.training.extras import check_extras
-    from rewardsmith.training.settings import check_batches, read_trl_settings, secrets_in
+    from rewardsmith.training.settings import check_batches, read_trl_settings
 
     trl = read_trl_settings(recipe)
     allocation = imagined_allocation(nodes, gpus_per_node) if is_imagined else find_allocation()

@@ -1,9 +1,9 @@
 """Show what `rewardsmith synth` found."""
 
-from rich.console import Console
 from rich.panel import Panel
 from rich.table import Table
 
+from rewardsmith.cli.terminal import Terminal
 from rewardsmith.synth.render import render_constants
 from rewardsmith.synth.synthesis import Synthesis
 
@@ -14,7 +14,7 @@ _MAX_EXAMPLES = 6
 def show_synthesis(result: Synthesis, column: str, shape_only: bool) -> None:
     if not result.spec or not result.detection:
         return
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = Terminal(wraps=True).console
 
     def panel(title: str, content: str | Table) -> None:
         console.print(Panel(content, title=title, title_align="left"))

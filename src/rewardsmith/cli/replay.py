@@ -2,12 +2,11 @@
 
 import json
 import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 
 from rewardsmith.answers.completion import message_text
 from rewardsmith.checks.findings import listed
-from rewardsmith.cli.terminal import Terminal
+from rewardsmith.cli.terminal import Terminal, apart_from_results
 from rewardsmith.evaluation.changes import Changes, Example, Side, as_records
 from rewardsmith.evaluation.replay import Replay
 from rewardsmith.recipe.load import Recipe
@@ -21,7 +20,7 @@ _MOST_CHARACTERS = 300
 def replay_run(recipe: Recipe, run: Path) -> None:
     """Where stdout is not a terminal it gets a JSON line for each rollout, and the summary goes to stderr."""
     results, tally = sys.stdout, UngradedTally()
-    with redirect_stdout(sys.stderr):  # What a user's function prints must not mix with the results.
+    with apart_from_results():
         replay = Replay(recipe, RunFolder(run))
         changes = Changes(Side(replay.original), Side(replay.edited))
         for group in replay.groups():

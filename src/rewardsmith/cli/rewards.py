@@ -6,13 +6,13 @@ if TYPE_CHECKING:
 
 def rewards() -> None:
     """List the reward modules with their options and columns."""
-    from rich.console import Console
     from rich.padding import Padding
 
+    from rewardsmith.cli.terminal import Terminal
     from rewardsmith.rewards.registry import reward_types
     from rewardsmith.rewards.terms import Placement
 
-    console = Console(markup=False, highlight=False)
+    console = Terminal().console
 
     def section(title: str, lines: list[str], options: "type[Options]") -> None:
         console.print(title, style="bold")

@@ -23,9 +23,9 @@ def score(
     step: Annotated[int, typer.Option(min=0, help="Steps already trained, for weights that change.")] = 0,
 ) -> None:
     """Score completions from a file, or replay a run's. Off a terminal, it prints a JSON line for each."""
-    from contextlib import redirect_stdout
     from types import SimpleNamespace
 
+    from rewardsmith.cli.terminal import apart_from_results
     from rewardsmith.data.samples import read_samples
     from rewardsmith.recipe.load import load_recipe
     from rewardsmith.rewards.metrics import UngradedTally
@@ -40,8 +40,7 @@ def score(
         from rewardsmith.cli.replay import replay_run
 
         return replay_run(recipe, Path(path))
-    # What a user's function prints must not mix with the results.
-    with redirect_stdout(sys.stderr):
+    with apart_from_results():
         supply_verifiers(recipe)
         context = recipe.reader().context(step=step, trainer_state=SimpleNamespace(global_step=step))
         results = recipe.signal.score(read_samples(Path(path), recipe), context)
@@ -56,8 +55,9 @@ def score(
 
 
 def _show(results: Sequence["Result"]) -> None:
-    from rich.console import Console
     from rich.table import Table
+
+    from rewardsmith.cli.terminal import Terminal
 
     def number(value: float | None) -> str:
         return "-" if value is None else f"{value:.4g}"
@@ -69,4 +69,4 @@ def _show(results: Sequence["Result"]) -> None:
             table.add_row(*lead, name, number(part), printable(result.why[name]))
             lead = ("", "")
         table.add_section()
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    Terminal().console.print(table)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, redirect_stdout
 from typing import TextIO
 
 from rich import box
@@ -13,10 +14,16 @@ from rewardsmith.errors import printable
 _UNWRAPPED = 10_000
 
 
+def apart_from_results() -> AbstractContextManager[object]:
+    """What a user's function prints must not mix with the results."""
+    return redirect_stdout(sys.stderr)
+
+
 class Terminal:
-    def __init__(self, stream: TextIO | None = None) -> None:
+    def __init__(self, stream: TextIO | None = None, wraps: bool = False) -> None:
+        """Unless it `wraps`, a line that goes to a file or a pipe stays whole."""
         stream = stream or sys.stdout
-        width = None if stream.isatty() else _UNWRAPPED
+        width = None if wraps or stream.isatty() else _UNWRAPPED
         self.console = Console(file=stream, markup=False, emoji=False, highlight=False, width=width)
 
     def say(self, text: str = "", style: str | None = None) -> None:

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 BACKOFF_S = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 _LONGEST_PAUSE_S = 120
 _TIMEOUT = httpx.Timeout(1800, connect=10)
+_ENDINGS = {"stop", "length", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence", "end_turn"}
 _PASSING_FAULTS = {408, 409, 429, 500, 502, 503, 504}
 # Left unset, vLLM takes these from the model's generation config. Other servers may refuse them.
 _NEUTRAL = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0, "return_token_ids": True, "add_special_tokens": False}
@@ -120,8 +121,9 @@ class Endpoint:
 
 
 def _was_aborted(reply: httpx.Response) -> bool:
-    """A server that gives up half-way still answers 200. That text is not the model's answer."""
-    return bool(re.search(rb'(?<!\\)"finish_reason":\s*"(?:abort|error)"', reply.content))
+    """A server that gives up half-way, or censors, still answers 200. That text is not the model's answer."""
+    reasons = re.findall(r'(?<!\\)"finish_reason":\s*"?(\w*)', reply.text)
+    return not _ENDINGS.issuperset(reasons)
 
 
 def _advice(status: int, problem: Problem) -> str:

@@ -80,6 +80,10 @@ def filter_prompts(
             f"{recipe.path}: no correctness reward applies to a training prompt, so there are no pass rates. Add one, "
             "or give your own reward `role: correctness`."
         )
+    if output.path.suffix.lower() == ".parquet" and not problems[0].table.is_arrow:
+        raise InputError(
+            f"{output.path}: Parquet would retype the cells of a text file. Name a .jsonl file or a folder."
+        )
     depends_on = {"layout": recipe.settings.layout, "data": splits.digest}
     depends_on |= {f"rewards.{term.name}": term.reward.fingerprint() + str(term.full_marks) for term in judges}
     with writing_to(output.path):
@@ -128,9 +132,13 @@ def _write(
         moved = {"name": os.path.relpath(folder, output.path), "config": None, "fraction": 1.0, "held_out": not trains}
         moved |= {"train_split": "train", "test_split": None, "test_name": None}
         if trains or has_test:
-            sources.append(origin.source.model_dump() | moved | ({} if trains else {"share": None}))
-    keys = {"extends": str(recipe.path.resolve()), "datasets": sources, "dataset_test_size": 0}
-    write_atomically(output.path / "recipe.yaml", dump_document(keys))
+            # The recipe's own system_prompt stays a default, so that a later change to it takes effect.
+            listed = recipe.settings.datasets
+            has_own = listed and "system_prompt" in listed[origin.number].model_fields_set
+            keys = origin.source.model_dump(exclude=None if has_own else {"system_prompt"})
+            sources.append(keys | moved | ({} if trains else {"share": None}))
+    child = {"extends": str(recipe.path.resolve()), "datasets": sources, "dataset_test_size": 0}
+    write_atomically(output.path / "recipe.yaml", dump_document(child))
     return f"Wrote {output.path}. Train on it with --config {output.path / 'recipe.yaml'}."
 
 

@@ -9,7 +9,9 @@ from rewardsmith.answers.completion import read_completion
 from rewardsmith.data.fingerprints import change_since
 from rewardsmith.data.problems import OpenSource, open_sources
 from rewardsmith.errors import InputError
+from rewardsmith.options import Options
 from rewardsmith.recipe.load import Recipe, load_recipe
+from rewardsmith.recipe.schema import Settings
 from rewardsmith.rewards.base import Grade, Sample, TokenCount
 from rewardsmith.rewards.signal import Result
 from rewardsmith.runs.folder import RunFolder
@@ -87,7 +89,14 @@ class Replay:
     def _is_unchanged(self, name: str) -> bool:
         new, old = self.edited.signal.terms[name].reward, self.original.signal.terms.get(name)
         is_alike = old is not None and self._grades_alike and old.reward.fingerprint() == new.fingerprint()
-        return is_alike and not (new.reads_a_file or new.compares_within_group)
+        if not is_alike or new.reads_a_file or new.compares_within_group:
+            return False
+        # A new column may take the place of the one that it read.
+        return all(
+            source.train.columns[column] in stored["read"]
+            for source, stored in zip(self.sources, self.info["sources"], strict=False)
+            for column in set().union(*new.needs(), new.also_reads) & source.train.columns.keys()
+        )
 
     def _known(self, rollout: Rollout) -> dict[str, Grade]:
         def was_graded(name: str) -> bool:
@@ -110,11 +119,11 @@ class Replay:
 
 
 def _completed(edited: Recipe, original: Recipe) -> Recipe:
-    """A recipe of rewards alone takes the run's data, layout and lengths."""
-    if edited.settings.sources():
-        return edited
-    settings, model = (
-        old.model_copy(update={key: getattr(new, key) for key in new.model_fields_set})
-        for old, new in ((original.settings, edited.settings), (original.model, edited.model))
-    )
-    return replace(edited, settings=settings, model=model)  # type: ignore[arg-type]
+    """What the recipe does not set is the run's: its layout and lengths, and its data if the recipe names none."""
+
+    def given(options: Options) -> dict[str, Any]:
+        return {key: getattr(options, key) for key in options.model_fields_set}
+
+    base = Settings(layout=original.settings.layout) if edited.settings.sources() else original.settings
+    model = original.model.model_copy(update=given(edited.model))
+    return replace(edited, settings=base.model_copy(update=given(edited.settings)), model=model)

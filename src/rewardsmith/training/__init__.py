@@ -5,7 +5,7 @@ import gc
 # The stack makes many objects that live for ever. Searching them for cycles would take a third of the start-up.
 gc.disable()
 try:
-    from trl import GRPOTrainer  # noqa: F401
+    from transformers import Trainer  # noqa: F401
 finally:
     gc.freeze()
     gc.enable()

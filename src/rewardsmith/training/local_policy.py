@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from peft import PeftConfig
 from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, GenerationConfig
 from trl import GRPOConfig, ModelConfig, get_quantization_config
@@ -91,7 +92,7 @@ def _load_own_tokenizer(name: str, recipe: Recipe) -> Any:
 
 def _load_model(name: str, recipe: Recipe, args: GRPOConfig, model: ModelConfig, bf16: bool, on_cpu: bool) -> Any:
     options = dict(args.model_init_kwargs) | {"trust_remote_code": recipe.model.trust_remote_code}
-    options |= {} if name == recipe.model.model_name_or_path else {"revision": None}
+    options |= {} if _base_of(name) == recipe.model.model_name_or_path else {"revision": None}
     options |= {"dtype": "bfloat16"} if bf16 and not on_cpu else {}
     options |= {"device_map": None if on_cpu else "auto"}
     if quantization := get_quantization_config(model):
@@ -103,6 +104,12 @@ def _load_model(name: str, recipe: Recipe, args: GRPOConfig, model: ModelConfig,
     if missing := sorted(found["missing_keys"]):
         raise InputError(f"{name}: {len(missing)} weights are missing, such as {missing[0]}. Name a whole model.")
     return loaded.eval()
+
+
+def _base_of(name: str) -> str:
+    """The model that `model_revision` would apply to."""
+    is_adapter = Path(name, "adapter_config.json").is_file()
+    return str(PeftConfig.from_pretrained(name).base_model_name_or_path) if is_adapter else name
 
 
 def _end_tokens(model: Any, tokenizer: Any, as_chat: bool) -> list[int]:

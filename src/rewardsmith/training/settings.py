@@ -20,6 +20,7 @@ from rewardsmith.options import Options, locate, typed
 from rewardsmith.recipe.json_schema import schema_of
 from rewardsmith.recipe.load import OUR_KEYS, Recipe
 from rewardsmith.recipe.schema import ModelKeys
+from rewardsmith.recipe.secrets import without_secrets
 from rewardsmith.rewards.function import TRL_MAX_COMPLETION_LENGTH
 from rewardsmith.training import async_keys
 
@@ -29,7 +30,6 @@ BATCH_KEYS = {
     "steps_per_generation", "num_generations", "num_generations_eval", "num_iterations",
 }  # fmt: skip
 
-_SECRET = re.compile(r"(?:(?:hub|hf|api|auth|access)_)?token|(?:.*_)?(?:api_?key|secret|password)", re.IGNORECASE)
 _FILE_KEYS = ("model_name_or_path", "deepspeed", "fsdp_config", "accelerator_config")
 # TRL checks these only once the weights are loaded. Its help texts quote the values that they take.
 _CHOICE_KEYS = (
@@ -134,20 +134,7 @@ def resolved_recipe(recipe: Recipe, trl_values: dict[str, Any]) -> dict[str, Any
     ours["guards"] = recipe.settings.guards.model_dump()  # There, null is not the default.
     if recipe.settings.datasets:
         ours["datasets"] = [source.model_dump() for source in recipe.settings.sources()]
-    return dict(_without_secrets(ours | {"rewards": rewards} | trl_values))
-
-
-def secrets_in(value: Any) -> list[str]:
-    if not isinstance(value, dict):
-        return []
-    own = [item for key, item in value.items() if _SECRET.fullmatch(key) and isinstance(item, str) and item]
-    return own + [secret for item in value.values() for secret in secrets_in(item)]
-
-
-def _without_secrets(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    return {key: _without_secrets(item) for key, item in value.items() if not _SECRET.fullmatch(key)}
+    return dict(without_secrets(ours | {"rewards": rewards} | trl_values))
 
 
 def _conflicts(given: dict[str, Any], keys: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], str]]:
