@@ -80,7 +80,7 @@ def test_a_new_gold_column_is_read_and_unset_lengths_are_the_runs(trained, repla
     run = trained(dataset_name=str(write("d.jsonl", rows)), rewards=rewards)
     write("d.jsonl", [row | {"answer": 12345} for row in rows])
     records, _ = replay(run, rewards, dataset_name="d.jsonl")
-    assert any(rollout["correct"] for rollout in rollouts(run))
+    assert any("gold 12345" in record["why"]["accuracy"] for record in records)
     assert [each["parts"] for each in records] == [each["parts"] | {"accuracy": 0} for each in rollouts(run)]
 
 
