@@ -1,4 +1,4 @@
-"""Held-out accuracy on MAWPS against training time: `python scripts/bench_learning.py MAWPS_FOLDER [--minutes 2 4]`.
+"""Held-out accuracy on MAWPS against training time: `python scripts/bench_learning.py MAWPS_FOLDER [--minutes 1 2]`.
 
 Each trainer gets the same time, whatever number of steps that comes to. All models are then measured in the same way.
 """
@@ -34,7 +34,7 @@ def accuracy(keys, samples):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mawps", type=Path)
-    parser.add_argument("--minutes", type=float, nargs="+", default=[2, 4])
+    parser.add_argument("--minutes", type=float, nargs="+", default=[1, 2])
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--samples", type=int, default=2, help="For each held-out prompt.")
     options = parser.parse_args()

@@ -19,7 +19,8 @@ def install_command(extra: str) -> str:
     origin = json.loads(own.read_text("direct_url.json") or "{}")
     path = Path(unquote(urlsplit(origin.get("url", "")).path))
     if vcs := origin.get("vcs_info"):
-        words = [f"rewardsmith[{extra}] @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"]
+        url = origin["url"].replace("file:///", "file://localhost/")  # Older pips want a host here.
+        words = [f"rewardsmith[{extra}] @ {vcs['vcs']}+{url}@{vcs['commit_id']}"]
     elif origin.get("url", "").startswith("file:") and path.exists():
         words = ["--editable"] * origin.get("dir_info", {}).get("editable", False) + [f"{path}[{extra}]"]
     else:
