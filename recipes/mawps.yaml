@@ -10,6 +10,7 @@ rewards:
   soft_overlong_punishment: off
   repetition_penalty: off
 
+scale_rewards: group
 max_completion_length: 32
 max_steps: 60
 output_dir: runs/mawps
