@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from importlib.metadata import version
@@ -180,6 +181,9 @@ def _fit(trainer: RunKeeper, recipe: Recipe, splits: Splits, start: Start) -> No
         folder.write_info((folder.read_info() or {}) | {"finished": True})
     trainer.grader.tally.report()
     trainer.end()
+    if trainer.args.world_size > 1:
+        # gloo's threads take the GIL to free their last tensors, which aborts a process that is already exiting.
+        time.sleep(0.5)
 
 
 def _dataset(problems: Sequence[Problem], first_index: int) -> Dataset:
