@@ -145,7 +145,7 @@ def test_the_server_gets_its_own_node_and_is_stopped(tiny_recipe, tmp_path, monk
     assert not (tmp_path / "server-started").exists()
     job = Job(tmp_path, TWO_NODES, "--config", recipe)
     assert job.end() == ("FAILED", "1:0", "0"), job.printed()
-    assert "vllm_generation.py" in job.printed()  # Where TRL first meets the empty package.
+    assert "is_vllm_available" in job.printed()  # Where TRL first meets the empty package.
     assert "n2 1 serve" in (tmp_path / "run/vllm.log").read_text()
     wait_until(lambda: not os.path.exists(f"/proc/{(tmp_path / 'server-was-ready').read_text()}"), 30)  # noqa: PTH110
 
