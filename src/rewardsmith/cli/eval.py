@@ -49,9 +49,7 @@ def evaluate(
         inference = Inference(recipe, models or [], endpoint, batch_size)
         if not (problems := inference.splits.held_out):
             raise InputError(f"{config}: nothing is held out. Raise dataset_test_size, or set dataset_test_name.")
-        attempts = [
-            attempt(inference.policy(name), recipe.signal, problems, samples, "Held-out") for name in inference.models
-        ]
+        attempts = [attempt(inference.policy(name), recipe.signal, problems, samples) for name in inference.models]
     summaries: list[dict[str, Any]] = [
         {"model": name} | summarize(own, names) for name, own in zip(inference.models, attempts, strict=True)
     ]

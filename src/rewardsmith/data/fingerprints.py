@@ -27,8 +27,8 @@ def change_since(old: Mapping[str, Any], table: Table, read: Collection[str] | N
     """Columns that are new do not count, nor those that are not read. With None, any may be."""
     if old["rows"] != len(table):
         return f"it had {old['rows']:,} rows, and now has {len(table):,}"
-    for gone in sorted({*old["read"]} - {*table.columns.values()}):
-        return f"its column {gone!r} is gone"
+    if gone := {*old["read"]} - {*table.columns.values()}:
+        return f"its column {min(gone)!r} is gone"
     for name, stored in table.columns.items():
         is_compared = stored in old["columns"] and (read is None or name in read)
         if is_compared and digest(table.cells(name))[:16] != old["columns"][stored]:

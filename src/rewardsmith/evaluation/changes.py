@@ -35,7 +35,8 @@ class Side:
         self.flat += is_flat(group)
         graded = [place for place, result in enumerate(group) if result.reward is not None]
         advantages = [sum(own[at] for own in terms.values()) for at in range(len(graded))]
-        best = [place for place, own in zip(graded, advantages, strict=True) if own >= max(advantages) - _TIE]
+        top = max(advantages, default=0.0)
+        best = [place for place, own in zip(graded, advantages, strict=True) if own >= top - _TIE]
         self.wrong_on_top += any(each.correct for each in group) and any(group[at].correct is False for at in best)
         return best
 

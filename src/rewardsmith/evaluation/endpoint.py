@@ -1,6 +1,5 @@
 """A model behind an OpenAI-compatible server, such as vLLM's."""
 
-import logging
 import os
 import re
 import time
@@ -18,8 +17,6 @@ from rewardsmith.data.problems import Problem
 from rewardsmith.errors import InputError
 from rewardsmith.rewards.base import Sample, TokenCount
 from rewardsmith.rewards.function import Reader
-
-log = logging.getLogger(__name__)
 
 BACKOFF_S = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 _LONGEST_PAUSE_S = 120
@@ -39,7 +36,7 @@ class Endpoint:
     reader: Reader
     renders: bool
     """Whether chat prompts are sent as text, because the recipe has a template that the server lacks."""
-    completions_at_once: int = 64
+    completions_at_once: int
     _refused: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:

@@ -23,8 +23,8 @@ _MOST_UNGRADED_IN_A_ROW = 100
 
 @dataclass(frozen=True)
 class Shard:
-    index: int = 0
-    count: int = 1
+    index: int
+    count: int
 
 
 @dataclass(frozen=True)

@@ -38,8 +38,8 @@ def roll_out(
         yield [(problem, results[place * repeats :][:repeats]) for place, problem in enumerate(batch)]
 
 
-def attempt(policy: Policy, signal: Signal, problems: Sequence[Problem], samples: int, title: str) -> list[Attempts]:
-    with Progress(title, len(problems) * (samples + 1)) as progress:
+def attempt(policy: Policy, signal: Signal, problems: Sequence[Problem], samples: int) -> list[Attempts]:
+    with Progress("Held-out", len(problems) * (samples + 1)) as progress:
         sampled = [each for batch in roll_out(policy, signal, problems, samples, progress) for each in batch]
         greedy = [each for batch in roll_out(policy, signal, problems, 1, progress, greedy=True) for each in batch]
     return [Attempts(problem.task, own, best) for (problem, own), (_, (best,)) in zip(sampled, greedy, strict=True)]
