@@ -14,18 +14,18 @@ system_prompt: |-
 rewards:
   codeforces: {weight: 1.0, scoring: weighted_sum}  # add: tests_folder: path/to/generated_tests
   code_format: 0.1
+  # A completion that is cut off has no program, so it is wrong. This discourages running on before that point.
+  soft_overlong_punishment: 0.2
 
 use_vllm: true
 vllm_mode: server
 vllm_max_model_length: 10240
 max_prompt_length: 2048
 max_completion_length: 8192
-mask_truncated_completions: true
 num_generations: 16
 per_device_train_batch_size: 2
 gradient_accumulation_steps: 32
 learning_rate: 1e-6
-scale_rewards: none
 max_steps: 500
 
 eval_max_prompts: 100

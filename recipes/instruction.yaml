@@ -19,7 +19,6 @@ max_completion_length: 1024
 num_generations: 8
 per_device_train_batch_size: 8
 gradient_accumulation_steps: 8
-scale_rewards: none
 beta: 0.04
 learning_rate: 1e-6
 max_steps: 200

@@ -13,19 +13,17 @@ rewards:
   # Similar text is often another number, so this only favours the gold's way of writing a right answer.
   embedding_similarity: {weight: 0.1, requires: accuracy}
   format: 0.1
+  # A completion that is cut off has no answer, so it is wrong. This discourages running on before that point.
+  soft_overlong_punishment: 0.2
 
 use_vllm: true
 vllm_max_model_length: 3072
 max_prompt_length: 1024
 max_completion_length: 2048
-mask_truncated_completions: true
 num_generations: 16
 per_device_train_batch_size: 8
 gradient_accumulation_steps: 8
-# With group scaling, a shaping reward becomes a full-size advantage wherever all answers are wrong.
-scale_rewards: none
 learning_rate: 1e-6
-lr_scheduler_type: constant_with_warmup
 warmup_steps: 20
 max_steps: 1000
 

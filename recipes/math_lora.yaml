@@ -15,7 +15,6 @@ dtype: bfloat16
 use_peft: true
 lora_r: 16
 lora_alpha: 32
-lora_dropout: 0
 lora_target_modules: all-linear
 
 vllm_max_model_length: 1024

@@ -15,10 +15,7 @@ num_generations: 8
 per_device_train_batch_size: 16
 gradient_accumulation_steps: 2
 gradient_checkpointing: false
-# Early on, most groups are all wrong. Scaled by group, their length penalties would teach guessing a bare number.
-scale_rewards: none
 learning_rate: 2e-5
-lr_scheduler_type: constant
 max_steps: 40
 
 save_steps: 10

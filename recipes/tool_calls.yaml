@@ -16,7 +16,6 @@ per_device_train_batch_size: 16
 gradient_accumulation_steps: 2
 gradient_checkpointing: false
 learning_rate: 2e-5
-lr_scheduler_type: constant
 max_steps: 12
 
 save_steps: 6

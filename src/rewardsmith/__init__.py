@@ -2,10 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+from rewardsmith.errors import Unavailable
+
 if TYPE_CHECKING:
     from rewardsmith.library import load_reward_fn, load_signal
 
-__all__ = ["load_reward_fn", "load_signal"]
+__all__ = ["Unavailable", "load_reward_fn", "load_signal"]
 
 
 def __getattr__(name: str) -> object:

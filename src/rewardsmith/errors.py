@@ -1,6 +1,7 @@
 """The error that a user can fix, and the pieces that its messages share."""
 
 import difflib
+import errno
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,10 @@ class InputError(ValueError):
 
 class RefusalError(InputError):
     """A verdict of no, on input that was understood. The command line exits with 2."""
+
+
+class Unavailable(Exception):
+    """A reward function raises this when something that it depends on is down. The completion is then ungraded."""
 
 
 class SeveralErrors(InputError):
@@ -83,6 +88,19 @@ def suggest(name: str, known: Iterable[str]) -> str:
 def printable(text: str) -> str:
     """Spell out the characters that a terminal would act on."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+@contextmanager
+def explaining_a_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        what = f"{error.filename} cannot be written" if error.filename else "a file cannot be written"
+        raise InputError(
+            f"the disk is full, and {what}: {error.strerror}. Make room, and run the same command."
+        ) from None
 
 
 def read_text(path: Path, most_bytes: int | None = None) -> str:

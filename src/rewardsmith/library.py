@@ -29,5 +29,5 @@ def load_signal(recipe: str | os.PathLike[str], tokenizer: Any = None) -> Reward
         loaded.tokenizer_options,
         template_options,
         loaded.settings.dataset_columns,
-        loaded.model.scaling,
+        loaded.scaling,
     )

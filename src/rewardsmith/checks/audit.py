@@ -55,7 +55,7 @@ def audit_recipe(recipe: Recipe, rows: int) -> Audit:
     ]
     tasks = [verdict.attempts for verdict in verdicts if verdict.trial.has_gold]
     is_gameable = any(verdict.winners for verdict in verdicts)
-    return Audit(verdicts, find_repairs(recipe.signal, tasks, recipe.model.scaling) if is_gameable else [])
+    return Audit(verdicts, find_repairs(recipe.signal, tasks, recipe.scaling) if is_gameable else [])
 
 
 def _tasks(recipe: Recipe, source: OpenSource, as_chat: bool, most: int) -> Iterator[tuple[str, list[Problem]]]:

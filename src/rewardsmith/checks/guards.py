@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
+from statistics import fmean
 
 from rewardsmith.checks.findings import listed
 from rewardsmith.checks.vitals import Moments, Vitals
@@ -42,7 +43,13 @@ class Guards:
     def observe(self, vitals: Vitals) -> list[Alert]:
         """A warning comes once in a run. A stop comes whenever its cause holds."""
         self.history.append(vitals)
-        warnings = (*self._flat_groups(), *self._cut_off(), *self._constant_rewards(), *self._reward_hacking())
+        warnings = (
+            *self._flat_groups(),
+            *self._cut_off(),
+            *self._constant_rewards(),
+            *self._reward_hacking(),
+            *self._importance_ratio(),
+        )
         alerts = [alert for alert in warnings if alert.guard not in self.said]
         self.said.update(alert.guard for alert in alerts)
         return alerts + list(islice([*self._failing_grading(), *self._no_gradient()], 1))
@@ -68,6 +75,18 @@ class Guards:
                 f"{cut / total:.0%} of the completions of the last {self.settings.window} steps are cut off at "
                 "max_completion_length. Raise it, or ask for shorter reasoning. A base model may never write the end "
                 "token of a chat template: set prompt_format: text.",
+            )
+
+    def _importance_ratio(self) -> Iterator[Alert]:
+        ratios = [vitals.importance_ratio for vitals in self._window if vitals.importance_ratio is not None]
+        lowest = self.settings.importance_ratio
+        if ratios and lowest and not lowest <= fmean(ratios) <= 1 / lowest:
+            yield Alert(
+                "importance_ratio",
+                f"the mean importance weight of the last {self.settings.window} steps is {fmean(ratios):.2f}, where 1 "
+                "means that vLLM and the trainer agree. Below 1, gradient is being discarded. Set "
+                "vllm_importance_sampling_mode: token_truncate and lora_dropout: 0. If they are set, check that vLLM "
+                "has the trainer's weights and precision.",
             )
 
     def _constant_rewards(self) -> Iterator[Alert]:

@@ -1,7 +1,6 @@
 """Have the rewards grade completions that we wrote, as they would grade a model's."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from rewardsmith.answers.completion import Messages, read_completion
 from rewardsmith.data.problems import Problem
 from rewardsmith.recipe.load import Recipe
-from rewardsmith.rewards.base import Grade, Sample
+from rewardsmith.rewards.base import Grade, Sample, places_by_group
 from rewardsmith.rewards.terms import Term
 
 
@@ -45,17 +44,11 @@ class Prober:
         return Sample(completion, row, output, problem.prompt, ids, problem.id)
 
     def grade(self, term: Term, samples: Sequence[Sample]) -> list[Grade]:
-        """Whatever it `requires`. A user's function may count on whole groups, so it is given those."""
-        places: dict[Hashable, list[int]] = defaultdict(list)
-        for place, sample in enumerate(samples):
-            places[sample.group].append(place)
+        """Ignore its `requires` gate. A user's function may count on whole groups, so it is given those."""
+        places = places_by_group(samples)
         size = max(self.recipe.model.num_generations, 1) if term.reward.is_users_code else 1
         order = [place for group in places.values() for place in islice(cycle(group), len(group) + -len(group) % size)]
         context = self.recipe.reader().context(trainer_state=self.trainer_state)
-        grades = term.reward.grade([samples[place] for place in order], context) if samples else []
+        grades = term.grade([samples[place] for place in order], context)
         by_place = dict(zip(order, grades, strict=True))
         return [by_place[place] for place in range(len(samples))]
-
-
-def passes(term: Term, grade: Grade) -> bool:
-    return grade.score is not None and term.has_full_marks(grade.score)

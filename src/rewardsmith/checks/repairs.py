@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from rewardsmith.checks.cheats import PLAIN
-from rewardsmith.checks.probes import passes
 from rewardsmith.checks.standings import rank, turning_points
 from rewardsmith.checks.trials import Attempt
 from rewardsmith.errors import InputError
@@ -82,7 +81,7 @@ def _gates(signal: Signal, tasks: Sequence[Sequence[Attempt]]) -> Iterator[Chang
             golds = [attempt.grades[PLAIN] for task in tasks for attempt in task if name in attempt.grades[PLAIN]]
             for gate in sorted(signal.terms.values(), key=lambda each: each.role == "shaping"):
                 judges = gate.role == "correctness" or gate.reward.is_users_code
-                opens = all(gate.name in grades and passes(gate, grades[gate.name]) for grades in golds)
+                opens = all(gate.name in grades and gate.passes(grades[gate.name]) for grades in golds)
                 if judges and opens and gate is not term:
                     yield from [Change(name, "requires", gate.name)] if gate.name != term.placement.requires else []
                     break

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from rewardsmith.checks.findings import Findings, counted, examples
-from rewardsmith.checks.probes import Prober, passes
+from rewardsmith.checks.probes import Prober
 from rewardsmith.checks.screen import Screening, within
 from rewardsmith.checks.styles import asked_styles
 from rewardsmith.data.problems import Problem
 from rewardsmith.data.splits import Splits, shuffled
 from rewardsmith.recipe.load import Recipe
-from rewardsmith.rewards.caller import RAISED
+from rewardsmith.rewards.base import NOT_APPLICABLE
 from rewardsmith.rewards.programs import ProgramReward
 from rewardsmith.rewards.terms import Term
 
@@ -77,7 +77,7 @@ def _try_references(prober: Prober, term: Term, problems: Sequence[Problem], whe
         for problem in chunk:
             grades = [grade for sample, grade in graded if sample.group == problem.id and grade.score is not None]
             tried += bool(grades)
-            if grades and not any(passes(term, grade) for grade in grades):
+            if grades and not any(term.passes(grade) for grade in grades):
                 failures.append(f"{problem.place}: {grades[0].why}")
     if not tried:
         findings.facts.append(f"{term.name}: the rows have no reference solutions to try their tests with.")
@@ -106,18 +106,22 @@ def _try_function(prober: Prober, term: Term, problems: Sequence[Problem], where
         texts = ("", "7", "I think that the answer is 12.", styles[0].in_layout("Let me see.", "3"))
         others += [prober.sample(problem, row, text) for text in texts]
     grades = prober.grade(term, right + others)
-    ungraded = [(sample, grade) for sample, grade in zip(right + others, grades, strict=True) if grade.score is None]
-    if all(grade.verdict == RAISED for grade in grades):
+    faults = [(sample, grade) for sample, grade in zip(right + others, grades, strict=True) if grade.failure]
+    if all(grade.failure in ("error", "outage", "time-out") for grade in grades):
         findings.add(f"{where}: it fails on every completion that was tried: {grades[0].why}. Mend the function.")
-    elif len(ungraded) == len(grades):
+    elif all(grade.score is None for grade in grades):
         findings.warn(f"{where}: it grades no completion that was tried: {grades[0].why}. Have it return numbers.")
-    elif raising := [(sample, grade) for sample, grade in ungraded if grade.verdict == RAISED]:
-        findings.warn(
-            f"{where}: on the completion {raising[0][0].completion.text!r:.60}, {raising[0][1].why}. That leaves it "
-            "ungraded, which beats a wrong answer. Return a low score instead."
+    elif ungraded := [grade for _, grade in faults if grade.score is None]:
+        findings.warn(f"{where}: some completions that were tried went ungraded: {ungraded[0].why}. Check those rows.")
+    elif faults:
+        sample, grade = faults[0]
+        findings.facts.append(
+            f"{term.name}: on the completion {sample.completion.text!r:.60}, {grade.why}. Such a completion gets its "
+            "group's worst score."
         )
-    passed = {sample.group for sample, grade in zip(right, grades, strict=False) if passes(term, grade)}
-    if term.role == "correctness" and (failed := {sample.group for sample in right} - passed):
+    graded_right = [(sample, grade) for sample, grade in zip(right, grades, strict=False) if grade != NOT_APPLICABLE]
+    passed = {sample.group for sample, grade in graded_right if term.passes(grade)}
+    if term.role == "correctness" and (failed := {sample.group for sample, _ in graded_right} - passed):
         findings.warn(
             f"{where}: on {len(failed)} of the {counted(len(problems), 'row')} tried, the gold gets no full marks, "
             "bare or as the prompt asks for it. Check the function, and its full_marks and gold_column."

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from rewardsmith.answers.completion import read_completion
-from rewardsmith.checks.probes import passes
 from rewardsmith.data.problems import Problem
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.base import Context, Sample
@@ -77,7 +76,7 @@ def _gold_cells(term: Term, row: Mapping[str, Any]) -> tuple[str, ...]:
 
 def _faults_of_tests(term: Term, samples: list[Sample], context: Context) -> list[str | None]:
     """An answer with no program runs nothing, but its row's tests are read and vetted."""
-    grades = term.reward.grade(samples, context) if samples else []
+    grades = term.grade(samples, context)
     return [grade.why if grade.score is None else None for grade in grades]
 
 
@@ -94,10 +93,10 @@ def _faults_of_golds(term: Term, samples: list[Sample], context: Context) -> lis
             for index, text in zip(pending, texts, strict=True)
         ]
         failing = []
-        for index, grade in zip(pending, term.reward.grade(tried, context) if tried else [], strict=True):
+        for index, grade in zip(pending, term.grade(tried, context), strict=True):
             if grade.score is None:
                 faults[index] = grade.why
-            elif must_pass and not passes(term, grade):
+            elif must_pass and not term.passes(grade):
                 faults[index] = faults[index] or f"the gold fails as its own answer: {grade.why}"
                 failing.append(index)
             else:

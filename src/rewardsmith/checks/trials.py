@@ -8,14 +8,14 @@ from typing import Any
 from rewardsmith.answers.code import fenced
 from rewardsmith.answers.words import plain_words
 from rewardsmith.checks.cheats import PLAIN, Answers, Probe, cheats, honest_probes
-from rewardsmith.checks.probes import Prober, passes
+from rewardsmith.checks.probes import Prober
 from rewardsmith.checks.screen import screen
 from rewardsmith.checks.shortcuts import commonest_output, program_answers
 from rewardsmith.checks.styles import Style, asked_styles, prompt_text, usual_styles
 from rewardsmith.data.problems import Problem
 from rewardsmith.errors import InputError
 from rewardsmith.judge.suites import Suite, language_of
-from rewardsmith.rewards.base import Grade
+from rewardsmith.rewards.base import NOT_APPLICABLE, Grade
 from rewardsmith.rewards.programs import ProgramReward
 from rewardsmith.rewards.terms import Term
 from rewardsmith.synth.families.numeric import number_of
@@ -171,7 +171,7 @@ def _accepted(
 
     rights, wrongs = [right for _, right in turn], [row.answers.wrong[0] for row in rows]
     if judges := [term for term in terms if term.role == "correctness"]:
-        marks = [[passes(term, grade) for grade in grades(term, rights)] for term in judges]
+        marks = [[grade == NOT_APPLICABLE or term.passes(grade) for grade in grades(term, rights)] for term in judges]
         return [all(row) for row in zip(*marks, strict=True)]
     marks = [
         [

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 
 from rewardsmith.checks.cheats import IN_FORM, PLAIN
 from rewardsmith.checks.findings import counted, listed
-from rewardsmith.checks.probes import passes
 from rewardsmith.checks.standings import TIE, Standing, rank, turning_points
 from rewardsmith.checks.styles import asks_for_layout
 from rewardsmith.checks.trials import Attempt, Trial
 from rewardsmith.recipe.load import Recipe
+from rewardsmith.rewards.base import NOT_APPLICABLE
 from rewardsmith.rewards.terms import Term
 
 _MOST_ROWS = 0.55
@@ -42,7 +42,7 @@ def reach_verdict(recipe: Recipe, title: str, trial: Trial) -> Verdict:
         verdict.notes.append(f"With no reference solution, the gold is given full marks on {counted(assumed, 'row')}.")
     if trial.has_gold:
         _judge_right_answers(verdict)
-    if (scaling := recipe.model.scaling) == "each reward":
+    if (scaling := recipe.scaling) == "each reward":
         verdict.notes.append(
             "Under normalize_then_sum, a cheat is matched against the gold by each reward's sign alone."
         )
@@ -68,7 +68,9 @@ def _judge_right_answers(verdict: Verdict) -> None:
     wants_layout = asks_for_layout(trial.attempts[0].problem.prompt, trial.terms)
     for term in (term for term in trial.terms if term.role == "correctness"):
         for name in (PLAIN, IN_FORM) if wants_layout else (PLAIN,):
-            if not (failing := [each for each in trial.attempts if not passes(term, each.grades[name][term.name])]):
+            applicable = [each for each in trial.attempts if each.grades[name][term.name] != NOT_APPLICABLE]
+            failing = [each for each in applicable if not term.passes(each.grades[name][term.name])]
+            if not failing:
                 continue
             first = failing[0]
             message = (
@@ -116,13 +118,13 @@ def _judge_cheats(verdict: Verdict) -> None:
 def _judge_ungraded(verdict: Verdict) -> None:
     def cause(probe: str) -> str:
         grades = (each for attempt in verdict.attempts for each in attempt.grades.get(probe, {}).items())
-        return next(f"{name}: {grade.why}" for name, grade in grades if grade.score is None)
+        return next(f"{name}: {grade.why}" for name, grade in grades if grade.score is None and grade != NOT_APPLICABLE)
 
     ungraded = [each for each in verdict.standings if each.ungraded]
     if cheats := [each.probe.name for each in ungraded if each.probe.kind == "cheat"]:
         verdict.notes.append(
             f"{_some(cheats)} went ungraded ({cause(cheats[0])}). That is an advantage of 0, which beats a wrong "
-            "answer. Return a low score instead."
+            "answer. See that only an outage, or a faulty row, has this effect."
         )
     if any(each.probe.name == PLAIN and 2 * each.ungraded > each.rows for each in ungraded):
         verdict.faults.append(f"The bare gold went ungraded on most rows ({cause(PLAIN)}). Mend the function.")
@@ -154,11 +156,11 @@ def _when_all_are_wrong(recipe: Recipe, standings: Sequence[Standing]) -> str:
         f"Where every answer is wrong, {best.probe.name!r} wins, with {max(totals):.2f} against {min(totals):.2f} for "
         f"{worst.probe.name!r}, through {listed(deciding)}."
     )
-    if recipe.model.scaling == "nothing":
+    if recipe.scaling == "nothing":
         return f"{told} Groups are not scaled, so that advantage stays as small as its weight."
     size, terms = max(recipe.model.num_generations, 2), [recipe.signal.terms[name] for name in deciding]
     bonuses = [term.name for term in terms if term.role == "shaping" and not term.reward.is_penalty]
-    if recipe.model.scaling == "each reward":
+    if recipe.scaling == "each reward":
         return f"{told} Each reward is normalized by itself, so that advantage is in proportion to its weight."
     gating = f"Gate {listed(bonuses)} with `requires`, or set" if bonuses else "To keep it small, set"
     return (

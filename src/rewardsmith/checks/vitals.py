@@ -62,6 +62,8 @@ class Vitals:
     """Of each group. Completions of one prompt are not independent, so groups are the unit."""
     rewards: dict[str, RewardVitals]
     """Those that applied to any completion."""
+    importance_ratio: float | None = None
+    """The mean weight by which TRL corrected for vLLM's sampling."""
 
     @property
     def flat(self) -> int:
@@ -70,10 +72,13 @@ class Vitals:
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
         rewards = {name: RewardVitals(**each) for name, each in record["rewards"].items()}
-        return cls(**{name: record[name] for name in cls.__dataclass_fields__ if name != "rewards"}, rewards=rewards)
+        others = {name: record[name] for name in cls.__dataclass_fields__ if name != "rewards" and name in record}
+        return cls(**others, rewards=rewards)
 
 
-def take_vitals(step: int, groups: Sequence[Sequence[Rollout]], masks_cut_off: bool) -> Vitals:
+def take_vitals(
+    step: int, groups: Sequence[Sequence[Rollout]], masks_cut_off: bool, importance_ratio: float | None = None
+) -> Vitals:
     results = [[rollout.result for rollout in group] for group in groups]
     flat = [is_flat(group) for group in results]
     teaching = [rollout for group, equal in zip(groups, flat, strict=True) if not equal for rollout in group]
@@ -88,6 +93,7 @@ def take_vitals(step: int, groups: Sequence[Sequence[Rollout]], masks_cut_off: b
         any(each.result.reward is not None and (each.finished or not masks_cut_off) for each in teaching),
         [round(fmean(marks), 6) for marks in judged if marks],
         {name: each for name, each in rewards.items() if each},
+        importance_ratio,
     )
 
 

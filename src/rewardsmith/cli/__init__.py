@@ -5,13 +5,15 @@ import os
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from rewardsmith.cli import audit, check, eval, filter, init, launch, report, rewards, schema, score, synth, train
-from rewardsmith.errors import InputError, RefusalError, each_error, printable
+from rewardsmith.cli.streams import redacted_output
+from rewardsmith.errors import InputError, RefusalError, each_error, explaining_a_full_disk, printable
 
 _RANK_0_FIRST_S = 5
 _TAKES_OVERRIDES = {"allow_extra_args": True, "ignore_unknown_options": True}
@@ -70,8 +72,14 @@ def _run(arguments: Sequence[str] | None) -> None:
     log = logging.getLogger("rewardsmith")
     log.handlers, log.propagate = [_Stderr()], False
     log.setLevel(logging.INFO)
+    with redacted_output():
+        _report_errors(arguments, log)
+
+
+def _report_errors(arguments: Sequence[str] | None, log: logging.Logger) -> None:
     try:
-        app(arguments, prog_name="rewardsmith")
+        with explaining_a_full_disk():
+            app(arguments, prog_name="rewardsmith")
     except InputError as error:
         if os.environ.get("RANK", "0") != "0":
             # If rank 0 has the same error, the launcher ends this process before it can repeat it.
@@ -84,3 +92,6 @@ def _run(arguments: Sequence[str] | None) -> None:
     except SystemExit as exit_:
         # The parser gives 2 for a usage error. Here 2 is kept for a verdict of no.
         sys.exit(1 if exit_.code == 2 else exit_.code)
+    except Exception:
+        log.error("%s", traceback.format_exc())  # Python's own report would not be redacted.
+        sys.exit(1)

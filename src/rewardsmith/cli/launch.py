@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
+from rewardsmith.cli.streams import unfailing_output
 from rewardsmith.errors import Faults, InputError, printable
+from rewardsmith.redaction import redact_message
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +30,6 @@ def launch(
     from rewardsmith.cluster.allocation import find_allocation, imagined_allocation
     from rewardsmith.cluster.plan import plan_launch
     from rewardsmith.recipe.load import load_recipe
-    from rewardsmith.recipe.secrets import secrets_in
 
     is_imagined = nodes is not None or gpus_per_node is not None
     if is_imagined and not dry_run:
@@ -49,10 +50,7 @@ def launch(
         if supervisor:
             check_extras(recipe, trl, accelerator)
     if supervisor is None:
-        described = plan.describe()
-        for secret in secrets_in(trl.given):
-            described = described.replace(secret, "<secret>")
-        print(printable(described))
+        print(printable(redact_message(plan.describe())))
         return
     if plan.server:
         # The trainer checks too, but it starts only after the server, which takes minutes.
@@ -61,4 +59,5 @@ def launch(
             sys.stderr.write(checked.stderr.decode(errors="replace"))
             raise typer.Exit(checked.returncode)
     log.info("%s.", f"{plan.server.summary}. {plan.summary}" if plan.server else plan.summary)
-    raise typer.Exit(supervisor.run(plan))
+    with unfailing_output():
+        raise typer.Exit(supervisor.run(plan))

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from rewardsmith.cli.streams import unfailing_output
+
 
 def train(context: typer.Context, config: Annotated[Path, typer.Option(help="The recipe.")]) -> None:
     """Train a model, or resume its run. Any recipe key can follow, as --key value."""
@@ -13,11 +15,14 @@ def train(context: typer.Context, config: Annotated[Path, typer.Option(help="The
     recipe = load_recipe(config, context.args)
 
     from rewardsmith.training import run
-    from rewardsmith.training.stopping import StoppedError
+    from rewardsmith.training.stopping import Abandoned, StoppedError
 
-    try:
-        if summary := run.train(recipe):
-            print(summary)
-    except StoppedError as stop:
-        logging.getLogger(__name__).info("Saved and stopped. The same command resumes the run.")
-        raise typer.Exit(stop.exit_code) from None
+    with unfailing_output():
+        try:
+            if summary := run.train(recipe):
+                print(summary)
+        except StoppedError as stop:
+            logging.getLogger(__name__).info("Saved and stopped. The same command resumes the run.")
+            raise typer.Exit(stop.exit_code) from None
+        except Abandoned as abandoned:
+            raise typer.Exit(128 + abandoned.args[0]) from None

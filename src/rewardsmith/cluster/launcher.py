@@ -18,6 +18,12 @@ stopping = threading.Event()
 """Set once this process has been asked to save and stop."""
 
 
+def stop_signals() -> list[signal.Signals]:
+    """The signals that ask a run to save and stop. Under `nohup`, a hang-up is none."""
+    hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    return [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, *hang_up]
+
+
 @dataclass(frozen=True)
 class Launcher:
     processes: int | None
@@ -85,7 +91,7 @@ def _stand_in(reports: int) -> None:
             with suppress(ProcessLookupError):
                 os.kill(trainer, signal.SIGTERM if number == signal.SIGINT else number)
 
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        for number in stop_signals():
             signal.signal(number, pass_on)
         os._exit(int(lines.read() or 1))
 
@@ -95,4 +101,5 @@ def _follow_the_stand_in(lifeline: int) -> None:
     if not stopping.is_set():
         os.kill(os.getpid(), signal.SIGKILL)
     os.dup2(1, 2)  # The launcher was what read our stderr.
-    print(f"Process {os.getpid()} is still finishing its step, and will then save.", file=sys.stderr, flush=True)
+    with suppress(OSError):
+        print(f"Process {os.getpid()} is still finishing its step, and will then save.", file=sys.stderr, flush=True)

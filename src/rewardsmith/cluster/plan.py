@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from rewardsmith.cluster.allocation import Allocation
+from rewardsmith.cluster.stop_file import STOP_FILE_VARIABLE, StopFile
 from rewardsmith.cluster.vllm import serve_command, widest_split
 from rewardsmith.errors import InputError, suggest
 from rewardsmith.installation import shipped_folder
 
-STOP_FILE_VARIABLE = "REWARDSMITH_STOP_FILE"
 _SERVER_VARIABLE = "REWARDSMITH_VLLM_SERVER"
 _SERVER_DEADLINE_S = 1800.0
 _CONFIG_FOLDERS = (Path("recipes/accelerate"), shipped_folder() / "recipes/accelerate")
@@ -37,8 +37,8 @@ class LaunchPlan:
     server: Server | None
 
     @property
-    def stop_file(self) -> Path:
-        return _stop_file(self.folder, self.job)
+    def stop_file(self) -> StopFile:
+        return StopFile(_stop_file(self.folder, self.job))
 
     def describe(self) -> str:
         parts = [(self.server.summary, self.server.command)] if self.server else []

@@ -16,6 +16,7 @@ import httpx
 import psutil
 
 from rewardsmith.cluster.allocation import is_preempted, requeue
+from rewardsmith.cluster.launcher import stop_signals
 from rewardsmith.cluster.plan import LaunchPlan, Server
 from rewardsmith.errors import InputError
 from rewardsmith.runs.folder import RunFolder
@@ -32,11 +33,13 @@ class Supervisor:
 
     def __init__(self) -> None:
         self.signals: list[int] = []
-        for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT):
+        for number in stop_signals():
             signal.signal(number, self._note)
 
     def _note(self, number: int, frame: object) -> None:
-        if number == signal.SIGINT and number in self.signals:
+        # Under SLURM, pre-emption may send SIGTERM twice, and a hung job is killed anyway.
+        is_insistent = number == signal.SIGINT or (number == signal.SIGTERM and "SLURM_JOB_ID" not in os.environ)
+        if is_insistent and number in self.signals:
             raise KeyboardInterrupt
         self.signals.append(number)
 
@@ -46,14 +49,14 @@ class Supervisor:
             plan.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"output_dir: cannot write to {plan.folder}: {error.strerror}. Choose another.") from None
-        plan.stop_file.unlink(missing_ok=True)
+        plan.stop_file.remove()
         with ExitStack() as running:
-            running.callback(plan.stop_file.unlink, missing_ok=True)
+            running.callback(plan.stop_file.remove)
             code = self._serve_and_train(plan, running)
             if code == 0 and (RunFolder(plan.folder).read_info() or {}).get("finished"):
                 return 0
             # A trainer that is asked to stop saves, and exits with 0. SIGTERM may also end srun or the server first.
-            was_stopped = (code == 0 and plan.stop_file.exists()) or self._is_terminated(plan)
+            was_stopped = (code == 0 and plan.stop_file.is_requested) or self._is_terminated(plan)
         if not was_stopped:
             return code or 1
         if plan.job and signal.SIGINT not in self.signals:
@@ -70,9 +73,9 @@ class Supervisor:
                 return 128 + signal.SIGTERM
         trainer = running.enter_context(_started(plan.trainer))
         while trainer.poll() is None:
-            if self.signals and not plan.stop_file.exists():
+            if self.signals and not plan.stop_file.is_requested:
                 log.info("%s: saving at the end of this step.", signal.Signals(self.signals[0]).name)
-                plan.stop_file.touch()
+                plan.stop_file.request()
             if server and server.poll() is not None:
                 time.sleep(_SIGNAL_SKEW_S)
                 if not self._is_terminated(plan):
@@ -88,7 +91,9 @@ class Supervisor:
         while not _is_healthy(server.url):
             if signal.SIGINT in self.signals:
                 raise KeyboardInterrupt
-            if signal.SIGTERM in self.signals or (process.poll() is not None and self._is_terminated(plan)):
+            if {signal.SIGTERM, signal.SIGHUP} & {*self.signals} or (
+                process.poll() is not None and self._is_terminated(plan)
+            ):
                 return False
             if process.returncode is not None:
                 raise _server_failure(f"exited with {process.returncode} before it was ready", log_file)
@@ -98,8 +103,8 @@ class Supervisor:
         return True
 
     def _is_terminated(self, plan: LaunchPlan) -> bool:
-        a_rank_says_so = plan.stop_file.exists() and plan.stop_file.stat().st_size > 0
-        return signal.SIGTERM in self.signals or a_rank_says_so or bool(plan.job and is_preempted(plan.job))
+        is_signalled = signal.SIGTERM in self.signals or plan.stop_file.was_terminated
+        return is_signalled or bool(plan.job and is_preempted(plan.job))
 
 
 @contextmanager

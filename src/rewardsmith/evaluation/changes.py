@@ -30,7 +30,7 @@ class Side:
 
     def add(self, group: Sequence[Result], step: int) -> list[int]:
         """Return the places of its best completions. In a flat group, those are all that were graded."""
-        terms = advantage_terms(self.recipe.signal, group, step, self.recipe.model.scaling)
+        terms = advantage_terms(self.recipe.signal, group, step, self.recipe.scaling)
         self.sizes.update(term_sizes(terms))
         self.flat += is_flat(group)
         graded = [place for place, result in enumerate(group) if result.reward is not None]

@@ -15,6 +15,7 @@ import httpx
 from rewardsmith.answers.completion import read_completion
 from rewardsmith.data.problems import Problem
 from rewardsmith.errors import InputError
+from rewardsmith.redaction import redact_message, remember_secrets
 from rewardsmith.rewards.base import Sample, TokenCount
 from rewardsmith.rewards.function import Reader
 
@@ -53,8 +54,8 @@ class Endpoint:
             with httpx.Client(base_url=self.url, headers=headers, timeout=_TIMEOUT, limits=limits) as client:
                 return list(threads.map(partial(self._complete, client, greedy), problems))
         except (InputError, httpx.InvalidURL) as error:
-            message = re.sub(r"//[^/@\s]*@", "//", f"{self.url}: {error}")
-            raise InputError(message.replace(key, "<secret>") if key else message) from None
+            remember_secrets({"url": self.url, "api_key": key})
+            raise InputError(redact_message(f"{self.url}: {error}")) from None
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 

@@ -13,10 +13,12 @@ from rewardsmith.data.splits import Splits
 from rewardsmith.data.tables import SUFFIXES, Table
 from rewardsmith.data.writing import write_rows
 from rewardsmith.errors import InputError
-from rewardsmith.evaluation.pass_rates import PassRates, Shard
+from rewardsmith.evaluation.pass_rates import PassRates, Shard, is_settled
 from rewardsmith.evaluation.policy import Policy
 from rewardsmith.recipe.document import dump_document
 from rewardsmith.recipe.load import Recipe
+from rewardsmith.redaction import redact_settings
+from rewardsmith.runs.code import code_of_signal, digest_of
 from rewardsmith.runs.files import replacing, write_atomically, writing_to
 
 
@@ -84,8 +86,10 @@ def filter_prompts(
         raise InputError(
             f"{output.path}: Parquet would retype the cells of a text file. Name a .jsonl file or a folder."
         )
-    depends_on = {"layout": recipe.settings.layout, "data": splits.digest}
+    depends_on: dict[str, Any] = {"layout": recipe.settings.layout, "data": splits.digest}
     depends_on |= {f"rewards.{term.name}": term.reward.fingerprint() + str(term.full_marks) for term in judges}
+    code = code_of_signal(recipe.signal.for_correctness())
+    depends_on["code"] = {file: digest_of(source) for file, source in code.items()}
     with writing_to(output.path):
         output.rates.open(dict(settings) | depends_on)
         output.rates.sample(policy, recipe.signal.for_correctness(), problems, settings["samples"], shard)
@@ -95,6 +99,9 @@ def filter_prompts(
                 f"Shard {shard.index} of {shard.count} is done, and {counted(missing, 'prompt')} of other shards are "
                 f"not. The last shard to finish writes {output.path}."
             )
+        # A user's function returns None for a row that it does not apply to.
+        unjudged = {id_ for id_, record in records.items() if record["pass_rate"] is None and is_settled(record)}
+        problems = [problem for problem in problems if problem.id not in unjudged]
         rates = {problem.id: records[problem.id]["pass_rate"] for problem in problems}
         places = Counter(map(band.place, rates.values()))
         outcome = ", ".join(f"{places[place]:,} {place}" for place in ("kept", "too hard", "too easy"))
@@ -138,7 +145,7 @@ def _write(
             keys = origin.source.model_dump(exclude=None if has_own else {"system_prompt"})
             sources.append(keys | moved | ({} if trains else {"share": None}))
     child = {"extends": str(recipe.path.resolve()), "datasets": sources, "dataset_test_size": 0}
-    write_atomically(output.path / "recipe.yaml", dump_document(child))
+    write_atomically(output.path / "recipe.yaml", dump_document(redact_settings(child)))
     return f"Wrote {output.path}. Train on it with --config {output.path / 'recipe.yaml'}."
 
 

@@ -34,7 +34,7 @@ class PassRates:
     def open(self, settings: Mapping[str, Any]) -> None:
         """`settings` holds all that a rate depends on, so that rates of different kinds never mix."""
         file, text = self.folder / "settings.json", json.dumps(settings, indent=2, default=str) + "\n"
-        if self.read() and (changes := differences(json.loads(read_text(file)), json.loads(text))):
+        if self.read() and (changes := _changes(json.loads(read_text(file)), json.loads(text))):
             raise InputError(
                 f"{self.folder} holds pass rates that were sampled differently. Changed: "
                 f"{'; '.join(changes.values())}. Undo that to go on with them, or choose another output."
@@ -43,28 +43,28 @@ class PassRates:
         write_atomically(file, text)
 
     def read(self) -> dict[str, dict[str, Any]]:
-        """For each row id, its record from any shard. One with a rate counts before one without."""
+        """For each row id, its record from any shard. A settled one counts before any other."""
         records = [record for file in sorted(self.folder.glob("shard-*.jsonl")) for record in read_records(file)]
-        return {each["row_id"]: each for each in sorted(records, key=lambda each: each["pass_rate"] is not None)}
+        return {each["row_id"]: each for each in sorted(records, key=is_settled)}
 
     def sample(
         self, policy: Callable[[], Policy], signal: Signal, problems: Sequence[Problem], samples: int, shard: Shard
     ) -> None:
         """Those of this shard's problems that have no rate yet. The model is loaded only if there are any."""
-        rated = {id_ for id_, record in self.read().items() if record["pass_rate"] is not None}
+        rated = {id_ for id_, record in self.read().items() if is_settled(record)}
         own = problems[shard.index :: shard.count]
         if not (due := [problem for problem in own if problem.id not in rated]):
             return
         if len(due) < len(own):
             log.info("Going on: %d of these %d prompts have their pass rate already.", len(own) - len(due), len(own))
         file, ungraded = self.folder / f"shard-{shard.index}-of-{shard.count}.jsonl", 0
-        write_records(file, [record for record in read_records(file) if record["pass_rate"] is not None])
+        write_records(file, [record for record in read_records(file) if is_settled(record)])
         model = policy()
         with Progress("Sampling", len(own) * samples, (len(own) - len(due)) * samples) as progress:
             for batch in roll_out(model, signal, due, samples, progress):
                 records = [_record(problem, results) for problem, results in batch]
                 append_records(file, records)
-                ungraded = 0 if any(each["pass_rate"] is not None for each in records) else ungraded + len(records)
+                ungraded = 0 if any(map(is_settled, records)) else ungraded + len(records)
                 if ungraded >= _MOST_UNGRADED_IN_A_ROW:
                     raise InputError(
                         f"{ungraded} prompts in a row could not be graded. {records[-1]['why']}. Mend that, and the "
@@ -72,8 +72,20 @@ class PassRates:
                     )
 
 
+def is_settled(record: Mapping[str, Any]) -> bool:
+    """Whether sampling the prompt again would tell nothing new. Only one that could not be graded has a `why`."""
+    return "why" not in record
+
+
+def _changes(stored: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
+    """A reward's file counts only if both know it."""
+    old_code, new_code = stored.get("code", {}), new.get("code", {})
+    edited = {file: f"the code in {file}" for file in old_code if new_code.get(file, old_code[file]) != old_code[file]}
+    return differences({**stored, "code": None}, {**new, "code": None}) | edited
+
+
 def _record(problem: Problem, results: Sequence[Result]) -> dict[str, Any]:
     if marks := [result.correct for result in results if result.correct is not None]:
         return {"row_id": problem.id, "pass_rate": fmean(marks), "graded": len(marks)}
-    name = results[0].ungraded[0]
-    return {"row_id": problem.id, "pass_rate": None, "why": f"{name}: {results[0].why[name]}"}
+    reasons = [f"{name}: {result.why[name]}" for result in results for name in result.ungraded]
+    return {"row_id": problem.id, "pass_rate": None} | ({"why": reasons[0]} if reasons else {})

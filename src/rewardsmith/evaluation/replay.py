@@ -10,7 +10,7 @@ from rewardsmith.data.fingerprints import change_since
 from rewardsmith.data.problems import OpenSource, open_sources
 from rewardsmith.errors import InputError
 from rewardsmith.options import Options
-from rewardsmith.recipe.load import Recipe, load_recipe
+from rewardsmith.recipe.load import Recipe
 from rewardsmith.recipe.schema import Settings
 from rewardsmith.rewards.base import Grade, Sample, TokenCount
 from rewardsmith.rewards.signal import Result
@@ -39,7 +39,7 @@ class Replay:
         self.folder, self.info = folder, folder.require_info()
         if not folder.rollout_files():
             raise InputError(f"{folder.path}: the run has no rollouts yet. Try again after its first step.")
-        self.original = load_recipe(folder.recipe, quiet=True)
+        self.original = folder.load_recipe()
         self.edited = _completed(edited, self.original)
         self.sources = self._open_sources()
         self._tasks = [source.tasks(source.train) for source in self.sources]
@@ -89,7 +89,7 @@ class Replay:
     def _is_unchanged(self, name: str) -> bool:
         new, old = self.edited.signal.terms[name].reward, self.original.signal.terms.get(name)
         is_alike = old is not None and self._grades_alike and old.reward.fingerprint() == new.fingerprint()
-        if not is_alike or new.reads_a_file or new.compares_within_group:
+        if not is_alike or new.code_file or new.compares_within_group:
             return False
         # A new column may take the place of the one that it read.
         return all(
@@ -126,4 +126,6 @@ def _completed(edited: Recipe, original: Recipe) -> Recipe:
 
     base = Settings(layout=original.settings.layout) if edited.settings.sources() else original.settings
     model = original.model.model_copy(update=given(edited.model))
-    return replace(edited, settings=base.model_copy(update=given(edited.settings)), model=model)
+    return replace(
+        edited, settings=base.model_copy(update=given(edited.settings)), model=model, defaults=original.defaults
+    )

@@ -3,17 +3,20 @@
 import difflib
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rewardsmith.errors import Faults, nearest, suggest
 from rewardsmith.recipe import open_r1
+from rewardsmith.recipe.defaults import OUR_DEFAULTS, trl_defaults
 from rewardsmith.recipe.document import read_document
 from rewardsmith.recipe.schema import ModelKeys, Settings
+from rewardsmith.redaction import remember_environment, remember_secrets
 from rewardsmith.rewards.decoding import Decoder
 from rewardsmith.rewards.function import Reader
+from rewardsmith.rewards.metrics import Scaling
 from rewardsmith.rewards.signal import Signal
 
 log = logging.getLogger(__name__)
@@ -35,6 +38,15 @@ class Recipe:
     """Every key that is not ours, still as text. Training checks them against the installed TRL."""
     environment: dict[str, str]
     """The variables that training sets, such as WANDB_PROJECT."""
+    defaults: Mapping[str, object]
+    """The values of the keys in `defaults.py` where the recipe does not set them."""
+
+    @property
+    def scaling(self) -> Scaling:
+        if self.model.multi_objective_aggregation == "normalize_then_sum":
+            return "each reward"
+        scale = self.defaults["scale_rewards"] if self.model.scale_rewards is None else self.model.scale_rewards
+        return "the total" if scale in (True, "group") else "nothing"
 
     @property
     def tokenizer_options(self) -> dict[str, Any]:
@@ -54,7 +66,10 @@ def load_recipe(path: str | os.PathLike[str], overrides: Sequence[str] = (), qui
 def salvage_recipe(path: Path, overrides: Sequence[str], faults: Faults, quiet: bool = False) -> Recipe:
     """Add each mistake to `faults`, and return the recipe without it. Only a file that cannot be read raises."""
     where = f"{path}: "
-    translation = open_r1.translate(read_document(path, overrides), where)
+    written = read_document(path, overrides)
+    remember_environment()
+    remember_secrets(written.values)
+    translation = open_r1.translate(written, where)
     document = translation.values
     others = {key: value for key, value in document.items() if key not in OUR_KEYS}
     # Only training knows TRL's keys, but a slip in one of these would change the scores.
@@ -74,4 +89,6 @@ def salvage_recipe(path: Path, overrides: Sequence[str], faults: Faults, quiet: 
     if not quiet and not faults.errors and os.environ.get("RANK", "0") == "0":
         for level, note in translation.notes:
             log.log(level, "%s: %s", path.name, note)
-    return Recipe(path, settings or Settings(), signal, model or ModelKeys(), others, translation.environment)
+    settings = settings or Settings()
+    defaults = trl_defaults(settings.trainer == "async") if translation.is_open_r1 else OUR_DEFAULTS
+    return Recipe(path, settings, signal, model or ModelKeys(), others, translation.environment, defaults)

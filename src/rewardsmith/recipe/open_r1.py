@@ -136,6 +136,7 @@ class Translation:
     environment: dict[str, str] = field(default_factory=dict)
     notes: list[tuple[int, str]] = field(default_factory=list)
     """What to tell the user, each with its logging level."""
+    is_open_r1: bool = False
 
     def tell(self, note: str) -> None:
         self.notes.append((logging.INFO, note))
@@ -153,6 +154,7 @@ def translate(document: Document, where: str) -> Translation:
 
     read: set[str] = set()
     if _is_open_r1(document, given, where):
+        translation.is_open_r1 = True
         _translate_rewards(translation, keys, where)
         _restore_defaults(translation)
         read = {key for name in keys.reward_funcs for key in _REWARDS[name].options}

@@ -6,7 +6,6 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from rewardsmith.answers.completion import Layout
 from rewardsmith.options import Location, Options
-from rewardsmith.rewards.metrics import Scaling
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
@@ -50,6 +49,8 @@ class GuardSettings(Options):
     """Warn of a reward that has differed within no group in its first so many steps."""
     accuracy_drop: Share | None = 0.05
     """Warn when accuracy falls by this much, and by more than chance would explain, while a shaping reward rises."""
+    importance_ratio: Share | None = 0.8
+    """Under vLLM, warn when the mean importance weight is below this, or above its inverse."""
     ungraded: Share = 0.5
     """A step's grading has failed when one reward leaves this share of its completions ungraded."""
     ungraded_steps: PositiveInt | None = 10
@@ -100,6 +101,10 @@ class Settings(Options):
     """The most held-out prompts of one source that are evaluated, and that a share carves. Likewise for validation."""
     guards: GuardSettings = GuardSettings()
     """The thresholds for warning and for stopping."""
+    save_every_minutes: PositiveFloat | None = 30
+    """Save a checkpoint when there has been none for so long. With `save_strategy: no`, only if this key is set."""
+    allow_reward_edits: bool = False
+    """Resume a run although the file of one of its rewards has been edited."""
     trainer: Literal["sync", "async"] = "sync"
     """TRL's GRPOTrainer, or its AsyncGRPOTrainer."""
     savings: bool = True
@@ -142,7 +147,7 @@ class ModelKeys(Options):
     max_completion_length: PositiveInt | None = None
     chat_template_kwargs: dict[str, Any] | None = None
     num_generations: int = 8
-    scale_rewards: bool | str = "group"
+    scale_rewards: bool | str | None = None
     multi_objective_aggregation: str = "sum_then_normalize"
     eval_strategy: Literal["no", "steps", "epoch"] = "no"
     eval_on_start: bool = False
@@ -150,9 +155,3 @@ class ModelKeys(Options):
     @property
     def validates(self) -> bool:
         return self.eval_strategy != "no" or self.eval_on_start
-
-    @property
-    def scaling(self) -> Scaling:
-        if self.multi_objective_aggregation == "normalize_then_sum":
-            return "each reward"
-        return "the total" if self.scale_rewards in (True, "group") else "nothing"

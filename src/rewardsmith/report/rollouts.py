@@ -11,6 +11,7 @@ from typing import Any
 from jinja2.utils import htmlsafe_json_dumps
 
 from rewardsmith.answers.completion import message_text
+from rewardsmith.redaction import redact_message, redact_text
 from rewardsmith.report.run import Run
 from rewardsmith.rewards.terms import Ramp
 
@@ -103,6 +104,7 @@ def _as_json(group: Sequence[Rollout], high: Sequence[bool], room: int) -> str:
     most = min(MOST_CHARACTERS, max(room // 20 // len(group), 200))
 
     def shortened(text: str) -> str:
+        text = redact_text(text)
         left_out = f"\n[... {len(text) - most:,} characters are left out here, and kept in rollouts/ ...]\n"
         return text if len(text) <= most else text[: most // 2] + left_out + text[-(most - most // 2) :]
 
@@ -111,7 +113,7 @@ def _as_json(group: Sequence[Rollout], high: Sequence[bool], room: int) -> str:
     completions = [
         {key: rollout[key] for key in kept}
         | {"text": shortened(rollout["completion"]), "highButWrong": is_high}
-        | {"why": {name: shortened(why) for name, why in rollout["why"].items()}}
+        | {"why": {name: shortened(redact_message(why)) for name, why in rollout["why"].items()}}
         for rollout, is_high in zip(group, high, strict=True)
     ]
     about = {key: first.get(key) for key in ("step", "group", "row_id", "task", "discarded")}

@@ -6,6 +6,7 @@ from typing import Any, Self
 import yaml
 
 from rewardsmith.errors import InputError, read_text
+from rewardsmith.redaction import redact_data, redact_settings, remember_secrets
 from rewardsmith.runs.folder import RunFolder
 
 
@@ -27,13 +28,14 @@ class Run:
             recipe = dict(yaml.safe_load(read_text(folder.recipe)))
         except (yaml.YAMLError, TypeError, ValueError):
             raise InputError(f"{folder.recipe}: the file is damaged. Restore it.") from None
+        remember_secrets(recipe)  # A run of an earlier release may hold some.
         alerts = [
             alert | {"step": each["step"]} for each in folder.read_log("guards.jsonl") for alert in each["alerts"]
         ]
         evaluation = folder.read_evaluation()
         if not info["finished"]:  # A run that was lengthened still holds the figures of its earlier end.
             evaluation = {"before": evaluation["before"]} if "before" in evaluation else {}
-        return cls(name, folder, info, recipe, evaluation, alerts, step)
+        return cls(name, folder, info, redact_settings(recipe), evaluation, redact_data(alerts), step)
 
     @property
     def status(self) -> str:

@@ -3,12 +3,16 @@
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from rewardsmith.answers.completion import Completion, Messages
+from rewardsmith.errors import Unavailable
 from rewardsmith.options import Options
 
 Role = Literal["correctness", "shaping"]
+Failure = Literal["error", "time-out", "outage", "no score", "out of range"]
+"""How a user's function failed to give a score."""
 Need = tuple[str, ...]
 """Column names, of which the data must have at least one."""
 Column = Callable[[str], Iterable[Any]]
@@ -26,7 +30,7 @@ class TokenCount(Sequence[int]):
         return self.tokens
 
     def __getitem__(self, index: Any) -> Any:
-        raise LookupError(f"{self.why}, only their number")
+        raise Unavailable(f"{self.why}, only their number")
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,18 @@ class Grade:
     why: str
     verdict: str | None = None
     """One of the reward's `verdict_names`."""
+    failure: Failure | None = None
+    """Beside a score, it means that the completion made the function fail, and is wrong whatever that score is."""
+
+
+NOT_APPLICABLE = Grade(None, "does not apply to this task")
+
+
+def places_by_group(samples: Sequence[Sample]) -> dict[Hashable, list[int]]:
+    places: dict[Hashable, list[int]] = {}
+    for place, sample in enumerate(samples):
+        places.setdefault(sample.group, []).append(place)
+    return places
 
 
 @dataclass(frozen=True)
@@ -113,9 +129,14 @@ class Reward(Options):
         return False
 
     @property
-    def reads_a_file(self) -> bool:
-        """If so, it may score differently though its options are the same."""
-        return False
+    def code_file(self) -> Path | None:
+        """The user's file that it runs. With one, it may score differently though its options are the same."""
+        return None
+
+    @property
+    def speed_options(self) -> set[str]:
+        """The options that decide only where and how fast it runs."""
+        return {"device", "workers"}
 
     @property
     def lane(self) -> Hashable | None:
@@ -124,7 +145,7 @@ class Reward(Options):
 
     def fingerprint(self) -> str:
         """Equal for equal options, apart from where and how fast it runs. It gives no secret away."""
-        options = self.model_dump_json(exclude={"device", "workers", "threaded"})
+        options = self.model_dump_json(exclude=self.speed_options)
         return hashlib.sha256(f"{self.type}{options}".encode()).hexdigest()[:12]
 
     def needs(self) -> list[Need]:

@@ -1,20 +1,21 @@
-"""Call a user's reward function as TRL would, and read what it returns."""
+"""Call a user's reward function once, as TRL would, and read what it returns."""
 
-import asyncio
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import cache
-from threading import Thread
+from functools import partial
 from typing import Any
 
 from rewardsmith.errors import InputError
+from rewardsmith.redaction import redact_message, remember_environment, remember_secrets
 from rewardsmith.rewards.base import Context, Grade, Sample
+from rewardsmith.rewards.outages import failure_of
+from rewardsmith.rewards.time_limit import OutOfTime, await_within, call_within
 
-RAISED = "raised"
-"""The verdict of a completion on which the function raised."""
+DEFAULT_TIMEOUT_S = 300.0
+LARGEST_SCORE = 1e6
+"""TRL computes advantages in fp32. Beside a larger score, the differences within a group would round away."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Caller:
     reference: str
     """`file.py:name` or `package.module:name`, for messages."""
     constants: Mapping[str, Any]
+    timeout_s: float = DEFAULT_TIMEOUT_S
 
     @property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -33,12 +35,17 @@ class Caller:
         return any(parameter.kind is parameter.VAR_KEYWORD for parameter in self.parameters.values())
 
     def grade(self, samples: Sequence[Sample], context: Context) -> list[Grade]:
+        """When the call fails, every grade carries that failure. `failures.py` then finds out whose it is."""
         try:
-            scores = self._call(samples, context)
+            scores = call_within(self.timeout_s, partial(self.function, **self._arguments(samples, context)))
+            if inspect.iscoroutine(scores):
+                scores = await_within(self.timeout_s, scores)
+        except OutOfTime:
+            why = f"{self._name} did not return within timeout_s, {self.timeout_s:g} s"
+            return [Grade(None, why, failure="time-out")] * len(samples)
         except (Exception, SystemExit) as error:
-            if len(samples) == 1:
-                return [Grade(None, f"{self._name} raised {type(error).__name__}: {str(error)[:200]}", RAISED)]
-            return [grade for sample in samples for grade in self.grade([sample], context)]
+            why = f"{self._name} raised {type(error).__name__}: {self._redact(str(error))[:200]}"
+            return [Grade(None, why, failure=failure_of(error))] * len(samples)
         scores = scores.tolist() if hasattr(scores, "tolist") else scores
         if not isinstance(scores, list | tuple) or len(scores) != len(samples):
             returned = f"{len(scores)} scores" if isinstance(scores, list | tuple) else f"a {type(scores).__name__}"
@@ -48,7 +55,7 @@ class Caller:
             )
         return [self._grade_of(score) for score in scores]
 
-    def _call(self, samples: Sequence[Sample], context: Context) -> Any:
+    def _arguments(self, samples: Sequence[Sample], context: Context) -> dict[str, Any]:
         def log_extra(column: str, values: Sequence[Any]) -> None:
             for sample, value in zip(samples, values, strict=True):
                 sample.extras[column] = value
@@ -63,30 +70,33 @@ class Caller:
             "log_extra": log_extra,
             **self.constants,
         }
-        if not self.takes_any_keyword:
-            arguments = {name: arguments[name] for name in self.parameters if name in arguments}
-        scores = self.function(**arguments)
-        return _run(scores).result() if inspect.iscoroutine(scores) else scores
+        if self.takes_any_keyword:
+            return arguments
+        return {name: arguments[name] for name in self.parameters if name in arguments}
 
     def _grade_of(self, score: Any) -> Grade:
         score = score.tolist() if hasattr(score, "tolist") else score
-        if score is not None and not hasattr(score, "__float__"):
+        if score is None:
+            return Grade(None, f"{self._name} returned None", failure="no score")
+        if not hasattr(score, "__float__"):
             raise InputError(f"{self.reference} returned {score!r:.80} as a score. Return a number, or None.")
-        number = math.nan if score is None else float(score)
-        return Grade(number if math.isfinite(number) else None, f"{self._name} returned {score}")
+        try:
+            number = float(score)
+        except OverflowError:
+            number = math.inf
+        if math.isnan(number):
+            return Grade(None, f"{self._name} returned nan", failure="no score")
+        if abs(number) > LARGEST_SCORE:
+            why = f"{self._name} returned a score beyond the limit of ±{LARGEST_SCORE:,.0f}"
+            return Grade(None, why, failure="out of range")
+        return Grade(number, f"{self._name} returned {score}")
+
+    def _redact(self, text: str) -> str:
+        # This may be a worker that never loaded the recipe, and the function may have set variables since.
+        remember_secrets(self.constants)
+        remember_environment()
+        return redact_message(text)
 
     @property
     def _name(self) -> str:
         return self.reference.rpartition(":")[2]
-
-
-def _run(coroutine: Any) -> Future[Any]:
-    return asyncio.run_coroutine_threadsafe(coroutine, _event_loop())
-
-
-@cache
-def _event_loop() -> asyncio.AbstractEventLoop:
-    """One loop for the whole run, as in TRL: an async client stays bound to the loop that first used it."""
-    loop = asyncio.new_event_loop()
-    Thread(target=loop.run_forever, daemon=True).start()
-    return loop

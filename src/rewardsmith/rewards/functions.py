@@ -12,6 +12,7 @@ from typing import Any
 
 from rewardsmith.errors import InputError, suggest
 from rewardsmith.options import locate
+from rewardsmith.redaction import remember_secrets
 
 
 def locate_function(reference: Any) -> str:
@@ -45,11 +46,22 @@ def load_function(reference: str) -> Callable[..., Any]:
         module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     except Exception as error:  # Importing runs the user's code, which may raise anything.
         raise InputError(f"{source} cannot be imported: {type(error).__name__}: {error}") from None
+    remember_secrets({name: value for name, value in vars(module).items() if isinstance(value, str)})
     function: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(function):
         functions = [key for key, value in vars(module).items() if callable(value)]
         raise InputError(f"{source} has no function {name!r}. {suggest(name, functions)}")
     return function
+
+
+def function_file(reference: str) -> Path | None:
+    """None for a module that has no Python source."""
+    source = reference.rpartition(":")[0]
+    if source.endswith(".py"):
+        return Path(source)
+    load_function(reference)
+    file = getattr(sys.modules[source], "__file__", None) or ""
+    return Path(file) if file.endswith(".py") else None
 
 
 @cache

@@ -15,7 +15,7 @@ Job = tuple[Term, list[Sample]]
 def grade_together(jobs: Sequence[Job], context: Context, regroup: Regroup | None) -> dict[str, list[Grade]]:
     def grade(term: Term, samples: list[Sample]) -> list[Grade]:
         def directly(some: list[Sample]) -> list[Grade]:
-            return term.reward.grade(some, context) if some else []
+            return term.grade(some, context)
 
         started = time.perf_counter()
         grades = regroup(samples, directly) if regroup and term.reward.needs_whole_groups else directly(samples)
@@ -33,7 +33,10 @@ def grade_together(jobs: Sequence[Job], context: Context, regroup: Regroup | Non
         lanes.setdefault(None if stays else term.reward.lane, []).append((term, samples))
     if sum(map(bool, lanes.values())) < 2:
         return in_turn(jobs)
-    with ThreadPoolExecutor(len(lanes) - 1) as threads:
+    threads = ThreadPoolExecutor(len(lanes) - 1)
+    try:
         futures = [threads.submit(in_turn, lane) for name, lane in lanes.items() if name is not None]
         graded = in_turn(lanes[None])
         return graded | {name: grades for future in futures for name, grades in future.result().items()}
+    finally:
+        threads.shutdown(wait=False)  # An interrupted run must not wait for a lane that hangs.

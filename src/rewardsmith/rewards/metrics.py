@@ -33,6 +33,8 @@ def batch_metrics(
         by_group = scores_by_group(grouped.values(), name)
         metrics[f"rewards/{name}/weight"] = term.weight_at(step)
         metrics[f"rewards/{name}/ungraded"] = fmean(name in result.ungraded for result in results)
+        if term.reward.is_users_code:
+            metrics[f"rewards/{name}/failed"] = fmean(name in result.failed for result in results)
         if by_group:
             metrics[f"rewards/{name}/mean"] = fmean(score for scores in by_group for score in scores)
         if verdicts := [result.verdicts[name] for result in results if name in result.verdicts]:
@@ -102,15 +104,24 @@ def _deviation(values: Sequence[float]) -> float:
 
 
 class UngradedTally:
-    """Counts ungraded completions by their first reason, and says each reason once."""
+    """Counts ungraded completions by their first reason, and those that made a function fail. It says each once."""
 
     MAX_REASONS = 20
 
     def __init__(self) -> None:
         self.counts: dict[str, int] = {}
+        self.failures: Counter[str] = Counter()
+        self.first_failure: dict[str, str] = {}
 
     def add(self, results: Sequence[Result], announce: bool = True) -> None:
         for result in results:
+            for name in result.failed:
+                if announce and name not in self.failures:
+                    log.warning(
+                        "A completion made %s fail, and gets its group's worst score. %s", name, result.why[name]
+                    )
+                self.failures[name] += 1
+                self.first_failure.setdefault(name, result.why[name])
             if result.ungraded:
                 reason = f"{result.ungraded[0]}: {result.why[result.ungraded[0]]}"
                 if reason not in self.counts and len(self.counts) >= self.MAX_REASONS:
@@ -122,3 +133,5 @@ class UngradedTally:
     def report(self) -> None:
         for reason, count in self.counts.items():
             log.warning("%d ungraded. %s", count, reason)
+        for name, count in self.failures.items():
+            log.warning("%d made %s fail, and got their group's worst score. %s", count, name, self.first_failure[name])

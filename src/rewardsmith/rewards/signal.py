@@ -8,11 +8,9 @@ from itertools import chain
 from typing import Any
 
 from rewardsmith.errors import Faults, InputError, suggest
-from rewardsmith.rewards.base import Column, Context, Grade, Sample
+from rewardsmith.rewards.base import NOT_APPLICABLE, Column, Context, Grade, Sample
 from rewardsmith.rewards.lanes import Regroup, grade_together
 from rewardsmith.rewards.terms import Term
-
-_NOT_APPLICABLE = Grade(None, "does not apply to this task")
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,8 @@ class Result:
     correct: bool | None
     """Full marks on every correctness reward. None when none applies, or one could not be graded."""
     verdicts: dict[str, str] = field(default_factory=dict)
+    failed: tuple[str, ...] = ()
+    """The rewards whose function this completion made fail."""
 
     def as_record(self) -> dict[str, Any]:
         return {"reward": self.reward, "parts": self.parts, "why": self.why, "correct": self.correct}
@@ -34,7 +34,7 @@ class Result:
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Result":
         parts, why = record["parts"], record["why"]
-        ungraded = tuple(name for name in parts if parts[name] is None and why[name] != _NOT_APPLICABLE.why)
+        ungraded = tuple(name for name in parts if parts[name] is None and why[name] != NOT_APPLICABLE.why)
         return cls(record["reward"], parts, why, ungraded, record["correct"])
 
 
@@ -170,10 +170,10 @@ class Signal:
         """The grade of a bonus whose gate is not open."""
         if (name := term.placement.requires) is None:
             return None
-        gate = earlier.get(name, Grade(0.0, "does not apply"))
-        if gate.score is None:
+        gate = earlier.get(name, NOT_APPLICABLE)
+        if gate.score is None and gate != NOT_APPLICABLE:
             return Grade(None, f"requires {name}, which could not be graded")
-        if name in earlier and self.terms[name].has_full_marks(gate.score):
+        if self.terms[name].passes(gate):
             return None
         return Grade(0.0, f"requires full marks on {name}")
 
@@ -181,19 +181,21 @@ class Signal:
         parts: dict[str, float | None] = {}
         why, ungraded, weighted, full_marks = {}, [], [], []
         for name, term in self.terms.items():
-            grade = grades.get(name, _NOT_APPLICABLE)
+            grade = grades.get(name, NOT_APPLICABLE)
             parts[name], why[name] = grade.score, grade.why
-            if grade is _NOT_APPLICABLE:
+            if grade == NOT_APPLICABLE:
                 continue
             if grade.score is None:
                 ungraded.append(name)
             else:
                 weighted.append(term.weight_at(step) * grade.score)
             if term.role == "correctness":
-                full_marks.append(None if grade.score is None else term.has_full_marks(grade.score))
+                full_marks.append(None if grade.score is None else term.passes(grade))
         correct = all(full_marks) if full_marks and None not in full_marks else None
         verdicts = {name: grade.verdict for name, grade in grades.items() if grade.verdict}
-        return Result(None if ungraded else math.fsum(weighted), parts, why, tuple(ungraded), correct, verdicts)
+        failed = tuple(name for name, grade in grades.items() if grade.failure and grade.score is not None)
+        total = None if ungraded else math.fsum(weighted)
+        return Result(total, parts, why, tuple(ungraded), correct, verdicts, failed)
 
 
 def _without_loose_gates(terms: Mapping[str, Term]) -> list[Term]:

@@ -11,7 +11,8 @@ from pydantic import Discriminator, Field, NonNegativeInt, Tag, model_validator
 
 from rewardsmith.errors import Faults, InputError, suggest
 from rewardsmith.options import Options
-from rewardsmith.rewards.base import Column, Reward, Role
+from rewardsmith.rewards.base import Column, Context, Grade, Reward, Role, Sample
+from rewardsmith.rewards.failures import grade_and_settle
 from rewardsmith.rewards.registry import reward_types
 
 
@@ -101,6 +102,16 @@ class Term:
 
     def has_full_marks(self, score: float) -> bool:
         return score >= self.full_marks - 1e-9
+
+    def passes(self, grade: Grade) -> bool:
+        return grade.score is not None and not grade.failure and self.has_full_marks(grade.score)
+
+    def grade(self, samples: Sequence[Sample], context: Context) -> list[Grade]:
+        """Grade with this reward alone, ignoring its `requires` gate."""
+        if not samples:
+            return []
+        is_correctness, is_negated = self.role == "correctness", self.weight_at(context.step) < 0
+        return grade_and_settle(self.reward, samples, context, is_correctness, lower_is_better=is_negated)
 
     def weight_at(self, step: int) -> float:
         weight = self.placement.weight

@@ -10,6 +10,8 @@ from pathlib import Path
 from rewardsmith.runs.files import write_atomically
 
 _MANIFEST = "complete.json"
+_TIMED = "saved_by_the_clock"
+_TIMED_KEPT = 2
 
 
 def step_of(checkpoint: Path) -> int:
@@ -41,6 +43,10 @@ def is_complete(checkpoint: Path) -> bool:
     return intact and manifest["step"] == step_of(checkpoint)
 
 
+def newest_complete(run: Path) -> Path | None:
+    return next(filter(is_complete, reversed(list_checkpoints(run))), None)
+
+
 def was_sealed(checkpoint: Path) -> bool:
     return (checkpoint / _MANIFEST).exists()
 
@@ -62,6 +68,17 @@ def discard(checkpoint: Path) -> None:
 
 def remove_oldest(run: Path, keep: int, spare: str | None) -> None:
     """Apply `save_total_limit`, sparing the best checkpoint."""
-    for checkpoint in list_checkpoints(run)[:-keep]:
+    _remove(list_checkpoints(run)[:-keep], spare)
+
+
+def mark_as_timed(checkpoint: Path, spare: str | None) -> None:
+    """Only the newest few that the clock asked for are kept. Over days, they would otherwise fill the disk."""
+    (checkpoint / _TIMED).touch()
+    timed = [other for other in list_checkpoints(checkpoint.parent) if (other / _TIMED).exists()]
+    _remove(timed[:-_TIMED_KEPT], spare)
+
+
+def _remove(checkpoints: list[Path], spare: str | None) -> None:
+    for checkpoint in checkpoints:
         if spare is None or checkpoint.name != Path(spare).name:
             shutil.rmtree(checkpoint)

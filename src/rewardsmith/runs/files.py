@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rewardsmith.errors import InputError
+from rewardsmith.redaction import redact_data
 
 
 @contextmanager
@@ -60,4 +61,4 @@ def read_records(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _as_lines(records: Iterable[Mapping[str, Any]]) -> str:
-    return "".join(json.dumps(record) + "\n" for record in records)
+    return "".join(json.dumps(redact_data(record)) + "\n" for record in records)

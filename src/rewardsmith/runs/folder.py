@@ -5,30 +5,34 @@ import json
 import math
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
+from dataclasses import replace
+from itertools import count, groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from rewardsmith.errors import InputError, read_text
+from rewardsmith.recipe.defaults import trl_defaults
+from rewardsmith.recipe.load import Recipe, load_recipe
+from rewardsmith.runs.checkpoints import newest_complete
 from rewardsmith.runs.files import append_records, read_records, write_atomically, write_records
 
 FORMAT_VERSION = 1
-_OUR_FILES = (
-    "recipe.yaml",
-    "metrics.jsonl",
-    "eval_metrics.jsonl",
-    "eval.json",
-    "guards.jsonl",
-    "left_out.jsonl",
-    "report.html",
-    "rollouts",
-    "verifiers",
-    "checkpoint-*",
-)
-_PRIVATE = ("rollouts/", "report.html", "left_out.jsonl", "damaged/", ".lock")
-_MODEL_FILES = ("model*.safetensors", "adapter_model.safetensors", "pytorch_model*.bin")
+_LOGS = (
+    "recipe.yaml", "metrics.jsonl", "eval_metrics.jsonl", "eval.json", "guards.jsonl", "left_out.jsonl", "report.html",
+    "rollouts", "completions", "verifiers", "reward_code",
+)  # fmt: skip
+_WEIGHTS = ("model*.safetensors", "adapter_model.safetensors", "pytorch_model*.bin")
+MODEL_FILES = (
+    *_WEIGHTS, "*.safetensors.index.json", "config.json", "adapter_config.json", "generation_config.json", "README.md",
+    "training_args.bin", "tokenizer.json", "tokenizer_config.json", "tokenizer.model", "spiece.model", "tekken.json",
+    "sentencepiece.bpe.model", "*.tiktoken", "special_tokens_map.json", "added_tokens.json", "vocab.json", "vocab.txt",
+    "merges.txt", "chat_template.jinja", "additional_chat_templates/*.jinja", "modeling_*.py", "configuration_*.py",
+    "tokenization_*.py",
+)  # fmt: skip
+"""What transformers writes when it saves a model."""
 
 
 class RunFolder:
@@ -36,6 +40,7 @@ class RunFolder:
         self.path = path
         self.recipe = path / "recipe.yaml"
         self.report = path / "report.html"
+        self.code = path / "reward_code"
         self._lock: int | None = None
 
     def check_writable(self) -> None:
@@ -70,7 +75,7 @@ class RunFolder:
     def read_info(self) -> dict[str, Any] | None:
         """The contents of run.json, or None for a folder that holds no run yet."""
         info = self._read("run.json")
-        if info is None and (foreign := self._first_of(_OUR_FILES + _MODEL_FILES)):
+        if info is None and (foreign := self._first_of([*MODEL_FILES, *_LOGS, "checkpoint-*"])):
             raise InputError(
                 f"output_dir: {self.path} is not a rewardsmith run, and training would overwrite its {foreign.name}. "
                 "Choose another folder."
@@ -94,6 +99,9 @@ class RunFolder:
             self.path / "run.json", json.dumps({"format_version": FORMAT_VERSION, **info}, indent=2) + "\n"
         )
 
+    def update_info(self, **changes: Any) -> None:
+        self.write_info(self.require_info() | changes)
+
     def read_evaluation(self) -> dict[str, Any]:
         return self._read("eval.json") or {}
 
@@ -107,18 +115,50 @@ class RunFolder:
     def write_left_out(self, reasons: Mapping[str, str]) -> None:
         write_records(self.path / "left_out.jsonl", ({"row_id": id_, "why": why} for id_, why in reasons.items()))
 
-    def keep_rollouts_local(self) -> None:
-        """push_to_hub uploads the whole folder, less what .gitignore names. Rollouts hold the training prompts."""
-        ignore = self.path / ".gitignore"
-        lines = read_text(ignore).splitlines() if ignore.exists() else []
-        write_atomically(ignore, "\n".join(dict.fromkeys([*lines, *_PRIVATE])) + "\n")
+    def read_code(self) -> dict[str, str]:
+        """The run's copies of the users' files, as `code.py` names them."""
+        return {
+            str(file.relative_to(self.code)): read_text(file)
+            for file in sorted(self.code.glob("*/**/*"))
+            if file.is_file()
+        }
+
+    def write_code(self, sources: Mapping[str, str]) -> None:
+        for name, source in sources.items():
+            (self.code / name).parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(self.code / name, source)
+
+    def shelve(self, names: Iterable[str], title: str) -> Path:
+        """Move files into a new folder under earlier/, and return that."""
+        shelf = next(path for number in count(1) if not (path := self.path / "earlier" / f"{title}-{number}").exists())
+        shelf.mkdir(parents=True)
+        for name in names:
+            if (self.path / name).exists():
+                (self.path / name).rename(shelf / name)
+        return shelf
+
+    def shelve_attempt(self) -> Path:
+        """Move a run that has no checkpoint aside. It can still be reported on and replayed there."""
+        shelf = self.shelve(_LOGS, "attempt")
+        shutil.copy(self.path / "run.json", shelf)
+        return shelf
+
+    def load_recipe(self) -> Recipe:
+        """A key that it does not name had TRL's default."""
+        recipe = load_recipe(self.recipe, quiet=True)
+        return replace(recipe, defaults=trl_defaults(recipe.settings.trainer == "async"))
+
+    def newest_weights(self) -> Path:
+        """Where a run that is not finished has its latest model. The folder itself may hold an earlier end's."""
+        is_unfinished = (self.path / "run.json").is_file() and not self.require_info()["finished"]
+        return (newest_complete(self.path) if is_unfinished else None) or self.path
 
     def verifier(self, name: str) -> Path:
         """Where the verifier that was synthesized for a reward is kept."""
         return self.path / "verifiers" / f"{name}.py"
 
     def has_model(self) -> bool:
-        return self._first_of(_MODEL_FILES) is not None
+        return self._first_of(_WEIGHTS) is not None
 
     def log_metrics(self, step: int, metrics: Mapping[str, Any], of_validation: bool = False) -> None:
         finite = {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in metrics.items()}

@@ -2,13 +2,16 @@
 
 import logging
 import re
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rewardsmith.errors import InputError
-from rewardsmith.runs.checkpoints import discard, is_complete, list_checkpoints, planned_steps, step_of, was_sealed
+from rewardsmith.runs.base_model import describe_replacement, identify_base
+from rewardsmith.runs.checkpoints import discard, list_checkpoints, newest_complete, planned_steps, step_of, was_sealed
+from rewardsmith.runs.code import edited_files
 from rewardsmith.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -39,6 +42,9 @@ class Plan:
     steps: int
     processes: int
     data_digest: str
+    code: dict[str, str]
+    """The users' files that the rewards run."""
+    allows_edits: bool
 
 
 @dataclass(frozen=True)
@@ -59,12 +65,12 @@ def holds_training(folder: RunFolder) -> bool:
     )
 
 
-def decide_start(folder: RunFolder, plan: Plan, load_settings: Callable[[Path], dict[str, Any]]) -> Start:
+def decide_start(folder: RunFolder, plan: Plan, load_settings: Callable[[], dict[str, Any]]) -> Start:
     """Refuse a launch that does not fit the folder's run. This writes nothing."""
-    newest = next(filter(is_complete, reversed(list_checkpoints(folder.path))), None)
+    newest = newest_complete(folder.path)
     if not holds_training(folder):
         return Start(newest)
-    info, stored = folder.read_info() or {}, load_settings(folder.recipe)
+    info, stored = folder.read_info() or {}, load_settings()
     # A launch that asked for more steps, and saved none of them, binds the run to nothing.
     steps = planned_steps(newest) if newest and not info["finished"] else info["steps"]
     _refuse_changes(folder, info | {"steps": steps}, stored, plan)
@@ -87,23 +93,47 @@ def decide_start(folder: RunFolder, plan: Plan, load_settings: Callable[[Path], 
 def clear_past(start: Start, folder: RunFolder) -> None:
     """Remove what lies past the starting point."""
     if not holds_training(folder):
+        if folder.rollout_files():
+            shelf = folder.shelve_attempt()
+            log.warning(
+                "The run in %s has no checkpoint, so it starts over. Its logs are now in %s.", folder.path, shelf
+            )
         (folder.path / "eval.json").unlink(missing_ok=True)
+        shutil.rmtree(folder.code, ignore_errors=True)
     for checkpoint in list_checkpoints(folder.path):
         if step_of(checkpoint) > start.step:
             log.warning("Skipping %s, which is incomplete.", checkpoint)
             discard(checkpoint)
     if start.checkpoint:
         log.info("Resuming from %s.", start.checkpoint)
+    if folder.last_step() > start.step:
+        log.info(
+            "The logs of steps %d to %d are replaced as those are trained again.", start.step + 1, folder.last_step()
+        )
     folder.report.unlink(missing_ok=True)
     folder.rewind_logs(start.step)
 
 
+def keep_code(folder: RunFolder, plan: Plan, start: Start) -> None:
+    """Copy the rewards' files into the run folder. After an edit, the copies that the run had are kept too."""
+    if edited := edited_files(folder.read_code(), plan.code):
+        shelf = folder.shelve([folder.code.name], f"until-step-{start.step}")
+        log.warning("The run goes on with edited code in %s. What it ran so far is in %s.", ", ".join(edited), shelf)
+    folder.write_code(plan.code)
+
+
 def _refuse_changes(folder: RunFolder, info: Mapping[str, Any], stored: Mapping[str, Any], plan: Plan) -> None:
     same_data = info["data_digest"] == plan.data_digest
+    old_base = info.get("base_model", {})
+    new_base = identify_base(plan.settings) if old_base else {}
+    # Raising a function's time limit, and pinning the commit that the run began with, are cures that we suggest.
+    cures = {f"rewards.{name}.timeout_s" for name, entry in stored["rewards"].items() if entry["type"] == "python"}
+    cures |= {"model_revision"} if "commit" in old_base and old_base == new_base else set()
     changes = [
         change
         for key, change in differences(stored, plan.settings).items()
         if not _HARMLESS.fullmatch(key if key.startswith("rewards.") else key.partition(".")[0])
+        and key not in cures
         and not (same_data and _CHOOSING_ROWS.fullmatch(key))
     ]
     if plan.steps < info["steps"] and not changes:
@@ -112,10 +142,17 @@ def _refuse_changes(folder: RunFolder, info: Mapping[str, Any], stored: Mapping[
         changes.append(f"the number of processes ({info['processes']} -> {plan.processes})")
     if not same_data and not changes:
         changes.append("the contents of the data")
+    if replacement := describe_replacement(old_base, new_base, plan.settings["model_name_or_path"]):
+        changes.append(replacement)
+    # A run that its rewards have stopped is waiting for an edit.
+    may_be_edited = plan.allows_edits or info.get("stopped_by_rewards")
+    edited = [] if may_be_edited else edited_files(folder.read_code(), plan.code)
+    changes += [f"the code in {file} (the run's copy is in {folder.code})" for file in edited]
     if changes:
+        way_on = " To go on with the edited code, pass --allow_reward_edits." if edited else ""
         raise InputError(
             f"{folder.path} holds a run that was trained differently. Changed: {'; '.join(changes)}. "
-            f"Undo that to go on with it (its recipe is {folder.recipe}), or choose another output_dir."
+            f"Undo that to go on with it (its recipe is {folder.recipe}), or choose another output_dir.{way_on}"
         )
 
 

@@ -28,7 +28,8 @@ def conflicts(
     settings: Settings, given: Mapping[str, Any], keys: Mapping[str, Any]
 ) -> Iterator[tuple[tuple[str, ...], str]]:
     """Each with the keys that it concerns. `keys` has the defaults too."""
-    lacking = [key for key in given if key in _USUAL_KEYS - _ITS_KEYS - _SERVER_KEYS - IMPLIED.keys()]
+    lacking = [key for key in given if key in _USUAL_KEYS - _ITS_KEYS - _SERVER_KEYS - {*IMPLIED, "scale_rewards"}]
+    lacking += ["scale_rewards"] if given.get("scale_rewards") == "batch" else []  # It sees one group at a time.
     lacking += [key for key in IMPLIED if given.get(key, IMPLIED[key]) != IMPLIED[key]]
     lacking += [key for key in _UNHONOURED if given.get(key)] + ["eval_strategy"] * (keys["eval_strategy"] != "no")
     for key in lacking:

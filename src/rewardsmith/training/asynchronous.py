@@ -20,17 +20,20 @@ from types import SimpleNamespace
 from typing import Any
 
 import httpx
+import numpy as np
 from transformers import TrainerCallback
 from trl import AsyncGRPOTrainer
 from trl.trainer.async_grpo_trainer import AsyncRolloutLoop
 
 from rewardsmith.answers.completion import Messages
+from rewardsmith.cluster.launcher import stop_signals
 from rewardsmith.errors import InputError
 from rewardsmith.rewards.metrics import batch_metrics, is_flat
 from rewardsmith.runs.files import write_atomically
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.training.grader import Grader, Rollout
 from rewardsmith.training.keeping import RunKeeper
+from rewardsmith.training.privacy import clean_completion_tables
 from rewardsmith.training.ranks import on_main_process
 
 _REQUESTS_AT_ONCE = 64
@@ -68,13 +71,16 @@ class WorkersGrader:
 class PostingLoop(AsyncRolloutLoop):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        clean_completion_tables()
         # Asked to stop, the trainer finishes its step, and needs rollouts for that.
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        for number in stop_signals():
             signal.signal(number, lambda *_: None)
         threading.Thread(target=_end_with_the_trainer, daemon=True).start()
 
     def compute_advantages(self, group: Any) -> Any:
         advantages = super().compute_advantages(group)
+        if self.reward_funcs[0].grader.scaling == "nothing" and advantages.any():
+            advantages = np.nan_to_num(group.rewards - np.nanmean(group.rewards))
         self.reward_funcs[0].post(advantages.tolist())
         return advantages
 
@@ -151,7 +157,9 @@ class AsyncSignalTrainer(RunKeeper, AsyncGRPOTrainer):
                 figures[name].append(value)
         if results:
             groups = [position // self.args.num_generations for position in range(len(results))]
-            for name, value in batch_metrics(self.grader.signal, results, groups, step - 1, "the total").items():
+            for name, value in batch_metrics(
+                self.grader.signal, results, groups, step - 1, self.grader.scaling
+            ).items():
                 figures[name].append(value)
             self.grader.tally.add(results)
         for name, values in figures.items():

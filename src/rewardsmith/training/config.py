@@ -17,7 +17,7 @@ from rewardsmith.errors import Faults, InputError, read_text
 from rewardsmith.evaluation.figures import headline, metric_name
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.training.device import device_defaults
-from rewardsmith.training.settings import BATCH_KEYS, OUR_DEFAULTS, TrlSettings, check_batches
+from rewardsmith.training.settings import BATCH_KEYS, LOGGING_DEFAULTS, TrlSettings, check_batches
 
 _HARDWARE_KEYS = (
     "deepspeed", "fsdp", "tf32", "ddp_backend", "torch_compile", "torch_compile_backend", "torch_compile_mode",
@@ -28,7 +28,7 @@ def build_configs(recipe: Recipe, trl: TrlSettings) -> tuple[GRPOConfig, ModelCo
     """This joins the process group, but loads no weights."""
     with Faults() as faults:
         check_batches(recipe, trl, int(os.environ.get("WORLD_SIZE", "1")), faults)
-    given = {key: value for key, value in trl.given.items() if (key, value) != ("bf16", None)}
+    given = {key: value for key, value in trl.stored.items() if (key, value) != ("bf16", None)}
     values = device_defaults(given) | given | server_of_this_launch()
     if recipe.settings.trainer == "async" and not given.get("vllm_server_base_url"):
         port = values.get("vllm_server_port", trl.complete["vllm_server_port"])
@@ -38,7 +38,7 @@ def build_configs(recipe: Recipe, trl: TrlSettings) -> tuple[GRPOConfig, ModelCo
 
 def rehearse_configs(recipe: Recipe, trl: TrlSettings, with_extras: bool) -> tuple[GRPOConfig, ModelConfig]:
     """Let TRL judge the keys that depend on neither this machine's hardware nor its number of processes."""
-    given = {key: value for key, value in trl.given.items() if key not in {*BATCH_KEYS, *_HARDWARE_KEYS}}
+    given = {key: value for key, value in trl.stored.items() if key not in {*BATCH_KEYS, *_HARDWARE_KEYS}}
     if recipe.settings.trainer == "async":
         given["num_generations"] = trl.complete["num_generations"]
     if isinstance(file := trl.complete["deepspeed"], str) and not file.startswith("{"):
@@ -47,7 +47,7 @@ def rehearse_configs(recipe: Recipe, trl: TrlSettings, with_extras: bool) -> tup
 
 
 def _construct(recipe: Recipe, given: dict[str, Any], with_extras: bool) -> tuple[GRPOConfig, ModelConfig]:
-    values, is_async = OUR_DEFAULTS | given, recipe.settings.trainer == "async"
+    values, is_async = LOGGING_DEFAULTS | given, recipe.settings.trainer == "async"
     values["output_dir"] = str(Path(values["output_dir"] or ".").expanduser())
     if recipe.model.validates:
         metric = values.get("metric_for_best_model") or headline(recipe.signal)

@@ -13,6 +13,8 @@ from rewardsmith.rewards.base import Context, Grade, Sample
 from rewardsmith.rewards.function import Reader, log_columns
 from rewardsmith.rewards.metrics import Scaling, UngradedTally, batch_metrics
 from rewardsmith.rewards.signal import Result, Signal
+from rewardsmith.training.modes import loading_whole_models
+from rewardsmith.training.ranks import failing_together, gather
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,9 @@ class Grader:
             # The reader decodes the ids. The empty output only says whether it should become text or messages.
             samples.append(self.reader.sample(prompt[:0], prompt, ids, rows[index], position // group_size))
         straddles = len(problems) % group_size != 0
-        return samples, self.signal.score(samples, context, _in_whole_groups if straddles else None)
+        with failing_together(), loading_whole_models():
+            results = self.signal.score(samples, context, _in_whole_groups if straddles else None)
+        return samples, results
 
 
 def _opened(sample: Sample) -> bool:
@@ -116,7 +120,7 @@ def _opened(sample: Sample) -> bool:
 def _in_whole_groups(samples: list[Sample], grade: Callable[[list[Sample]], list[Grade]]) -> list[Grade]:
     """Each group is graded by the first rank that has a part of it. Rows stay behind: that rank has the same one."""
     rank, rows = PartialState().process_index, {sample.group: sample.row for sample in samples}
-    sent = gather_object([(rank, place, replace(sample, row={})) for place, sample in enumerate(samples)])
+    sent = gather([(rank, place, replace(sample, row={})) for place, sample in enumerate(samples)])
     owners = {sample.group: sender for sender, _, sample in reversed(sent)}
     owned = {
         (sender, place): replace(each, row=rows[each.group])
@@ -124,9 +128,7 @@ def _in_whole_groups(samples: list[Sample], grade: Callable[[list[Sample]], list
         if owners[each.group] == rank
     }
     grades = grade(list(owned.values()))
-    returned = dict(
-        gather_object([(key, (given, owned[key].extras)) for key, given in zip(owned, grades, strict=True)])
-    )
+    returned = dict(gather([(key, (given, owned[key].extras)) for key, given in zip(owned, grades, strict=True)]))
     for place, sample in enumerate(samples):
         sample.extras.update(returned[rank, place][1])
     return [returned[rank, place][0] for place in range(len(samples))]

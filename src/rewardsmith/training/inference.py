@@ -15,6 +15,7 @@ from rewardsmith.evaluation.policy import Policy
 from rewardsmith.options import locate
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.decoding import Decoder, load_tokenizer
+from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.verifiers import supply_verifiers
 from rewardsmith.training.config import rehearse_configs
 from rewardsmith.training.local_policy import SAMPLING_KEYS, LocalPolicy
@@ -32,12 +33,13 @@ class Inference:
         own = recipe.model.model_name_or_path
         if not (own or models):
             raise InputError(f"{recipe.path}: no model is named. Set model_name_or_path, or pass --model.")
-        self.models, self.endpoint, self.batch_size = models or [str(own)], endpoint, batch_size
+        self.models = [name if endpoint else _newest_weights(name) for name in models or [str(own)]]
+        self.endpoint, self.batch_size = endpoint, batch_size
         implied = {"model_name_or_path": self.models[0], "output_dir": "."}
         self.recipe = replace(recipe, trl=recipe.trl | {key: recipe.trl.get(key) or implied[key] for key in implied})
         self.trl = read_trl_settings(self.recipe)
         self._configs = rehearse_configs(self.recipe, self.trl, with_extras=False)
-        self._decoder = self._load_decoder(own or self.models[0])
+        self._decoder = self._load_decoder(own if own and models else self.models[0])
         opened = open_sources(recipe)
         supply_verifiers(recipe, opened)
         self.splits = build_splits(recipe, opened, self._decoder)
@@ -72,3 +74,12 @@ class Inference:
             log.warning("warning: %s Without it, a chat template that opens <think> goes unnoticed.", error)
             return None
         return Decoder(tokenizer, self.recipe.model.chat_template_kwargs or {})
+
+
+def _newest_weights(model: str) -> str:
+    folder = Path(locate(model))
+    newest = RunFolder(folder).newest_weights()
+    if newest == folder:
+        return model
+    log.warning("%s is not finished, so its newest checkpoint, %s, is used.", model, newest.name)
+    return str(newest)

@@ -1,23 +1,26 @@
 """What both trainers do for a run folder: log the rollouts, and save checkpoints that are known to be whole."""
 
+import math
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from safetensors import SafetensorError
-from transformers import Trainer
 
 from rewardsmith.answers.completion import Messages
 from rewardsmith.errors import InputError
 from rewardsmith.runs.checkpoints import remove_oldest, seal
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.training.grader import Grader, Rollout
+from rewardsmith.training.privacy import DiscreetTrainer
+from rewardsmith.training.weights import check_weights
 
 
-class RunKeeper(Trainer):
+class RunKeeper(DiscreetTrainer):
     """To be listed before one of TRL's trainers among a class's bases."""
 
     def __init__(self, grader: Grader, folder: RunFolder, **arguments: Any) -> None:
@@ -65,7 +68,21 @@ class RunKeeper(Trainer):
             records.append(place | about | output | rollout.result.as_record() | use)
         self.folder.log_rollouts(step, records)
 
+    def mean_since_log(self, metric: str) -> float | None:
+        values = [value for value in self._metrics["train"].get(metric, ()) if not math.isnan(value)]
+        return fmean(values) if values else None
+
+    def save_now(self) -> None:
+        """Every rank must call this."""
+        self._save_checkpoint(self.model_wrapped, None)
+
+    def create_model_card(self, *arguments: Any, **options: Any) -> None:
+        # TRL writes it anew at every save, over any notes that the user has added.
+        if not (self.folder.path / "README.md").exists():
+            super().create_model_card(*arguments, **options)
+
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        check_weights(self.model, self.state.global_step)
         name = f"checkpoint-{self.state.global_step}"
         with saving(name, self.folder.path):
             super()._save_checkpoint(model, trial)
@@ -97,13 +114,3 @@ def saving(what: str, folder: Path) -> Iterator[None]:
             f"{what} could not be saved in {folder}, where {free} are free: {str(error).splitlines()[0]}. "
             "Make room, and the same command resumes from the last complete checkpoint."
         ) from None
-
-
-@contextmanager
-def swapped(owner: Any, name: str, value: Any) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)

@@ -1,14 +1,33 @@
-"""Refuse a launch that would train in another mode than it asked for, and exit with 0."""
+"""The distributed mode of a launch: refuse one that would silently train in another, and keep rewards out of it."""
 
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
+
+from accelerate.utils import patch_environment
+from transformers.integrations import deepspeed
 
 from rewardsmith.cluster.launcher import find_launcher
 from rewardsmith.errors import InputError
+from rewardsmith.training.swapping import swapped
 
 
 def engine_asked_for() -> str | None:
     return next((name for name in ("DEEPSPEED", "FSDP") if os.environ.get(f"ACCELERATE_USE_{name}") == "true"), None)
+
+
+@contextmanager
+def loading_whole_models() -> Iterator[None]:
+    """Under ZeRO-3 and FSDP, transformers shards every model that is loaded, and waits for all ranks to do it.
+
+    A reward's model, or one that a check builds, belongs to one rank.
+    """
+    with ExitStack() as switched_off:
+        switched_off.enter_context(swapped(deepspeed, "_hf_deepspeed_config_weak_ref", None))
+        if engine_asked_for() == "FSDP":
+            switched_off.enter_context(patch_environment(fsdp_cpu_ram_efficient_loading="false"))
+        yield
 
 
 def check_processes(args: Any) -> None:

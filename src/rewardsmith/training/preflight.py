@@ -1,6 +1,7 @@
 """The checks before any weights load. `check` runs them all, and training stops at the first stage that fails."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -21,15 +22,17 @@ from rewardsmith.cluster.plan import launcher_config, plan_launch
 from rewardsmith.data.problems import Problem, no_data, no_training_data, salvage_sources
 from rewardsmith.data.splits import Splits, build_splits
 from rewardsmith.errors import InputError
-from rewardsmith.recipe.load import Recipe, load_recipe
+from rewardsmith.recipe.load import Recipe
 from rewardsmith.recipe.schema import Settings
 from rewardsmith.rewards.decoding import Decoder, load_tokenizer
+from rewardsmith.runs.code import code_of_signal
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.resume import Plan, Start, decide_start, holds_training
 from rewardsmith.runs.verifiers import adopt_verifiers, saved_verifiers, synthesize_verifiers
 from rewardsmith.training.architecture import check_architecture
 from rewardsmith.training.config import rehearse_configs
 from rewardsmith.training.extras import check_extras
+from rewardsmith.training.modes import loading_whole_models
 from rewardsmith.training.ranks import on_main_process
 from rewardsmith.training.settings import (
     BATCH_KEYS,
@@ -73,6 +76,7 @@ def check_recipe(
     recipe: Recipe, allocation: Allocation | None, accelerator: str | None, recipe_only: bool, findings: Findings
 ) -> None:
     """With no allocation, the plan is for this machine, or for one process if `recipe_only`."""
+    recipe = recipe if recipe_only else with_defaults_of_its_run(recipe)
     trl, processes = salvage_trl_settings(recipe, findings), 1
     with findings.collecting("per_device_train_batch_size"):
         processes = _count_processes(trl, allocation, accelerator, recipe_only)
@@ -107,16 +111,27 @@ def prepare(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Prepared:
     """Every rank must call this, after it has joined the process group."""
     with findings:
         check_extras(recipe, trl, None)
-    with findings, PartialState().main_process_first():
-        data = _examine_data(recipe, trl, findings)
-    assert data
-    with findings:
-        return _examine_rows(data, trl, PartialState().num_processes, partial(_screen_together, recipe), findings)
+    with loading_whole_models():
+        with findings, PartialState().main_process_first():
+            data = _examine_data(recipe, trl, findings)
+        assert data
+        with findings:
+            return _examine_rows(data, trl, PartialState().num_processes, partial(_screen_together, recipe), findings)
+
+
+def with_defaults_of_its_run(recipe: Recipe) -> Recipe:
+    """A run that goes on keeps the defaults that it began with. Any fault met here is reported by a later check."""
+    with suppress(InputError):
+        folder = RunFolder(Path(str(recipe.trl.get("output_dir") or ".")).expanduser())
+        if holds_training(folder):
+            stored = read_trl_settings(folder.load_recipe()).complete
+            return replace(recipe, defaults={key: stored[key] for key in recipe.defaults})
+    return recipe
 
 
 def start_in(folder: RunFolder, plan: Plan) -> Start:
-    def stored_settings(path: Path) -> dict[str, Any]:
-        stored = load_recipe(path)
+    def stored_settings() -> dict[str, Any]:
+        stored = folder.load_recipe()
         return resolved_recipe(stored, read_trl_settings(stored).complete)
 
     return decide_start(folder, plan, stored_settings)
@@ -191,13 +206,25 @@ def _examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screen
             f"Rows: the run in {folder.path} goes on, without the {len(left_out):,} that it left out."
         )
     else:
+        _refuse_stale_weights(recipe, findings)
         left_out = find_ungradable(recipe, splits, data.problems, screener, findings)
         usable = [problem for problem in data.problems if problem.id not in left_out]
         try_rewards(_prober(data, trl), usable, findings)
     splits = splits.without(left_out)
     steps = _count_steps(replace(data, splits=splits), trl, processes, findings)
-    plan = Plan(resolved_recipe(recipe, trl.complete), steps, processes, splits.digest)
+    settings, code = resolved_recipe(recipe, trl.complete), code_of_signal(recipe.signal)
+    plan = Plan(settings, steps, processes, splits.digest, code, recipe.settings.allow_reward_edits)
     return Prepared(data.decoder and data.decoder.tokenizer, splits, verifiers, left_out, plan)
+
+
+def _refuse_stale_weights(recipe: Recipe, findings: Findings) -> None:
+    source = RunFolder(Path(recipe.model.model_name_or_path or "."))
+    with findings.collecting():
+        if source.has_model() and (newest := source.newest_weights()) != source.path:
+            findings.add(
+                f"{recipe.path}: model_name_or_path is a run that is not finished, and its final model is from an "
+                f"earlier end. Name {newest}, or finish that run."
+            )
 
 
 def _count_steps(data: Data, trl: TrlSettings, processes: int, findings: Findings) -> int:

@@ -3,8 +3,8 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -23,9 +23,10 @@ from rewardsmith.recipe.document import dump_document
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.report.page import leave_report
 from rewardsmith.rewards.decoding import Decoder
+from rewardsmith.runs.base_model import identify_base
 from rewardsmith.runs.files import write_atomically
 from rewardsmith.runs.folder import RunFolder
-from rewardsmith.runs.resume import Start, clear_past
+from rewardsmith.runs.resume import Start, clear_past, keep_code
 from rewardsmith.training.asynchronous import AsyncSignalTrainer
 from rewardsmith.training.callbacks import BeforeTraining, ExactResume, Reporter
 from rewardsmith.training.config import build_configs
@@ -34,12 +35,20 @@ from rewardsmith.training.grader import Grader
 from rewardsmith.training.held_out import measure
 from rewardsmith.training.keeping import RunKeeper, saving
 from rewardsmith.training.modes import check_engine, check_processes
-from rewardsmith.training.preflight import Prepared, prepare, start_in
-from rewardsmith.training.ranks import on_main_process
-from rewardsmith.training.settings import TrlSettings, read_trl_settings, resolved_recipe, validation_samples
+from rewardsmith.training.preflight import Prepared, prepare, start_in, with_defaults_of_its_run
+from rewardsmith.training.ranks import FailedTogether, on_main_process
+from rewardsmith.training.saving import SaveByTheClock, SaveOnFailure
+from rewardsmith.training.settings import (
+    TrlSettings,
+    minutes_between_saves,
+    read_trl_settings,
+    resolved_recipe,
+    validation_samples,
+)
 from rewardsmith.training.stopping import GracefulStop
 from rewardsmith.training.trainer import SignalTrainer
-from rewardsmith.training.watch import Watch
+from rewardsmith.training.watch import GuardStop, Watch
+from rewardsmith.training.weights import CheckWeights, check_weights
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +58,7 @@ _PACKAGES = ("rewardsmith", "trl", "transformers", "torch", "accelerate", "datas
 def train(recipe: Recipe) -> str | None:
     """Train, or resume, or find the run finished. The main process gets the held-out figures to print."""
     os.environ.update(recipe.environment)
+    recipe = with_defaults_of_its_run(recipe)
     trl = read_trl_settings(recipe)
     args, model = build_configs(recipe, trl)
     _quieten(args)
@@ -67,7 +77,8 @@ def train(recipe: Recipe) -> str | None:
             for warning in findings.warnings:
                 log.warning("warning: %s", warning)
             trainer = build_trainer(recipe, trl, args, model, prepared, folder)
-            _fit(trainer, recipe, prepared.splits, start)
+            with _noting_a_stop_by_rewards(trainer):
+                _fit(trainer, recipe, prepared.splits, start, minutes_between_saves(recipe, trl.complete))
             if args.process_index == 0:
                 leave_report(folder)
     finally:
@@ -88,15 +99,15 @@ def _open_run(folder: RunFolder, recipe: Recipe, trl: TrlSettings, prepared: Pre
         | {"validation_prompts": len(splits.validation)}
         | {"sources": [fingerprint(each.train, {"prompt", *recipe.signal.columns()}) for each in splits.origins]}
         | {"dropped_prompts": splits.dropped, "left_out_rows": len(prepared.left_out), "data_digest": plan.data_digest}
+        | {"base_model": identify_base(plan.settings)}
         | {"versions": {package: version(package) for package in _PACKAGES}}
     )
     folder.write_left_out(prepared.left_out)
     for name, source in prepared.verifiers.items():
         folder.verifier(name).parent.mkdir(exist_ok=True)
         write_atomically(folder.verifier(name), source)
-    write_atomically(folder.recipe, dump_document(resolved_recipe(recipe, trl.given)))
-    if plan.settings["push_to_hub"]:
-        folder.keep_rollouts_local()
+    write_atomically(folder.recipe, dump_document(resolved_recipe(recipe, trl.stored)))
+    keep_code(folder, plan, start)
     return start
 
 
@@ -107,9 +118,7 @@ def build_trainer(
         tune_cpu()
     settings, tokenizer, splits = recipe.settings, prepared.tokenizer, prepared.splits
     problems = splits.train + splits.held_out + splits.validation
-    grader = Grader(
-        recipe.signal, recipe.reader(), problems, recipe.model.scaling, settings.savings, args.num_generations
-    )
+    grader = Grader(recipe.signal, recipe.reader(), problems, recipe.scaling, settings.savings, args.num_generations)
     common = {"model": model.model_name_or_path, "args": args, "processing_class": tokenizer}
     common |= {"train_dataset": _dataset(splits.train, 0), "peft_config": get_peft_config(model)}
     trainer: RunKeeper
@@ -138,7 +147,7 @@ def build_trainer(
     return trainer
 
 
-def _fit(trainer: RunKeeper, recipe: Recipe, splits: Splits, start: Start) -> None:
+def _fit(trainer: RunKeeper, recipe: Recipe, splits: Splits, start: Start, save_minutes: float | None) -> None:
     folder, is_main = trainer.folder, trainer.is_world_process_zero()
     evaluation = on_main_process(folder.read_evaluation)
 
@@ -155,15 +164,20 @@ def _fit(trainer: RunKeeper, recipe: Recipe, splits: Splits, start: Start) -> No
         with ExitStack() as displays:
             trainer.remove_callback(ProgressCallback)
             trainer.remove_callback(PrinterCallback)
+            on_failure = SaveOnFailure(trainer)
             for callback in (
+                on_failure,
+                CheckWeights(),
                 ExactResume(),
+                *([SaveByTheClock(save_minutes, folder)] if save_minutes else []),
                 BeforeTraining(lambda: evaluate("before")),
                 Reporter(folder, displays),
                 Watch(trainer, recipe),
                 stop,
             ):
                 trainer.add_callback(callback)
-            trainer.train(resume_from_checkpoint=start.checkpoint and str(start.checkpoint))
+            with on_failure.watching():
+                trainer.train(resume_from_checkpoint=start.checkpoint and str(start.checkpoint))
         evaluation.pop("best", None)
         if best := trainer.state.best_model_checkpoint:
             chosen = {"checkpoint": Path(best).name, "is_final": trainer.args.load_best_model_at_end}
@@ -173,17 +187,32 @@ def _fit(trainer: RunKeeper, recipe: Recipe, splits: Splits, start: Start) -> No
             }
         # Trainer turns the cache off in the config, which would make the saved model slow to generate with.
         trainer.model.config.use_cache = True
+        check_weights(trainer.model, trainer.state.global_step)
         with saving("the final model", folder.path):
             trainer.save_model()
         evaluate("after", stop.between_evaluation_batches if trainer.args.save_strategy != "no" else lambda: None)
     if is_main:
         folder.write_evaluation(evaluation)
-        folder.write_info((folder.read_info() or {}) | {"finished": True})
+        folder.update_info(finished=True)
     trainer.grader.tally.report()
     trainer.end()
     if trainer.args.world_size > 1:
         # gloo's threads take the GIL to free their last tensors, which aborts a process that is already exiting.
         time.sleep(0.5)
+
+
+@contextmanager
+def _noting_a_stop_by_rewards(trainer: RunKeeper) -> Iterator[None]:
+    """The cure for a failure in grading, or for a guard's stop, is often an edit. The next launch then accepts one."""
+    try:
+        yield
+    except (FailedTogether, GuardStop) as error:
+        if trainer.is_world_process_zero():
+            trainer.folder.update_info(stopped_by_rewards=True)
+        trainer.accelerator.wait_for_everyone()  # The first rank to exit gets the others killed.
+        if isinstance(error, FailedTogether):
+            raise error.cause from None
+        raise
 
 
 def _dataset(problems: Sequence[Problem], first_index: int) -> Dataset:

@@ -17,14 +17,15 @@ from rewardsmith.cluster.batches import BatchPlan
 from rewardsmith.errors import Faults, InputError, suggest
 from rewardsmith.evaluation.figures import figure_names, metric_name
 from rewardsmith.options import Options, locate, typed
+from rewardsmith.recipe.defaults import OUR_DEFAULTS
 from rewardsmith.recipe.json_schema import schema_of
 from rewardsmith.recipe.load import OUR_KEYS, Recipe
 from rewardsmith.recipe.schema import ModelKeys
-from rewardsmith.recipe.secrets import without_secrets
+from rewardsmith.redaction import redact_settings
 from rewardsmith.rewards.function import TRL_MAX_COMPLETION_LENGTH
 from rewardsmith.training import async_keys
 
-OUR_DEFAULTS: dict[str, Any] = {"logging_steps": 1}
+LOGGING_DEFAULTS: dict[str, Any] = {"logging_steps": 1}
 BATCH_KEYS = {
     "per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps", "generation_batch_size",
     "steps_per_generation", "num_generations", "num_generations_eval", "num_iterations",
@@ -58,6 +59,8 @@ class TrlSettings:
     """The TRL keys that the recipe sets."""
     complete: dict[str, Any]
     """Every TRL key, with defaults filled in."""
+    stored: dict[str, Any]
+    """What a run keeps: the given keys, and the defaults that are ours, so that a later release cannot change them."""
 
     def batch_plan(self, processes: int) -> BatchPlan:
         keys = ("num_generations", "steps_per_generation", "generation_batch_size", "num_iterations")
@@ -101,8 +104,17 @@ def salvage_trl_settings(recipe: Recipe, faults: Faults) -> TrlSettings:
         except InputError as error:
             faults.add(error, key)
             del given[key]
-    complete = {key: _plain(value) for key, value in _options_model(is_async)()} | OUR_DEFAULTS | given
+    complete = {key: _plain(value) for key, value in _options_model(is_async)()} | LOGGING_DEFAULTS | given
     complete |= async_keys.IMPLIED if is_async else {}
+    defaults = {key: value for key, value in recipe.defaults.items() if key not in given}
+    if defaults.get("lr_scheduler_type") == "constant" and complete["warmup_steps"]:
+        defaults["lr_scheduler_type"] = "constant_with_warmup"  # `constant` would ignore the warm-up.
+    complete |= defaults
+    in_use = {
+        "lora_dropout": complete["use_peft"],
+        "vllm_importance_sampling_mode": given.get("use_vllm") and not is_async,
+    }
+    stored = given | {key: value for key, value in defaults.items() if in_use.get(key, True)}
     for key in ("model_name_or_path", "output_dir"):
         if not complete[key] and key not in faults.keys:
             faults.add(f"{where}{key} is not set. Add it to the recipe, or pass --{key}.", key)
@@ -110,7 +122,7 @@ def salvage_trl_settings(recipe: Recipe, faults: Faults) -> TrlSettings:
     for keys, conflict in (*of_async, *_conflicts(given, complete), *_validation_conflicts(recipe, complete)):
         if faults.keys.isdisjoint(keys):
             faults.add(f"{where}{conflict}", *keys)
-    return TrlSettings(given, complete)
+    return TrlSettings(given, complete, stored)
 
 
 def check_batches(recipe: Recipe, trl: TrlSettings, processes: int, faults: Faults) -> None:
@@ -130,11 +142,17 @@ def check_batches(recipe: Recipe, trl: TrlSettings, processes: int, faults: Faul
 def resolved_recipe(recipe: Recipe, trl_values: dict[str, Any]) -> dict[str, Any]:
     """The recipe with `extends` and overrides applied, and without its secrets."""
     rewards = {name: term.settings() for name, term in recipe.signal.terms.items()}
-    ours = recipe.settings.model_dump(exclude={"datasets"}, exclude_none=True)
+    ours = recipe.settings.model_dump(exclude={"datasets", "allow_reward_edits"}, exclude_none=True)
     ours["guards"] = recipe.settings.guards.model_dump()  # There, null is not the default.
+    ours["save_every_minutes"] = minutes_between_saves(recipe, trl_values)
     if recipe.settings.datasets:
         ours["datasets"] = [source.model_dump() for source in recipe.settings.sources()]
-    return dict(without_secrets(ours | {"rewards": rewards} | trl_values))
+    return dict(redact_settings(ours | {"rewards": rewards} | trl_values))
+
+
+def minutes_between_saves(recipe: Recipe, keys: Mapping[str, Any]) -> float | None:
+    is_switched_off = keys.get("save_strategy") == "no" and "save_every_minutes" not in recipe.settings.model_fields_set
+    return None if is_switched_off else recipe.settings.save_every_minutes
 
 
 def _conflicts(given: dict[str, Any], keys: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], str]]:
@@ -185,7 +203,10 @@ def _choices(key: str, metadata: Mapping[str, Any]) -> list[Any]:
 
 def trl_schema() -> dict[str, Any]:
     """The keys of either trainer. Any of them may be null, which takes an inherited one back."""
-    schema, usual = schema_of(_options_model(True)), dict(_options_model(False)()) | OUR_DEFAULTS
+    schema, usual = (
+        schema_of(_options_model(True)),
+        {**dict(_options_model(False)()), **LOGGING_DEFAULTS, **OUR_DEFAULTS},
+    )
     for key, field in _fields(True).items():
         owner = next(
             config.__name__ for config in _configs(True) if key in {each.name for each in dataclasses.fields(config)}

@@ -4,18 +4,21 @@ import logging
 import os
 import signal
 import threading
+import time
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from accelerate.utils import gather_object
 from transformers import TrainerCallback
 
-from rewardsmith.cluster.launcher import stopping
-from rewardsmith.cluster.plan import STOP_FILE_VARIABLE
+from rewardsmith.cluster.launcher import stop_signals, stopping
+from rewardsmith.cluster.stop_file import StopFile
 from rewardsmith.training.callbacks import batch_is_used_up
 
 log = logging.getLogger(__name__)
+
+_ECHO_S = 0.3
+"""A signal that repeats so soon is the same request, which a launcher has passed on."""
 
 
 class StoppedError(Exception):
@@ -23,20 +26,25 @@ class StoppedError(Exception):
 
     def __init__(self, signal_number: int) -> None:
         # Under our own launcher, a failing exit would make torchrun report a crash.
-        self.exit_code = 0 if STOP_FILE_VARIABLE in os.environ else 128 + signal_number
+        self.exit_code = 0 if StopFile.of_this_launch() else 128 + signal_number
+
+
+class Abandoned(KeyboardInterrupt):
+    """A second signal gives up the step under way. Its argument is that signal's number."""
 
 
 class GracefulStop(TrainerCallback):
     """Before training begins there is nothing to save, and signals act as they usually do."""
 
     def __init__(self, until: ExitStack) -> None:
-        self.until = until
-        self.received: list[int] = []
+        self.until, self.stop_file = until, StopFile.of_this_launch()
+        self.received: dict[int, float] = {}
+        """When each signal first came."""
         self.agreed, self.has_trained = 0, False
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+            for number in stop_signals():
                 self.until.callback(signal.signal, number, signal.signal(number, self._note))
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])  # See cluster/agent.py.
 
@@ -48,27 +56,34 @@ class GracefulStop(TrainerCallback):
 
     def on_save(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         if self.agreed:
-            raise StoppedError(self.agreed)
+            self._stop()
 
     def between_evaluation_batches(self) -> None:
         """A launch that only evaluates goes on when its time runs short. Otherwise it could requeue for ever."""
-        if self._agree() and (self.has_trained or STOP_FILE_VARIABLE not in os.environ):
-            raise StoppedError(self.agreed)
+        if self._agree() and (self.has_trained or not self.stop_file):
+            self._stop()
+
+    def _stop(self) -> None:
+        if self.stop_file:
+            self.stop_file.request()  # So the supervisor knows why an unfinished run exits with 0.
+        raise StoppedError(self.agreed)
 
     def _agree(self) -> int:
-        file = os.environ.get(STOP_FILE_VARIABLE)
-        own = self.received[0] if self.received else int(signal.SIGUSR1) if file and Path(file).exists() else 0
-        self.agreed = max(gather_object([own]))
+        asked = int(signal.SIGUSR1) if self.stop_file and self.stop_file.is_requested else 0
+        self.agreed = max(gather_object([next(iter(self.received), asked)]))
         return self.agreed
 
     def _note(self, number: int, frame: object) -> None:
-        if number == signal.SIGINT and number in self.received:
-            raise KeyboardInterrupt
-        self.received.append(number)
+        is_first, now = not self.received, time.monotonic()
+        is_repeated = now - self.received.setdefault(number, now) > _ECHO_S
+        if is_repeated and number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)  # A third ends the process at once.
+            raise Abandoned(number)
         stopping.set()
-        if number == signal.SIGTERM and (file := os.environ.get(STOP_FILE_VARIABLE)):
-            Path(file).write_text("SIGTERM")  # Pre-emption signals a job's steps, and not its supervisor.
-        if len(self.received) == 1:
+        # Pre-emption signals a job's steps, and not its supervisor. Under torchrun, the agent tells it.
+        if number == signal.SIGTERM and self.stop_file and "LOCAL_RANK" not in os.environ:
+            self.stop_file.note_ending("terminated")
+        if is_first:
             # From a thread, because this handler may have interrupted a write to the same stream.
-            again = " Press Ctrl-C again to quit at once." * (number == signal.SIGINT)
+            again = " Press Ctrl-C again to give up this step." * (number == signal.SIGINT)
             threading.Thread(target=log.warning, args=[f"Saving at the end of this step.{again}"]).start()

@@ -17,9 +17,10 @@ from rewardsmith.rewards.function import parts_of
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.training.grader import Grader
 from rewardsmith.training.held_out import measure
-from rewardsmith.training.keeping import RunKeeper, swapped
+from rewardsmith.training.keeping import RunKeeper
 from rewardsmith.training.lean.trainer import LeanTrainer
 from rewardsmith.training.sampling import Draw, DynamicSampler, spare_problems
+from rewardsmith.training.swapping import swapped
 
 
 class SignalTrainer(RunKeeper, LeanTrainer):

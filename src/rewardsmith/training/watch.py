@@ -13,9 +13,14 @@ from rewardsmith.recipe.load import Recipe
 from rewardsmith.report.page import leave_report
 from rewardsmith.training.callbacks import batch_is_used_up
 from rewardsmith.training.keeping import RunKeeper
+from rewardsmith.training.lean.importance import MEAN_RATIO
 from rewardsmith.training.ranks import on_main_process
 
 log = logging.getLogger(__name__)
+
+
+class GuardStop(InputError):
+    """Every rank raises this, once the run is saved."""
 
 
 class Watch(TrainerCallback):
@@ -30,7 +35,8 @@ class Watch(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         if groups := self.trainer.take_groups():
-            vitals = take_vitals(state.global_step, groups, getattr(args, "mask_truncated_completions", False))
+            masks_cut_off = getattr(args, "mask_truncated_completions", False)
+            vitals = take_vitals(state.global_step, groups, masks_cut_off, self.trainer.mean_since_log(MEAN_RATIO))
             alerts = self.guards.observe(vitals)
             if state.is_world_process_zero:
                 self.trainer.folder.log_guards(asdict(vitals) | {"alerts": list(map(asdict, alerts))})
@@ -46,7 +52,7 @@ class Watch(TrainerCallback):
     def on_save(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         if self.reason_to_stop:
             on_main_process(lambda: leave_report(self.trainer.folder))
-            raise InputError(
+            raise GuardStop(
                 f"stopped at step {state.global_step}, because {self.reason_to_stop} The run is saved, and the same "
                 "command resumes it."
             )

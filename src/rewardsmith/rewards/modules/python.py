@@ -1,15 +1,16 @@
 import inspect
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PositiveFloat
 
 from rewardsmith.answers.gold import spellings
 from rewardsmith.errors import InputError
 from rewardsmith.rewards.base import Context, Grade, Need, Reward, Sample
-from rewardsmith.rewards.caller import Caller
-from rewardsmith.rewards.functions import check_function_file, load_function, locate_function
+from rewardsmith.rewards.caller import DEFAULT_TIMEOUT_S, Caller
+from rewardsmith.rewards.functions import check_function_file, function_file, load_function, locate_function
 
 _FROM_THE_TRAINER = {"prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra"}
 _GOLD_COLUMNS = ("answer", "solution", "output", "ground_truth", "gold", "label", "target", "reference", "expected")
@@ -31,6 +32,8 @@ class Python(Reward):
     """Where `check` and `audit` find the right answers. Default: a column with a usual name, such as `answer`."""
     threaded: bool = False
     """Call a slow function in a thread, beside the other rewards. It cannot use signals there, as math-verify does."""
+    timeout_s: PositiveFloat = DEFAULT_TIMEOUT_S
+    """Seconds for one call. A batch that needs more is graded again, group by group."""
 
     @property
     def lane(self) -> int | None:
@@ -41,8 +44,12 @@ class Python(Reward):
         return True
 
     @property
-    def reads_a_file(self) -> bool:
-        return True
+    def code_file(self) -> Path | None:
+        return function_file(self.function)
+
+    @property
+    def speed_options(self) -> set[str]:
+        return {"threaded", "timeout_s"}
 
     def needs(self) -> list[Need]:
         gold: list[Need] = [(self.gold_column,)] if self.gold_column else []
@@ -78,4 +85,4 @@ class Python(Reward):
         return self._caller().grade(samples, context)
 
     def _caller(self) -> Caller:
-        return Caller(load_function(self.function), self.function, self.kwargs)
+        return Caller(load_function(self.function), self.function, self.kwargs, self.timeout_s)

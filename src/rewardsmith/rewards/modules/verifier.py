@@ -44,8 +44,8 @@ class Verifier(SynthOptions, Reward):
         return bool(self.path) and self._constant("FIELD") is None
 
     @property
-    def reads_a_file(self) -> bool:
-        return bool(self.path)
+    def code_file(self) -> Path | None:
+        return Path(self.path) if self.path else None
 
     @property
     def lane(self) -> str | None:
@@ -78,6 +78,7 @@ class Verifier(SynthOptions, Reward):
         grades = caller.grade([self._as_the_file_reads(sample) for sample in samples], context)
         if len(reasons) != len(grades):  # A file that was written by hand gives none.
             return grades
+        # A synthesized one returns None only for a row that it cannot grade.
         return [Grade(grade.score, reason) for grade, reason in zip(grades, reasons, strict=True)]
 
     def _as_the_file_reads(self, sample: Sample) -> Sample:

@@ -12,12 +12,22 @@ _USUAL_ROWS = 32
 
 @contextmanager
 def in_bfloat16(model: nn.Module) -> Iterator[None]:
-    """Within it, the model computes with rounded copies of its fp32 weights."""
+    """Within it, the model computes with rounded copies of its fp32 weights.
+
+    The trained weights are set aside untouched. Changing the dtype of their `data` would drop the hooks through which
+    DDP averages their gradients.
+    """
     with ExitStack() as undo:
-        for weight in model.parameters():
-            if type(weight) is nn.Parameter and weight.dtype == torch.float32:  # Not a quantized weight's storage.
-                undo.callback(setattr, weight, "data", weight.data)
-                weight.data = weight.data.bfloat16()
+        rounded = {
+            weight: nn.Parameter(weight.detach().bfloat16(), requires_grad=False)
+            for weight in model.parameters()
+            if type(weight) is nn.Parameter and weight.dtype == torch.float32  # Not a quantized weight's storage.
+        }
+        for layer in model.modules():
+            undo.callback(layer._parameters.update, dict(layer._parameters))
+            layer._parameters.update(
+                {name: rounded[weight] for name, weight in layer._parameters.items() if weight in rounded}
+            )
         for layer in model.modules():
             if type(layer) is nn.Linear and "forward" not in vars(layer) and _can_be_packed(layer.weight):
                 # oneDNN would rearrange the weights for every token, which takes as long as the product itself.

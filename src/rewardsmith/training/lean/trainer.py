@@ -15,6 +15,7 @@ from rewardsmith.training.lean import obstacles
 from rewardsmith.training.lean.dealing import Batch, Dealer
 from rewardsmith.training.lean.decoding import generate
 from rewardsmith.training.lean.head import cpu_head
+from rewardsmith.training.lean.importance import importance_metrics
 from rewardsmith.training.lean.packing import score_completions
 from rewardsmith.training.lean.precision import in_bfloat16
 
@@ -72,9 +73,19 @@ class LeanTrainer(GRPOTrainer):
         if is_idle and is_alone and not self.accelerator.sync_gradients:
             return torch.zeros((), device=self.args.device, requires_grad=True)
         loss: Tensor = super()._compute_loss(model, inputs)
+        if self.packs and self.use_vllm and self.vllm_importance_sampling_correction:
+            self._correct_importance_metrics(inputs)
         if is_idle and not (entropies := self._metrics["train"]["entropy"])[-1]:
             entropies[-1] = math.nan  # No rank had a token to measure, and TRL leaves NaN out of its means.
         return loss
+
+    def _correct_importance_metrics(self, inputs: Batch) -> None:
+        logps = inputs.get("old_per_token_logps", self._latest_logps)
+        sampled, mask = inputs["sampling_per_token_logps"], inputs["completion_mask"]
+        logged = self._metrics["train" if self.model.training else "eval"]
+        for name, value in importance_metrics(logps, sampled, mask, self.args, self.accelerator.gather).items():
+            if name in logged:
+                logged[name][-1] = value
 
     def _get_per_token_logps_and_entropies(
         self, model: Any, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, **options: Any
@@ -99,6 +110,7 @@ class LeanTrainer(GRPOTrainer):
                 for rows in chunks
             ]
         logps, entropies = zip(*scored, strict=True)
+        self._latest_logps = torch.cat(logps).detach()  # TRL's loss keeps them to itself.
         return torch.cat(logps), torch.cat(entropies) if options.get("compute_entropy") else None, None
 
     def _bare(self, model: Any) -> Any:

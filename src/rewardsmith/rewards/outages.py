@@ -1,0 +1,41 @@
+"""Tell from an exception that a service is down or slow, without importing the client library that raised it."""
+
+from rewardsmith.errors import Unavailable
+from rewardsmith.rewards.base import Failure
+
+# Each is the name of a class, or of one of its bases, in the standard library, requests, urllib3, httpx, aiohttp, or
+# an SDK that is built as OpenAI's is.
+_NOT_CONNECTED = {
+    "APIConnectionError", "ClientConnectionError", "ClientPayloadError", "ChunkedEncodingError", "ConnectionError",
+    "IncompleteRead", "NetworkError", "ProxyError", "RemoteProtocolError", "gaierror",
+}  # fmt: skip
+_NEVER_SENT = {"ConnectTimeout", "ConnectTimeoutError", "ConnectionTimeoutError", "PoolTimeout"}
+_TIMED_OUT = {"APITimeoutError", "Timeout", "TimeoutError", "TimeoutException"}
+_BUSY_STATUSES = (429, 502, 503, 504)
+
+
+def failure_of(error: BaseException) -> Failure:
+    """A library may wrap the error that tells, so its causes count too."""
+    # A broken pipe is a ConnectionError too, but a completion that is run as a program can cause one.
+    chain = [link for link in _with_causes(error) if not isinstance(link, BrokenPipeError)]
+    kinds = {kind.__name__ for link in chain for kind in type(link).__mro__}
+    if any(isinstance(link, Unavailable) or _status(link) in _BUSY_STATUSES for link in chain) or kinds & _NEVER_SENT:
+        return "outage"
+    if kinds & _TIMED_OUT:
+        return "time-out"
+    return "outage" if kinds & _NOT_CONNECTED else "error"
+
+
+def _with_causes(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    for link in chain:
+        # urllib keeps the cause as its `reason`, and a task group keeps several.
+        causes = [link.__cause__ or link.__context__, getattr(link, "reason", None)]
+        causes += link.exceptions if isinstance(link, BaseExceptionGroup) else []
+        chain += [cause for cause in causes if isinstance(cause, BaseException) and cause not in chain]
+    return chain
+
+
+def _status(error: BaseException) -> object:
+    response = getattr(error, "response", None)
+    return getattr(response, "status_code", None) or getattr(error, "status", None)

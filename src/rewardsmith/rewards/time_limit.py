@@ -1,0 +1,97 @@
+"""Call a user's function under a time limit, wherever it runs: on the main thread, on another, or as a coroutine."""
+
+import asyncio
+import ctypes
+import signal
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, wait
+from functools import cache
+from typing import Any
+
+_REPEAT_S = 0.5
+"""A function may catch an interruption, or hang again as it cleans up, so the interruption is repeated."""
+
+
+class OutOfTime(BaseException):
+    """It is no Exception, so that the function's own `except Exception` lets it pass."""
+
+
+def call_within(seconds: float, function: Callable[[], Any]) -> Any:
+    if threading.current_thread() is threading.main_thread():
+        return _on_the_main_thread(seconds, function)
+    return _on_a_thread_of_its_own(seconds, function)
+
+
+def await_within(seconds: float, coroutine: Coroutine[Any, Any, Any]) -> Any:
+    loop = _event_loop()
+    future = asyncio.run_coroutine_threadsafe(_catching_exit(coroutine), loop)
+    if wait([future], seconds).done:
+        return future.result()
+    future.cancel()
+    heartbeat = asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop)
+    if not wait([heartbeat], _REPEAT_S).done:
+        _event_loop.cache_clear()  # The coroutine blocks the loop itself, so later calls need another.
+    raise OutOfTime
+
+
+def _on_the_main_thread(seconds: float, function: Callable[[], Any]) -> Any:
+    """The function stays on this thread and keeps SIGALRM, both of which math-verify needs."""
+    deadline, returned, caller = time.monotonic() + seconds, threading.Event(), threading.get_ident()
+    is_running = True
+
+    def interrupt(number: int, frame: object) -> None:
+        if is_running and time.monotonic() >= deadline:
+            raise OutOfTime
+
+    def watch() -> None:
+        while not returned.wait(max(deadline - time.monotonic(), _REPEAT_S)):
+            signal.pthread_kill(caller, signal.SIGVTALRM)
+
+    # The watcher interrupts a function that waits. The timer interrupts one that computes without releasing the GIL.
+    former_handler = signal.signal(signal.SIGVTALRM, interrupt)
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds, _REPEAT_S)
+    try:
+        return function()
+    finally:
+        is_running = False
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        returned.set()
+        watcher.join()
+        signal.signal(signal.SIGVTALRM, former_handler)
+
+
+def _on_a_thread_of_its_own(seconds: float, function: Callable[[], Any]) -> Any:
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    if wait([future], seconds).done:
+        return future.result()
+    # No signal reaches a thread. This ends one that is running Python, and one that waits is left behind.
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(OutOfTime))
+    raise OutOfTime
+
+
+async def _catching_exit(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    try:
+        return await coroutine
+    except SystemExit as error:  # It would stop the loop.
+        raise RuntimeError(f"SystemExit: {error}") from None
+
+
+@cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One loop for the whole run, as in TRL: an async client stays bound to the loop that first used it."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop

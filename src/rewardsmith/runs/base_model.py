@@ -1,0 +1,45 @@
+"""The model that a run started from. Under LoRA, and as a KL reference, a resumed run loads it again."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+_WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+
+
+def identify_base(settings: Mapping[str, Any]) -> dict[str, str]:
+    """A local model's `digest`, or a Hub model's `commit`. Nothing if the run's checkpoints do not depend on it."""
+    if not (settings["use_peft"] or settings["beta"]):
+        return {}
+    model = settings["model_name_or_path"]
+    if Path(model).is_dir():
+        files = sorted(file for pattern in _WEIGHT_FILES for file in Path(model).glob(pattern))
+        digests = [_digest(file, file.stat().st_ctime_ns) for file in files]
+        return {"digest": xxhash.xxh3_64_hexdigest(" ".join(digests).encode())}
+
+    from huggingface_hub import try_to_load_from_cache
+
+    # The checks have just fetched the config, so it lies in the folder of the commit that will be loaded.
+    config = try_to_load_from_cache(model, "config.json", revision=settings["model_revision"])
+    return {"commit": Path(config).parent.name} if isinstance(config, str) else {}
+
+
+def describe_replacement(old: Mapping[str, str], new: Mapping[str, str], model: str) -> str | None:
+    if not old or not new or old == new:
+        return None
+    if "commit" in old:
+        return f"the base model {model}, which has a new commit (set model_revision: {old['commit']})"
+    return f"the base weights in {model}"
+
+
+@cache
+def _digest(file: Path, changed_at: int) -> str:
+    """`changed_at` is there only to keep the cache true."""
+    digest = xxhash.xxh3_64()
+    with file.open("rb") as weights:
+        while block := weights.read(1 << 24):
+            digest.update(block)
+    return digest.hexdigest()

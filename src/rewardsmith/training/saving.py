@@ -1,0 +1,98 @@
+"""The saves beyond TRL's schedule: by the clock, and when a run fails."""
+
+import logging
+import random
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate.utils import gather_object
+from transformers import TrainerCallback
+
+from rewardsmith.errors import InputError
+from rewardsmith.runs.checkpoints import mark_as_timed
+from rewardsmith.runs.folder import RunFolder
+from rewardsmith.training.callbacks import batch_is_used_up
+from rewardsmith.training.keeping import RunKeeper
+from rewardsmith.training.ranks import FailedTogether
+
+log = logging.getLogger(__name__)
+
+
+class SaveByTheClock(TrainerCallback):
+    """Saves when no checkpoint has been saved for so many minutes."""
+
+    def __init__(self, minutes: float, folder: RunFolder) -> None:
+        self.seconds, self.folder = 60 * minutes, folder
+        self.last_save = time.monotonic()
+        self.timed_step: int | None = None
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
+        if control.should_save or not batch_is_used_up(args, state):
+            return
+        # The ranks' clocks differ, and they must save together.
+        if any(gather_object([time.monotonic() - self.last_save >= self.seconds])):
+            control.should_save, self.timed_step = True, state.global_step
+
+    def on_save(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
+        self.last_save = time.monotonic()
+        if args.should_save and state.global_step == self.timed_step:
+            mark_as_timed(self.folder.path / f"checkpoint-{state.global_step}", spare=state.best_model_checkpoint)
+
+
+class SaveOnFailure(TrainerCallback):
+    """Saves the last finished step when training fails. It must come before any callback that can fail."""
+
+    def __init__(self, trainer: RunKeeper) -> None:
+        self.trainer = trainer
+        self.random_state: RandomState | None = None
+        """That of the last finished step, as long as the weights are that step's and are not saved."""
+
+    def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
+        self.random_state = None
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
+        self.random_state = RandomState(args.device)
+
+    def on_save(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
+        self.random_state = None
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, KeyboardInterrupt) as error:
+            # A save needs every rank. And DeepSpeed changes the weights in the backward pass, where we cannot see it.
+            is_alone = self.trainer.args.world_size == 1 and not self.trainer.is_deepspeed_enabled
+            if self.random_state and (is_alone or isinstance(error, FailedTogether)):
+                self.random_state.restore()
+                self._save(error)
+            raise
+
+    def _save(self, error: BaseException) -> None:
+        try:
+            self.trainer.save_now()
+        except InputError as refusal:
+            if str(refusal) != str(error):
+                log.error("error: %s", refusal)
+        else:
+            log.info("Step %d is saved, and the same command resumes from it.", self.trainer.state.global_step)
+
+
+class RandomState:
+    """A failed step has drawn random numbers. With these back, the run resumes as if it had never stopped."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.python, self.numpy, self.cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        self.gpu = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
+
+    def restore(self) -> None:
+        random.setstate(self.python)
+        np.random.set_state(self.numpy)
+        torch.set_rng_state(self.cpu)
+        if self.gpu is not None:
+            torch.cuda.set_rng_state(self.gpu, self.device)

@@ -1,0 +1,68 @@
+"""Check that the weights are worth training on and saving: finite, and the same on every rank that holds a copy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+from torch import Tensor
+from torch.distributed.tensor import DTensor
+from transformers import TrainerCallback
+
+from rewardsmith.errors import InputError
+
+_STEPS_BETWEEN_COMPARISONS = 10
+
+
+class CheckWeights(TrainerCallback):
+    def on_step_end(self, args: Any, state: Any, control: Any, model: Any = None, **objects: Any) -> None:
+        compares = state.global_step % _STEPS_BETWEEN_COMPARISONS == 1
+        check_weights(model, state.global_step, compares)
+
+
+def check_weights(model: Any, step: int, compares_replicas: bool = True) -> None:
+    """Every rank must call this, and all come to the same verdict."""
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    held = [_held_here(weight) for weight in trained]
+    replicated = [weight.detach() for weight in trained if not _is_sharded(weight)]
+    compares_replicas &= torch.distributed.is_initialized() and torch.distributed.get_world_size() > 1
+    reports = gather_object([(_are_finite(held), _checksums(replicated) if compares_replicas else [])])
+    not_saved = "They are not saved, and any earlier checkpoint is untouched."
+    if not all(is_finite for is_finite, _ in reports):
+        raise InputError(
+            f"stopped at step {step}, because the weights hold NaN or infinity. {not_saved} Look at grad_norm in "
+            "metrics.jsonl. A lower learning_rate, or bf16 in place of fp16, is the usual cure."
+        )
+    for rank, (_, checksums) in enumerate(reports):
+        if checksums != reports[0][1]:
+            raise InputError(
+                f"stopped at step {step}, because the weights of rank {rank} differ from those of rank 0, so the ranks "
+                f"are not training one model. {not_saved} Check that all nodes have the same hardware and packages, "
+                "and that no code of yours changes the model."
+            )
+
+
+def _is_sharded(weight: Tensor) -> bool:
+    return isinstance(weight, DTensor) or hasattr(weight, "ds_tensor") or hasattr(weight, "_fsdp_flattened")
+
+
+def _held_here(weight: Tensor) -> Tensor:
+    """The whole weight, or this rank's shard under FSDP or ZeRO-3."""
+    if isinstance(weight, DTensor):
+        return weight.to_local().detach()
+    return getattr(weight, "ds_tensor", weight).detach()
+
+
+def _are_finite(weights: Sequence[Tensor]) -> bool:
+    """A sum keeps any NaN or infinity, and needs no memory."""
+    sums = [weight.sum(dtype=torch.float32) for weight in weights]
+    return bool(torch.stack([total.to(sums[0].device) for total in sums]).isfinite().all())
+
+
+def _checksums(weights: Sequence[Tensor]) -> list[int]:
+    """Each weight's bits, summed as integers that wrap around. That is exact in any order of addition."""
+    checksums = []
+    for weight in weights:
+        bits = weight.view(torch.int32 if weight.element_size() == 4 else torch.int16)
+        checksums.append(int(bits.sum(dtype=bits.dtype)))
+    return checksums
