@@ -12,6 +12,7 @@ import tiny_model
 import yaml
 from hypothesis import settings
 
+from rewardsmith import redaction
 from rewardsmith.cli import main
 from rewardsmith.data.samples import read_samples
 from rewardsmith.evaluation import endpoint
@@ -22,6 +23,11 @@ from rewardsmith.sandbox import remote
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", OMP_NUM_THREADS="1")
 settings.register_profile("seeded", derandomize=True, deadline=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_secret_outlives_its_test(monkeypatch):
+    monkeypatch.setattr(redaction, "_known", frozenset())
 
 
 @pytest.fixture

@@ -5,6 +5,8 @@ import json
 import torch
 from safetensors.torch import load_file
 
+from rewardsmith.rewards import functions
+
 
 def read_lines(*paths):
     return [json.loads(line) for path in paths for line in path.read_text().splitlines()]
@@ -31,3 +33,9 @@ HOSTILE = (
 def edit_rollouts(run, changes):
     for file in run.glob("rollouts/*.jsonl"):
         file.write_text("".join(json.dumps(rollout | changes(rollout)) + "\n" for rollout in read_lines(file)))
+
+
+def forget_functions():
+    """A process imports a user's file once. Here the next launch shares the process."""
+    functions.load_function.cache_clear()
+    functions._import_file.cache_clear()

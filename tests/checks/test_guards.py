@@ -10,6 +10,8 @@ from rewardsmith.checks.guards import Guards
 from rewardsmith.checks.vitals import take_vitals
 from rewardsmith.recipe.load import load_recipe
 from rewardsmith.rewards.base import Grade
+from rewardsmith.training.lean.importance import MEAN_RATIO
+from rewardsmith.training.trainer import SignalTrainer
 
 FUNCTIONS = """
 from pathlib import Path
@@ -111,12 +113,12 @@ def test_shaping_that_rises_while_correctness_falls(train):
     _, err, fired = train(functions, max_steps=30, learning_rate=0.01, lr_scheduler_type="constant")
     assert [guard for guard, _ in fired].count("reward_hacking") == 1
     assert "while tags rose" in err
-    assert "Set `requires: no_tags` on tags, lower rewards.tags.weight" in err
+    assert "Set `requires: no_tags` on tags, or lower rewards.tags.weight" in err
 
 
 def test_noise_in_a_long_run_is_not_taken_for_a_fall(write):
     recipe, chance = load_recipe(write("r.yaml", {"rewards": {"accuracy": 1, "format": 0.1}})), random.Random(0)
-    guards = Guards(recipe.settings.guards, recipe.signal)
+    guards = Guards(recipe.settings.guards, recipe.signal, recipe.scaling)
 
     def group(step):
         rates = {"accuracy": chance.random(), "format": step / 1000}
@@ -127,3 +129,17 @@ def test_noise_in_a_long_run_is_not_taken_for_a_fall(write):
 
     vitals = (take_vitals(step, [group(step) for _ in range(4)], False) for step in range(50, 1000))
     assert [alert for each in vitals for alert in guards.observe(each)] == []
+
+
+@pytest.mark.parametrize(("ratio", "fired"), [(0.57, ["importance_ratio"]), (1.4, ["importance_ratio"]), (0.98, [])])
+def test_importance_weights_far_from_1(train, monkeypatch, ratio, fired):
+    """There is no vLLM here, so the trainer is made to log the ratio as TRL does with one."""
+    monkeypatch.setattr(SignalTrainer, "_log_metric", logging_too(MEAN_RATIO, ratio))
+    _, err, alerts = train({"digits": {}}, max_steps=10)
+    assert [guard for guard, _ in alerts if guard == "importance_ratio"] == fired
+    assert (f"importance weight of the last 10 steps is {ratio:.2f}" in err) == bool(fired)
+
+
+def logging_too(name, value):
+    log_metric = SignalTrainer._log_metric
+    return lambda trainer, *metric: (log_metric(trainer, *metric), log_metric(trainer, name, value))

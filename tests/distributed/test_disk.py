@@ -24,3 +24,11 @@ def test_a_full_disk_during_a_save_leaves_a_run_that_resumes(steered_recipe, wri
     (disk / "filler").unlink()
     assert "Resuming from" in succeeded(accelerate("ddp", recipe)).stderr
     assert (weight_distance(disk / "run", tmp_path / "whole"), logged_steps(disk / "run")) == (0, [1, 2, 3, 4])
+
+
+def test_a_disk_too_full_for_the_logs_gets_a_message(cli, steered_recipe, write, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk], check=True)
+    write("action", FILL.replace(" - 40_000", ""))
+    status, _, err = cli("train", "--config", steered_recipe(output_dir=str(disk / "run")))
+    assert (status, "Traceback" in err, "error: the disk is full" in err) == (1, False, True), err

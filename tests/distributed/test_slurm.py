@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import psutil
 import pytest
 import vllm_stand_in
-from launches import ENVIRONMENT, ROOT, WAIT, wait_until
+from launches import ENVIRONMENT, REWARDS, ROOT, WAIT, wait_until
 from run_folders import logged_steps, read_lines, rollouts, weight_distance
 
 CONFIG = """
@@ -132,6 +132,18 @@ def test_a_crash_fails_the_job_with_its_exit_code(steered_recipe, write, tmp_pat
     write("action", "os._exit(7)")
     job = Job(tmp_path, ["--gpus-per-node=1"], "--config", steered_recipe())
     assert job.end() == ("FAILED", "7:0", "0"), job.printed()
+
+
+@pytest.mark.parametrize("options", [["--gpus-per-node=2"], TWO_NODES], ids=["one node", "two nodes"])
+def test_a_crash_on_one_of_two_ranks_is_not_requeued(steered_recipe, write, tmp_path, options):
+    """The other rank is then sent SIGTERM, as it is on pre-emption. It is kept busy, so that it lives to see that."""
+    write("action", "os._exit(7)")
+    write("busy.py", "import os, time\ndef f(completions, trainer_state):\n"
+          "    time.sleep(5 * (trainer_state.global_step == 1 and os.environ['RANK'] == '0'))\n"
+          "    return [0] * len(completions)")  # fmt: skip
+    rewards = REWARDS | {"busy": {"type": "python", "function": "busy.py:f"}}
+    job = Job(tmp_path, options, "--config", steered_recipe(rewards=rewards))
+    assert job.end()[::2] == ("FAILED", "0"), job.printed()
 
 
 def test_the_server_gets_its_own_node_and_is_stopped(tiny_recipe, tmp_path, monkeypatch):

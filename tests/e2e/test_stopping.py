@@ -1,8 +1,10 @@
 """A run that is interrupted loses no step that it finished."""
 
 import os
+import pty
 import signal
 import subprocess
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -12,6 +14,7 @@ from run_folders import logged_steps, weight_distance
 from rewardsmith.runs.checkpoints import is_complete
 
 ACCELERATE = [BIN / "accelerate", "launch", ROOT / "train_grpo.py"]
+LAUNCH = [BIN / "rewardsmith", "launch"]
 KILL_WHILE_SAVING = """
 import torch
 save = torch.save
@@ -20,11 +23,11 @@ torch.save = lambda *arguments: (save(*arguments), os.kill(os.getpid(), signal.S
 
 
 @contextmanager
-def paused_in_step_2(command, recipe, write):
+def paused_in_step_2(command, recipe, write, output=None):
     write("action", f"Path(__file__).with_name('pid').write_text(str(os.getpid()))\n{WAIT}")
     # A shell starts a background job with Ctrl-C ignored, which its children inherit.
-    words = ["env", "--default-signal=INT", *command, "--config", recipe]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, start_new_session=True) as process:
+    words = ["env", "--default-signal=INT,HUP", *command, "--config", recipe]
+    with subprocess.Popen(words, stdout=output or subprocess.PIPE, stderr=output, start_new_session=True) as process:
         try:
             wait_until(lambda: recipe.with_name("pid").exists() or process.poll() is not None)
             yield process
@@ -70,4 +73,34 @@ def test_a_kill_during_a_save_leaves_the_last_good_checkpoint(cli, steered_recip
     recipe = steered_recipe(save_steps=1, save_total_limit=1)
     assert subprocess.run([BIN / "rewardsmith", "train", "--config", recipe]).returncode == -signal.SIGKILL
     assert (tmp_path / "run/checkpoint-2/model.safetensors").exists()
+    resumes_as_if_uninterrupted(cli, recipe, tmp_path, "checkpoint-1")
+
+
+@pytest.mark.parametrize("command", [[BIN / "rewardsmith", "train"], LAUNCH, ACCELERATE])
+def test_closing_the_terminal_saves(steered_recipe, write, tmp_path, command):
+    terminal, its_other_end = pty.openpty()
+    with paused_in_step_2(command, steered_recipe(), write, its_other_end) as process:
+        os.close(terminal)
+        os.killpg(process.pid, signal.SIGHUP)
+        wait_until(lambda: command != LAUNCH or list(tmp_path.glob("run/.stop*")))
+    os.close(its_other_end)
+    wait_until(lambda: is_complete(tmp_path / "run/checkpoint-2"), 60)
+    assert logged_steps(tmp_path / "run") == [1, 2]
+
+
+def test_ctrl_c_saves_although_it_ends_the_tee_that_took_the_output(steered_recipe, write, tmp_path):
+    reader, writer = os.pipe()
+    with paused_in_step_2([BIN / "rewardsmith", "train"], steered_recipe(), write, writer) as process:
+        os.close(reader)
+        os.killpg(process.pid, signal.SIGINT)
+    os.close(writer)
+    assert (process.returncode, is_complete(tmp_path / "run/checkpoint-2")) == (130, True)
+
+
+def test_a_second_sigterm_gives_up_a_step_that_hangs_and_saves_the_one_before(cli, steered_recipe, write, tmp_path):
+    with paused_in_step_2([BIN / "rewardsmith", "train"], recipe := steered_recipe(), write) as process:
+        process.terminate()
+        time.sleep(1)
+        process.terminate()
+        assert process.wait(60) == 143
     resumes_as_if_uninterrupted(cli, recipe, tmp_path, "checkpoint-1")

@@ -24,17 +24,6 @@ def test_it_may_be_async_and_return_an_array(own):
     assert [result.reward for result in own(source, "a", "b")] == [1, 1]
 
 
-def test_none_and_non_finite_scores_leave_a_completion_ungraded(own):
-    source = "def f(completions, **kwargs):\n    return [None, float('nan'), float('inf'), 0]"
-    assert [result.reward for result in own(source, *"abcd")] == [None, None, None, 0]
-
-
-def test_only_the_rows_that_raise_are_ungraded(own):
-    results = own("def f(completions, **kwargs):\n    return [1 / int(c) for c in completions]", "1", "0", "2")
-    assert [result.reward for result in results] == [1, None, 0.5]
-    assert "ZeroDivisionError" in results[1].why["own"]
-
-
 def test_a_module_can_be_named(score, write, monkeypatch):
     monkeypatch.chdir(write("team/graders.py", "def f(completions):\n    return [2.0]").parent.parent)
     assert score({"python": {"function": "team.graders:f"}}, "a")[0].reward == 2

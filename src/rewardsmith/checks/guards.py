@@ -9,6 +9,7 @@ from statistics import fmean
 from rewardsmith.checks.findings import listed
 from rewardsmith.checks.vitals import Moments, Vitals
 from rewardsmith.recipe.schema import GuardSettings
+from rewardsmith.rewards.metrics import Scaling
 from rewardsmith.rewards.signal import Signal
 
 # A long run compares thousands of pairs of windows, so a fall in accuracy must be well beyond chance.
@@ -36,6 +37,7 @@ class Alert:
 class Guards:
     settings: GuardSettings
     signal: Signal
+    scaling: Scaling
     history: list[Vitals] = field(default_factory=list)
     """One for each step that generated completions."""
     said: set[str] = field(default_factory=set)
@@ -128,12 +130,13 @@ class Guards:
             if risen := [name for name in self.signal.terms if self._has_risen(name, window, latest)]:
                 gate = next(name for name, term in self.signal.terms.items() if term.role == "correctness")
                 bonuses = [name for name in risen if not self.signal.terms[name].reward.is_penalty]
-                gating = f"Set `requires: {gate}` on {listed(bonuses)}, lower" if bonuses else "Lower"
+                gating = f"Set `requires: {gate}` on {listed(bonuses)}, or lower" if bonuses else "Lower"
+                unscaling = " Also set scale_rewards: none." if self.scaling == "the total" else ""
                 yield Alert(
                     "reward_hacking",
                     f"accuracy has fallen from {then.mean:.0%} to {now.mean:.0%} since step {window[-1].step}, while "
                     f"{listed(risen)} rose: the model is trading right answers for shaping rewards. {gating} "
-                    f"{listed([f'rewards.{name}.weight' for name in risen])}, or set scale_rewards: none. "
+                    f"{listed([f'rewards.{name}.weight' for name in risen])}.{unscaling} "
                     "`rewardsmith audit` shows what pays.",
                 )
                 return

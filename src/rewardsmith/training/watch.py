@@ -30,7 +30,8 @@ class Watch(TrainerCallback):
         self.trainer = trainer
         records = on_main_process(lambda: list(trainer.folder.read_log("guards.jsonl")))
         said = {alert["guard"] for record in records for alert in record["alerts"]}
-        self.guards = Guards(recipe.settings.guards, recipe.signal, list(map(Vitals.from_record, records)), said)
+        history = list(map(Vitals.from_record, records))
+        self.guards = Guards(recipe.settings.guards, recipe.signal, recipe.scaling, history, said)
         self.reason_to_stop: str | None = None
 
     def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
