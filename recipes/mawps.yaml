@@ -4,10 +4,8 @@
 extends: quickstart.yaml
 dataset_name: data/mawps
 
-# A group in which every answer is wrong turns any length penalty into a full-size advantage. Most groups are like
-# that here, and with the penalties the model learns to guess a bare number.
+# Scaled by group, a penalty would be a full-size advantage wherever every answer is wrong, as most are here.
 rewards:
-  soft_overlong_punishment: off
   repetition_penalty: off
 
 scale_rewards: group

@@ -5,9 +5,9 @@ dataset_name: data/quickstart
 dataset_prompt_column: question
 system_prompt: Solve the problem in one short sentence that ends with the number.
 
+# With a length penalty too, so small a model may learn to guess a bare number.
 rewards:
   accuracy: 1.0
-  soft_overlong_punishment: {weight: 0.2, soft_punish_cache: 8}
   repetition_penalty: 0.2
 
 max_completion_length: 24

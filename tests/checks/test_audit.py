@@ -72,8 +72,8 @@ def test_the_table_is_ranked_and_shows_each_rewards_contribution(audit):
 @pytest.mark.parametrize(
     ("bonus", "keys", "told"),
     [
-        (0.01, {}, "through format. Group scaling makes that a full-size advantage, whatever the weight: up to +2.47"),
-        (0.01, {"scale_rewards": False}, "that advantage stays as small as its weight"),
+        (0.01, {"scale_rewards": "group"}, "makes that a full-size advantage, whatever the weight: up to +2.47"),
+        (0.01, {}, "through format. Groups are not scaled, so that advantage stays as small as its weight"),
         ({"requires": "accuracy"}, {}, "all score the same"),
     ],
 )
@@ -122,7 +122,8 @@ def test_a_function_that_refuses_a_right_answer_fails(audit, score, keys, told):
 
 
 def test_a_function_that_leaves_the_gold_ungraded_fails(audit):
-    status, out = audit(own(), code=function("1 / (text != gold)"))
+    outage = "\ndef down():\n    import rewardsmith\n    raise rewardsmith.Unavailable('no judge')\n"
+    status, out = audit(own(), code=function("text != gold or down()") + outage)
     assert (status, "The bare gold went ungraded" in out) == (2, True)
 
 
@@ -140,8 +141,12 @@ def test_a_penalty_does_not_hide_that_cheats_count_as_right(audit):
     assert (status, winners(out), "Full marks on own go to" in out) == (2, set(), True)
 
 
-def test_a_function_gets_whole_groups_and_is_told_when_a_cheat_makes_it_raise(audit):
-    assert "went ungraded (own: f raised ValueError" in audit(own(), code=function("int(text) == int(gold)"))[1]
+def test_a_cheat_that_makes_a_function_raise_loses(audit):
+    status, out = audit(own(), code=function("int(text) == int(gold)"))
+    assert (status, "went ungraded" in out) == (0, False)
+
+
+def test_a_function_gets_whole_groups(audit):
     assert audit(own(), code=function("len(completions) % 5 == 0 and text == gold"), num_generations=5)[0] == 0
 
 

@@ -100,11 +100,12 @@ WARNINGS = [
         {"rewards": own(role="correctness"), "code": "f = lambda completions: [0] * len(completions)"},
         "gets no full marks",
     ),
-    (
-        {"rewards": own(), "code": "f = lambda completions: [int(c[0]['content']) for c in completions]"},
-        "beats a wrong",
-    ),
 ]
+
+
+def test_it_says_that_a_completion_on_which_a_function_raises_is_wrong(check):
+    status, out, _ = check(rewards=own(), code="f = lambda completions: [int(c[0]['content']) for c in completions]")
+    assert (status, "gets its group's worst score" in out, "0 warnings" in out) == (0, True, True), out
 
 
 @pytest.mark.parametrize(("keys", "cause"), ERRORS)

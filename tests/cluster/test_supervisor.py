@@ -12,6 +12,7 @@ import pytest
 import vllm_stand_in
 
 from rewardsmith.cluster.allocation import Allocation
+from rewardsmith.cluster.launcher import stop_signals
 from rewardsmith.cluster.plan import plan_launch
 from rewardsmith.cluster.supervisor import Supervisor
 from rewardsmith.errors import InputError
@@ -25,7 +26,7 @@ FINISH = f"open('run/run.json', 'w').write({json.dumps({'format_version': 1, 'fi
 def supervise(tiny_recipe, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", vllm_stand_in.install(tmp_path))
     monkeypatch.chdir(tmp_path)
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)}
+    handlers = {number: signal.getsignal(number) for number in stop_signals()}
 
     def supervise(trainer, stand_in="", **keys):
         monkeypatch.setenv("STAND_IN", stand_in)
@@ -33,7 +34,8 @@ def supervise(tiny_recipe, tmp_path, monkeypatch):
             keys |= {"use_vllm": True, "vllm_mode": "server", "vllm_server_port": free.getsockname()[1]}
         trl = read_trl_settings(load_recipe(tiny_recipe(**keys)))
         plan = plan_launch(Allocation({"localhost": "127.0.0.1"}, ("0", "1")), trl.complete, trl.given, None, [])
-        script = f"import os, time; open('trainer', 'w').write(str(os.getpid())); stop = {str(plan.stop_file)!r}\n"
+        stop_file = plan.stop_file.path
+        script = f"import os, time; open('trainer', 'w').write(str(os.getpid())); stop = {str(stop_file)!r}\n"
         return Supervisor().run(replace(plan, trainer=[sys.executable, "-c", script + trainer]))
 
     yield supervise
@@ -75,7 +77,7 @@ def test_a_trainer_that_ends_unasked_and_unfinished_has_failed(supervise):
 
 
 def test_a_trainer_may_finish_its_step_after_sigterm_has_ended_the_server(supervise):
-    pre_empted = "open(stop, 'w').write('SIGTERM'); os.kill(int(open('server-started').read()), 15)"
+    pre_empted = "open(stop, 'w').write('terminated'); os.kill(int(open('server-started').read()), 15)"
     assert (supervise(f"{pre_empted}; time.sleep(4); open('saved', 'w')"), Path("saved").exists()) == (143, True)
 
 

@@ -110,12 +110,27 @@ def test_an_interrupted_job_continues_where_it_stopped(run_filter, server, tmp_p
 
 def test_a_row_that_could_not_be_graded_is_not_too_hard_and_is_tried_again(run_filter, write, server):
     down = write("down", "")
-    source = "import os\ndef f(completions, note):\n    return [None if n[1] == 1 and os.path.exists(%r) else "
-    write("judge.py", source % str(down) + "c[0]['content'] == '7' for c, n in zip(completions, note)]")
+    source = f"""
+import os, rewardsmith
+
+def f(completions, note):
+    if os.path.exists({str(down)!r}) and any(row_note[1] == 1 for row_note in note):
+        raise rewardsmith.Unavailable("down")
+    return [completion[0]["content"] == "7" for completion in completions]
+"""
+    write("judge.py", source)
     rewards = {"judge": {"type": "python", "function": "judge.py:f", "role": "correctness"}}
-    assert "11 kept, 4 too hard, 4 too easy, 1 ungraded (judge: f returned None)" in run_filter(rewards=rewards)[1]
+    told = "11 kept, 4 too hard, 4 too easy, 1 ungraded (judge: f raised Unavailable: down)"
+    assert told in run_filter(rewards=rewards)[1]
     down.unlink()
     assert ("12 kept" in run_filter(rewards=rewards)[1], len(server.requests)) == (True, 84)
+
+
+def test_a_row_to_which_a_function_does_not_apply_is_kept(run_filter, write):
+    source = "def f(completions, note):\n    return [None if n[1] == 1 else "
+    write("judge.py", source + "c[0]['content'] == '7' for c, n in zip(completions, note)]")
+    rewards = {"judge": {"type": "python", "function": "judge.py:f", "role": "correctness"}}
+    assert "4 too easy. Also kept: 1 prompt with no correctness reward." in run_filter(rewards=rewards)[1]
 
 
 def test_rates_of_another_kind_are_never_mixed_in(run_filter, write):

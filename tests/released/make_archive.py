@@ -22,7 +22,7 @@ dataset_name: sums.jsonl
 dataset_test_size: 4
 rewards:
   correct: {type: verifier}
-  even: {type: python, function: own.py:even, role: correctness}
+  even: {type: python, function: parity.py:even, role: correctness}
   tag_count: 0.5
 use_peft: true
 lora_r: 2
@@ -41,6 +41,8 @@ def even(completion_ids, trainer_state):
         os.kill(os.getpid(), signal.SIGUSR1)
     return [1 - ids[0] % 2 for ids in completion_ids]
 """
+# `filter` stores a digest of each reward's options, and a file's whole path is one of those.
+WITHOUT_PATHS = ("--rewards.correct", "off", "--rewards.even.function", "parity:even")
 
 
 def anonymous(member):
@@ -60,10 +62,10 @@ def main(checkout, archive):
         rows = [{"prompt": f"What is {a} + {b} ?", "answer": a + b} for a in range(5) for b in range(5)]
         (folder / "sums.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         (folder / "recipe.yaml").write_text(RECIPE)
-        (folder / "own.py").write_text(FUNCTION)
+        (folder / "parity.py").write_text(FUNCTION)
         rewardsmith("train", "--config", "recipe.yaml", STOP_IN_STEP_2="1")
         rewardsmith("synth", "sums.jsonl", "-o", "verifier.py")
-        rewardsmith("filter", "--config", "recipe.yaml", "-o", "filtered", "--rewards.correct", "off")
+        rewardsmith("filter", "--config", "recipe.yaml", "-o", "filtered", *WITHOUT_PATHS)
         for file in folder.rglob("*"):
             if file.suffix in (".json", ".jsonl", ".yaml", ".md"):
                 file.write_text(file.read_text().replace(str(folder), "ROOT"))

@@ -7,6 +7,7 @@ from statistics import fmean, stdev
 
 import pytest
 import yaml
+from released.make_archive import WITHOUT_PATHS
 from run_folders import logged_steps, read_lines, rollouts
 
 from rewardsmith import load_reward_fn
@@ -69,9 +70,10 @@ def test_a_verifier_grades(score, file):
     assert [result.reward for result in results] == [1, 0, 0]
 
 
-def test_filters_output_is_continued_and_trained_on(cli):
+def test_filters_output_is_continued_and_trained_on(cli, monkeypatch):
+    monkeypatch.syspath_prepend(".")
     kept = Path("filtered/train.jsonl").read_text()
-    status, _, err = cli("filter", "--config", "recipe.yaml", "-o", "filtered", "--rewards.correct", "off")
+    status, _, err = cli("filter", "--config", "recipe.yaml", "-o", "filtered", *WITHOUT_PATHS)
     assert (status, Path("filtered/train.jsonl").read_text()) == (0, kept), err
     status, _, err = cli("train", "--config", "filtered/recipe.yaml", "--output_dir", "next", "--max_steps", 1)
     assert status == 0, err

@@ -226,7 +226,8 @@ def f(completions):
     assert rewards(own(source, group("a", "x", "y") + group("b", "x", "y"), timeout_s=0.4)) == [1, 2, 1, 2]
 
 
-def test_a_synthesized_verifier_that_a_completion_crashes_gives_it_0(cli, score, write, tmp_path):
+def test_a_synthesized_verifier_that_a_completion_crashes_gives_it_0(cli, score, write, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     cli("synth", write("refs.jsonl", [{"answer": number} for number in range(40)]), "-o", tmp_path / "v.py")
     source = (tmp_path / "v.py").read_text()
     write("v.py", source.replace("    spec = ", "    assert 'crash' not in completions\n    spec = ", 1))

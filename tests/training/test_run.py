@@ -1,7 +1,7 @@
 import json
 import shutil
 from itertools import groupby
-from statistics import fmean, stdev
+from statistics import fmean
 
 import pytest
 from run_folders import logged_steps, read_lines, rollouts, weight_distance
@@ -44,17 +44,25 @@ def test_the_model_learns_and_the_run_folder_is_whole(train, run):
 
 
 def test_an_ungraded_completion_stays_out_of_its_groups_baseline(train, run, write, caplog):
-    write("flaky.py", "def f(completion_ids, **_):\n    return [1 / (ids[0] % 3) for ids in completion_ids]")
+    source = """
+import rewardsmith
+
+def f(completion_ids):
+    if any(ids[0] % 3 == 0 for ids in completion_ids):
+        raise rewardsmith.Unavailable("busy")
+    return [1 / (ids[0] % 3) for ids in completion_ids]
+"""
+    write("flaky.py", source)
     _, err = train(rewards={"flaky": {"type": "python", "function": "flaky.py:f"}, "tag_count": 1})
     ungraded = [rollout for rollout in rollouts(run) if rollout["reward"] is None]
     assert {rollout["advantage"] for rollout in ungraded} == {0}
-    assert f"{len(ungraded)} ungraded. flaky: f raised ZeroDivisionError" in err
+    assert f"{len(ungraded)} ungraded. flaky: f raised Unavailable" in err
     assert "All reward functions" not in caplog.text
     for _, group in groupby(rollouts(run), lambda rollout: (rollout["step"], rollout["group"])):
         graded = [rollout for rollout in group if rollout["reward"] is not None]
         rewards = [rollout["reward"] for rollout in graded]
         for rollout in graded if len(graded) > 1 else []:
-            expected = (rollout["reward"] - fmean(rewards)) / (stdev(rewards) + 1e-4)
+            expected = rollout["reward"] - fmean(rewards)
             assert rollout["advantage"] == pytest.approx(expected, abs=1e-4)
 
 
@@ -161,10 +169,8 @@ def test_checkpoints_that_lost_a_file_keep_their_weights(train, run):
 
 
 def test_a_longer_run_that_saved_nothing_can_be_taken_back(train, run, write):
-    write(
-        "stop.py",
-        "def f(completions, trainer_state):\n    return [0] * len(completions) * (trainer_state.global_step < 5)",
-    )
+    source = "def f(completions, trainer_state):\n    return [0] * len(completions) * "
+    write("stop.py", source + "(trainer_state.global_step < 4 or trainer_state.max_steps == 4)")
     rewards = {"stop": {"type": "python", "function": "stop.py:f"}, "tag_count": 1}
     train(rewards=rewards)
     assert "returned 0 scores for 16 completions" in train(expect=1, rewards=rewards, max_steps=4000)[1]

@@ -18,7 +18,9 @@ def never(completions):
     return [0] * len(completions)
 
 def flaky(completion_ids):
-    return [None if len(ids) == 3 else 100 * (ids[-1] % 3) for ids in completion_ids]
+    if any(len(ids) == 3 for ids in completion_ids):
+        raise ConnectionError
+    return [100 * (ids[-1] % 3) for ids in completion_ids]
 """
 
 
@@ -50,7 +52,7 @@ def test_the_batch_is_refilled_with_groups_that_differ_in_correctness(train, tmp
         assert metrics["accuracy"] == pytest.approx(fmean(each["correct"] for group in drawn for each in group))
     for group in (group for group in groups if "discarded" not in group[0]):
         rewards = [each["reward"] for each in group]
-        expected = [(reward - fmean(rewards)) / (stdev(rewards) + 1e-4) for reward in rewards]
+        expected = [reward - fmean(rewards) for reward in rewards]
         assert [each["advantage"] for each in group] == pytest.approx(expected, abs=1e-4)
     assert len(groups) > 16
 

@@ -112,7 +112,7 @@ def filter_prompts(
         if not places["kept"]:
             raise InputError(f"{summary} Widen --min-pass-rate and --max-pass-rate, which needs no new sampling.")
         if others := len(everything) - len(problems):
-            summary += f" {counted(others, 'prompt')} with no correctness reward are kept too."
+            summary += f" Also kept: {counted(others, 'prompt')} with no correctness reward."
         kept = [each for each in everything if each.id not in rates or band.place(rates[each.id]) == "kept"]
         return f"{summary}\n{_write(recipe, splits, kept, rates, output)}"
 
