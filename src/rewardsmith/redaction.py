@@ -34,6 +34,8 @@ _FIELD_NAME = re.compile(r"[A-Za-z_.]{1,20}\d?")
 _URL_PASSWORD = re.compile(r"(?<=://)([^\s/:@]*:)([^\s/]+)(?=@)")
 _URL_TOKEN = re.compile(r"(?<=://)([\w-]{20,})(?=@)")
 _URL_PARAMETER = re.compile(r"(?<=[?&;])([\w.-]{1,40})=([^\s&;#'\"]+)")
+_CONNECTION_PASSWORD = re.compile(r"(?i)\b(?:password|pwd)=([^\s;&'\"{}]+)")
+_REDACTED_PART = re.compile(rf"://\S*{MARK}|={MARK}")
 _SHORTEST = 4
 
 _known: frozenset[str] = frozenset()
@@ -100,6 +102,15 @@ def redact_settings(value: Any) -> Any:
     return _redact_urls(redact_text(value)) if type(value) is str else value
 
 
+def redacted_keys(value: Any, key: str = "") -> Iterator[str]:
+    """The dotted keys of settings whose URL or connection string has lost its secret."""
+    if isinstance(value, Mapping | list):
+        for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from redacted_keys(item, f"{key}.{name}" if key else str(name))
+    elif isinstance(value, str) and _REDACTED_PART.search(value):
+        yield key
+
+
 def _secrets_in(value: Any, is_under_a_secret_name: bool = False) -> Iterator[str]:
     if isinstance(value, Mapping):
         for name, item in value.items():
@@ -111,9 +122,10 @@ def _secrets_in(value: Any, is_under_a_secret_name: bool = False) -> Iterator[st
         yield from (password for _, password in _URL_PASSWORD.findall(value))
         yield from _URL_TOKEN.findall(value)
         yield from (given for name, given in _URL_PARAMETER.findall(value) if _is_secret_parameter(name, given))
+        yield from _CONNECTION_PASSWORD.findall(value)
         if is_under_a_secret_name:
             yield value.strip()
-            yield from re.findall(r"(?i)(?:^(?:bearer|basic|token) +|\bpassword=)(\S+)", value)
+            yield from re.findall(r"(?i)^(?:bearer|basic|token) +(\S+)", value)
 
 
 def _is_secret_parameter(name: str, value: str) -> bool:

@@ -46,8 +46,8 @@ import os
 
 SERVICE_KEY = "hush-in-the-file"
 
-def judge(completions, url, accessToken, openai_key, dsn):
-    everything = (url, accessToken, openai_key, dsn, SERVICE_KEY, os.environ["JUDGE_API_KEY"])
+def judge(completions, url, accessToken, openai_key, dsn, database):
+    everything = (url, accessToken, openai_key, dsn, database, SERVICE_KEY, os.environ["JUDGE_API_KEY"])
     print("calling", *everything)
     if any("7" in completion[0]["content"] for completion in completions):
         raise ValueError(f"refused: {everything}")
@@ -62,6 +62,7 @@ def test_no_secret_reaches_a_file_or_the_terminal(cli, tiny_recipe, write, tmp_p
     def recipe(number):
         kwargs = {"url": f"https://me:hush-1{number}@host/v1?key=hush-2{number}", "accessToken": f"hush-3{number}"}
         kwargs |= {"openai_key": f"hush-4{number}", "dsn": f"host=db password=hush-5{number}"}
+        kwargs |= {"database": f"Server=db;Pwd=hush-7{number};"}
         judge = {"type": "python", "function": "leaky.py:judge", "kwargs": kwargs}
         return tiny_recipe(rewards={"judge": judge}, vllm_server_base_url=f"http://me:hush-6{number}@127.0.0.1:1")
 
@@ -69,6 +70,8 @@ def test_no_secret_reaches_a_file_or_the_terminal(cli, tiny_recipe, write, tmp_p
     assert (status, "refused: ('https://me:<secret>@host/v1?key=<secret>'" in err) == (0, True), err
     assert "hush-" not in out + err
     assert [file for file in (tmp_path / "run").rglob("*") if file.is_file() and b"hush-" in file.read_bytes()] == []
+    status, _, err = cli("train", "--config", tmp_path / "run/recipe.yaml", "--max_steps", 5)
+    assert (status, "Pass --rewards.judge.kwargs.url with its value" in err) == (1, True), err
     assert "Continuing the run" in cli("train", "--config", recipe(1), "--max_steps", 5)[2], "keys may be rotated"
 
 

@@ -98,6 +98,21 @@ def test_a_function_may_count_on_whole_groups(own, body):
     assert rewards(own(source, group("a", "1", "junk", "2", "3"))) == [1, 0, 2, 3]
 
 
+def test_a_function_that_fails_on_any_completion_alone_still_grades_the_others(own):
+    source = """
+def f(completions):
+    values = [int(text) for text in completions]
+    return [(value - min(values)) / (max(values) - min(values)) for value in values]
+"""
+    assert rewards(own(source, group("p", "1", "9", "junk", "5", answer=9))) == [0, 1, 0, 0.5]
+
+
+def test_a_secret_in_the_functions_file_stays_out_of_its_reason(own):
+    source = 'HEADERS = {"Authorization": "Bearer hush-4711"}\ndef f(completions):\n    raise ValueError(HEADERS)'
+    (result,) = own(source, group("p", "1"))
+    assert result.why["own"] == "f raised ValueError: {'Authorization': '<secret>'}"
+
+
 def test_none_for_a_whole_group_means_that_it_does_not_apply(own):
     source = "f = lambda completions, kind: [None if each == 'chat' else 1 for each in kind]"
     rows = group("a", "4", "5", kind="chat", answer=4) + group("b", "4", "5", kind="math", answer=4)

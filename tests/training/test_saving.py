@@ -67,6 +67,13 @@ def test_a_users_file_in_output_dir_is_not_overwritten(cli, tiny_recipe, write, 
     assert (status, f"would overwrite its {name}" in err, own.read_text()) == (1, True, "mine")
 
 
+def test_a_users_folder_that_is_named_like_a_checkpoint_is_only_moved_aside(trained, write, tmp_path):
+    trained()
+    write("run/checkpoint-100/mine.txt", "notes")
+    trained(max_steps=5)
+    assert [file.read_text() for file in tmp_path.glob("run/damaged/*/mine.txt")] == ["notes"]
+
+
 def test_notes_in_a_runs_readme_outlast_a_longer_run(trained):
     (trained(max_steps=1) / "README.md").write_text("my notes")
     assert (trained(max_steps=2) / "README.md").read_text() == "my notes"

@@ -4,7 +4,7 @@ import difflib
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from rewardsmith.recipe import open_r1
 from rewardsmith.recipe.defaults import OUR_DEFAULTS, trl_defaults
 from rewardsmith.recipe.document import read_document
 from rewardsmith.recipe.schema import ModelKeys, Settings
-from rewardsmith.redaction import remember_environment, remember_secrets
+from rewardsmith.redaction import MARK, redacted_keys, remember_environment, remember_secrets
 from rewardsmith.rewards.decoding import Decoder
 from rewardsmith.rewards.function import Reader
 from rewardsmith.rewards.metrics import Scaling
@@ -63,12 +63,23 @@ def load_recipe(path: str | os.PathLike[str], overrides: Sequence[str] = (), qui
         return salvage_recipe(Path(path), overrides, faults, quiet)
 
 
-def salvage_recipe(path: Path, overrides: Sequence[str], faults: Faults, quiet: bool = False) -> Recipe:
+def load_stored_recipe(path: Path) -> Recipe:
+    """A run's own copy, to read and compare. It has no secrets, and a key that it does not name had TRL's default."""
+    with Faults() as faults:
+        recipe = salvage_recipe(path, (), faults, quiet=True, needs_secrets=False)
+    return replace(recipe, defaults=trl_defaults(recipe.settings.trainer == "async"))
+
+
+def salvage_recipe(
+    path: Path, overrides: Sequence[str], faults: Faults, quiet: bool = False, needs_secrets: bool = True
+) -> Recipe:
     """Add each mistake to `faults`, and return the recipe without it. Only a file that cannot be read raises."""
     where = f"{path}: "
     written = read_document(path, overrides)
     remember_environment()
     remember_secrets(written.values)
+    for key in redacted_keys(written.values) if needs_secrets else ():
+        faults.add(f"{where}{key} holds {MARK}, because a stored recipe keeps no secret. Pass --{key} with its value.")
     translation = open_r1.translate(written, where)
     document = translation.values
     others = {key: value for key, value in document.items() if key not in OUR_KEYS}

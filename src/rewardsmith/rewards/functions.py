@@ -13,6 +13,7 @@ from typing import Any
 from rewardsmith.errors import InputError, suggest
 from rewardsmith.options import locate
 from rewardsmith.redaction import remember_secrets
+from rewardsmith.rewards.sources import read_sources
 
 
 def locate_function(reference: Any) -> str:
@@ -42,11 +43,15 @@ def check_function_file(reference: str) -> None:
 def load_function(reference: str) -> Callable[..., Any]:
     check_function_file(reference)
     source, _, name = reference.rpartition(":")
+    if source.endswith(".py"):
+        read_sources(Path(source))  # Its secrets must be known before it can print one.
     try:
         module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     except Exception as error:  # Importing runs the user's code, which may raise anything.
         raise InputError(f"{source} cannot be imported: {type(error).__name__}: {error}") from None
     remember_secrets({name: value for name, value in vars(module).items() if isinstance(value, str)})
+    if not source.endswith(".py") and (file := getattr(module, "__file__", None)):
+        read_sources(Path(file))
     function: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(function):
         functions = [key for key, value in vars(module).items() if callable(value)]

@@ -41,9 +41,13 @@ class Retrier:
             return grades
         if grades[0].failure == "time-out" and self._hangs(group[0]):
             return _as_outage(grades)
-        grades = [self._try_alone(sample, len(group)) for sample in group]
-        # A score may depend on the rest of the group, as a majority vote's does.
+        in_the_group, grades = grades[0], [self._try_alone(sample, len(group)) for sample in group]
         sound = [place for place, grade in enumerate(grades) if not _call_failed([grade])]
+        if not sound:
+            # It may fail on any completion that is alone, as one that divides by the group's spread does. So those
+            # are to blame that fail as the group did.
+            sound = [place for place, grade in enumerate(grades) if _kind_of(grade) != _kind_of(in_the_group)]
+        # A score may depend on the rest of the group, as a majority vote's does.
         together = self._grade_part([group[place] for place in sound], len(group), self.context) if sound else []
         if together and together[0].failure == "time-out":
             together = _as_outage(together)  # Each was quick enough alone, so none is to blame.
@@ -83,6 +87,11 @@ def _with_text(sample: Sample, text: str) -> Sample:
 
 def _call_failed(grades: Sequence[Grade]) -> bool:
     return grades[0].failure in ("error", "outage", "time-out")
+
+
+def _kind_of(grade: Grade) -> str:
+    """Its reason up to the exception's class."""
+    return grade.why.partition(":")[0]
 
 
 def _as_outage(grades: Sequence[Grade]) -> list[Grade]:

@@ -57,8 +57,12 @@ def planned_steps(checkpoint: Path) -> int:
 
 
 def discard(checkpoint: Path) -> None:
-    """One that was whole once, and has lost a file since, may still hold good weights. It is only moved aside."""
-    if not was_sealed(checkpoint):
+    """One that was whole once, and has lost a file since, may still hold good weights. It is only moved aside.
+
+    So is a folder that holds none of the files with which a save begins, since the user may have made it.
+    """
+    was_begun = any(checkpoint.glob("*.safetensors")) or any(checkpoint.glob("*config.json"))
+    if not was_sealed(checkpoint) and (was_begun or not any(checkpoint.iterdir())):
         shutil.rmtree(checkpoint)
         return
     shelf = checkpoint.with_name("damaged")

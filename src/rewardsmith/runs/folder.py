@@ -7,15 +7,13 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from itertools import count, groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from rewardsmith.errors import InputError, read_text
-from rewardsmith.recipe.defaults import trl_defaults
-from rewardsmith.recipe.load import Recipe, load_recipe
+from rewardsmith.recipe.load import Recipe, load_stored_recipe
 from rewardsmith.runs.checkpoints import newest_complete
 from rewardsmith.runs.files import append_records, read_records, write_atomically, write_records
 
@@ -144,9 +142,7 @@ class RunFolder:
         return shelf
 
     def load_recipe(self) -> Recipe:
-        """A key that it does not name had TRL's default."""
-        recipe = load_recipe(self.recipe, quiet=True)
-        return replace(recipe, defaults=trl_defaults(recipe.settings.trainer == "async"))
+        return load_stored_recipe(self.recipe)
 
     def newest_weights(self) -> Path:
         """Where a run that is not finished has its latest model. The folder itself may hold an earlier end's."""

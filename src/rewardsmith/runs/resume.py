@@ -102,7 +102,7 @@ def clear_past(start: Start, folder: RunFolder) -> None:
         shutil.rmtree(folder.code, ignore_errors=True)
     for checkpoint in list_checkpoints(folder.path):
         if step_of(checkpoint) > start.step:
-            log.warning("Skipping %s, which is incomplete.", checkpoint)
+            log.warning("Clearing away %s, which is incomplete.", checkpoint)
             discard(checkpoint)
     if start.checkpoint:
         log.info("Resuming from %s.", start.checkpoint)
