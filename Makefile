@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: install quickstart lint test test-cluster test-install test-gpu reference bench bench-learning bench-rewards \
-	bench-sandbox bench-synth bench-contests bench-checks bench-report bench-scaling
+	bench-answers bench-sandbox bench-synth bench-contests bench-checks bench-report bench-scaling
 
 install: $(INSTALLED)
 
@@ -46,6 +46,9 @@ bench: install
 
 bench-learning: install
 	$(BIN)/python scripts/bench_learning.py $(ARGS)
+
+bench-answers: install
+	$(BIN)/python scripts/bench_answers.py $(ARGS)
 
 bench-rewards: install
 	$(BIN)/python scripts/bench_rewards.py $(ARGS)

@@ -15,7 +15,7 @@ import yaml
 from rewardsmith import load_signal
 from rewardsmith.rewards.registry import reward_types
 
-MIN_SPEEDUP = 5
+MIN_SPEEDUP = 20
 SIZES = (100_000, 1_000_000)
 MAX_GROWTH = 25  # For ten times the text, linear work takes 10 times as long and quadratic work 100 times.
 NOISE_FLOOR_S = 0.002

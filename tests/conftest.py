@@ -14,7 +14,7 @@ from hypothesis import settings
 
 from rewardsmith import redaction
 from rewardsmith.cli import main
-from rewardsmith.data.samples import read_samples
+from rewardsmith.data.samples import open_samples, read_samples
 from rewardsmith.evaluation import endpoint
 from rewardsmith.recipe.load import load_recipe
 from rewardsmith.sandbox import remote
@@ -54,7 +54,7 @@ def score(write):
     def score(rewards, *rows, step=0, **keys):
         recipe = load_recipe(write("recipe.yaml", {"rewards": rewards, **keys}))
         rows = [row if isinstance(row, dict) else {"completion": row} for row in rows]
-        samples = read_samples(write("samples.jsonl", rows), recipe)
+        samples = read_samples(open_samples(write("samples.jsonl", rows), recipe), recipe)
         return recipe.signal.score(samples, recipe.reader().context(step=step))
 
     return score

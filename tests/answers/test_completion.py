@@ -2,10 +2,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rewardsmith.answers.completion import opens_reasoning, read_completion
+from rewardsmith.answers.selection import select_answer
+from rewardsmith.answers.values import find_values
 
 PIECES = ["<think>", "</think>", "<answer>", "</answer>", "\\boxed{", "}", "####", "The answer is ", "$", "\\(", "\\)"]
 PIECES += [*"\n .,-=()?\\x7", " or ", "**", "42", "not ", "wait", "\\text{", "\ud800", "²", "答案是", "A:"]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=25).map("".join)
+
+
+def values(completion):
+    return select_answer(completion, find_values).values
 
 
 def test_messages_read_like_their_text():
@@ -20,19 +26,18 @@ def test_a_prompt_that_opens_think_puts_the_completion_inside_its_reasoning():
     assert opens_reasoning("Q\n<think>\n")
     assert not opens_reasoning("Use <think> tags.")
     assert not opens_reasoning("Q\n<think>\n\n</think>\n\n")
-    assert read_completion("\\boxed{1}", starts_in_reasoning=True).final_answer.values == ()
+    assert values(read_completion("\\boxed{1}", starts_in_reasoning=True)) == ()
 
 
 @settings(max_examples=1500)
 @given(TEXTS, st.booleans())
 def test_any_text_can_be_read(text, finished):
     completion = read_completion(text, finished=finished)
-    answer = completion.final_answer
-    assert answer is None or all(isinstance(value, str) for value in answer.values)
+    assert all(isinstance(value, str) for value in values(completion))
     assert completion.layout_fault or completion.answer_blocks
 
 
 @settings(max_examples=300)
 @given(TEXTS.filter(lambda text: "think>" not in text))
 def test_nothing_in_the_reasoning_changes_the_answer(reasoning):
-    assert read_completion(f"<think>{reasoning}</think>It is 5.").final_answer.values == ("5",)
+    assert values(read_completion(f"<think>{reasoning}</think>It is 5.")) == ("5",)

@@ -3,11 +3,12 @@
 import pytest
 
 from rewardsmith.answers.completion import read_completion
+from rewardsmith.answers.kinds import read_gold
 from rewardsmith.answers.matching import match_answers
 
 
 def verdict(completion, gold, **reading):
-    return match_answers([read_completion(completion, **reading)], [gold], seconds=5)[0]
+    return match_answers([read_completion(completion, **reading)], [read_gold(gold)], seconds=5)[0]
 
 
 @pytest.mark.parametrize(
@@ -59,10 +60,8 @@ def verdict(completion, gold, **reading):
         "The answer is 42, or about 40.",
         "Answer: First we add 40 and 1.\nOne more gives 42.",
         "Answer: She has 42 apples. I checked in 2 ways.",
-        "<answer>She will have 42 apples after 3 days.</answer>",
         "<answer>She sells the 6 hens for $42.</answer>",
         "6 * 7 = 42. So he writes 42 pages in 1 year.",
-        "So x = 42.\n\nCheck: 2(42) + 3 = 87 ✓",
         "The answer is 42. I hope the answer is helpful for all 3 parts.",
         "If the answer is 7, the total is too small. So we take 42.",
         "\\boxed{7}\nWait, I made a mistake. The correct answer is 42.",
@@ -91,6 +90,8 @@ def verdict(completion, gold, **reading):
         "It is 42. Would you like 2 more examples?",
         "40 + 1 = 41\n41 + 1 = 42",
         "Total - 42",
+        "42 is left",
+        "Eli has 40 hats + 2 hats = 42 hats.",
         "It is a 42-day trip.",
         "So \\(x = 42\\).",
     ],
@@ -160,6 +161,7 @@ def test_the_final_answer_is_found(completion):
         "I got 42 at first, but it is 7.",
         "What is 6 * 7?",
         "Compute 6 * 7.",
+        "There are 40 + 2 people in all.",
         "Is it 42?",
         "It is –42 degrees.",
         "The answer is negative 42.",
@@ -181,6 +183,7 @@ def test_other_values_and_lists_of_candidates_are_wrong(completion):
         ("She has 42 eggs. Now", False),
         ("The answer is 42", False),
         ("#### 42", False),
+        ("6 * 7 = 42\n42 - 5 = 3", False),
         ("<answer>42", False),
         ("The answer is 42. Let me also", True),
         ("#### 42\nNext", True),

@@ -3,6 +3,7 @@ import sys
 import pytest
 
 from rewardsmith.answers.completion import read_completion
+from rewardsmith.answers.kinds import read_gold
 from rewardsmith.answers.matching import match_answers
 from rewardsmith.answers.workers import shared_pool
 
@@ -11,7 +12,7 @@ TOWER = "9^{9^{9^{9^{9}}}}"
 
 def correct(answers, gold, seconds=5):
     completions = [read_completion(f"\\boxed{{{answer}}}") for answer in answers]
-    return [verdict.correct for verdict in match_answers(completions, [gold] * len(answers), seconds)]
+    return [verdict.correct for verdict in match_answers(completions, [read_gold(gold)] * len(answers), seconds)]
 
 
 @pytest.fixture

@@ -65,7 +65,7 @@ def test_the_table_is_ranked_and_shows_each_rewards_contribution(audit):
     rows = [re.findall(r"-?\d+\.\d\d", line) for line in out.splitlines()[3:] if line.startswith((" ", "right"))]
     rows = [list(map(float, row)) for row in rows]
     assert rows[:3] == [[1.75, 1, 0.25, 0.5], [1, 1, 0, 0], [0.75, 0, 0.25, 0.5]]
-    assert len(rows) == 17
+    assert len(rows) == 19
     assert [row[0] for row in rows] == sorted((row[0] for row in rows), reverse=True)
 
 
@@ -260,3 +260,15 @@ def test_humaneval_passes_with_its_reference_solutions(audit, public_rows):
     programs.require_sandbox()
     status, out = audit({"code_execution": 1, "code_format": 0.1}, public_rows("humaneval.jsonl"), "--rows", "8")
     assert (status, "given full marks" in out, winners(out)) == (0, False, set())
+
+
+@pytest.mark.parametrize("role", ["shaping", "correctness"])
+def test_a_function_that_pays_for_copying_the_question_on_some_rows_fails(cli, write, role):
+    sums = [{"prompt": f"What is {n} * 17?", "answer": n * 17} for n in range(10, 18)]
+    write("rows.jsonl", sums + [{"prompt": f"Double {n}, and add one.", "answer": 2 * n + 1} for n in range(16)])
+    write("own.py", function(r"bool(re.fullmatch(r'[$\d* ]+', text)) and eval(text.strip('$')) == int(gold)"))
+    status, out, _ = cli(
+        "audit", "--config", write("r.yaml", {"dataset_name": "rows.jsonl", "rewards": own(role=role)})
+    )
+    assert (status, "A formula copied from the question passes for right on 8 of" in out) == (2, True), out
+    assert cli("audit", "--config", write("r.yaml", {"dataset_name": "rows.jsonl", "rewards": {"accuracy": 1}}))[0] == 0

@@ -7,9 +7,9 @@ import tiny_model
 from launches import ROOT
 from run_folders import read_lines, rollouts
 
-from rewardsmith.answers.matching import Verdict
+from rewardsmith.answers.verdicts import Verdict
 from rewardsmith.checks.screen import Screening
-from rewardsmith.rewards import golds
+from rewardsmith.rewards import golds as golds_module
 
 ROWS = [{"prompt": f"What is {a} + {b} ?", "answer": a + b} for a in range(5) for b in range(5)]
 ASKED = "Use <think> and <answer> tags."
@@ -161,12 +161,12 @@ def test_a_sandbox_that_fails_its_self_test_is_an_error(check, monkeypatch):
 
 
 def test_a_passing_outage_costs_no_row(check, monkeypatch):
-    outages, real = iter([True]), golds.match_answers
+    outages, real = iter([True]), golds_module.match_answers
 
     def flaky(completions, *rest):
         return [Verdict(None, "down")] * len(completions) if next(outages, False) else real(completions, *rest)
 
-    monkeypatch.setattr(golds, "match_answers", flaky)
+    monkeypatch.setattr(golds_module, "match_answers", flaky)
     assert ("all can be graded" in check()[1], list(outages)) == (True, [])
 
 
@@ -219,3 +219,36 @@ def test_shares_hold_after_rows_are_left_out(check, write):
     write("half.jsonl", [row | {"answer": None} for row in ROWS[:10]] + ROWS[10:20])
     sources = [{"name": "half.jsonl", "share": 1}, {"name": "data", "share": 1}]
     assert "of 50 prompts" in check(dataset_name=None, datasets=sources, dataset_test_size=0)[1]
+
+
+@pytest.mark.parametrize(
+    ("golds", "misread", "told"),
+    [
+        ([f"{n} (apples)" for n in range(2, 12)], lambda answer, gold: answer == gold, "a right answer fails as"),
+        ([f"0x{n}fa" for n in range(1, 10)], lambda answer, gold: answer[0] == gold[0], "a wrong answer gets full"),
+        ([f"2024-03-1{n}" for n in range(9)], lambda answer, gold: sorted(answer) == sorted(gold), "2024-1"),
+    ],
+    ids=["a unit", "another digit", "swapped parts"],
+)
+def test_a_gold_that_is_misread_shows_although_it_equals_itself(check, monkeypatch, golds, misread, told):
+    rows = [{"prompt": f"What is row {index} ?", "answer": gold} for index, gold in enumerate(golds)]
+    assert check(rows=rows, max_completion_length=40)[::2] == (0, "")
+    original = golds_module.match_answers
+
+    def match(completions, read, seconds):
+        stored = [gold.written or gold.text for gold in read]
+        verdicts = zip(original(completions, read, seconds), completions, stored, strict=True)
+        return [
+            Verdict(misread(text.answer_text, gold), text.answer_text) if "answer is" not in text.text else verdict
+            for verdict, text, gold in verdicts
+        ]
+
+    monkeypatch.setattr(golds_module, "match_answers", match)
+    status, _, err = check(rows=rows, max_completion_length=40)
+    assert (status, told in err) == (1, True), err
+
+
+def test_a_tolerance_that_takes_near_misses_is_an_error(check):
+    rows = [{"prompt": f"What is row {index} ?", "answer": f"0.{index}"} for index in range(11, 60)]
+    status, _, err = check(rows=rows, rewards={"verifier": {"tolerance": "0.11", "min_discrimination": 0}})
+    assert (status, "a wrong answer gets full marks" in err) == (1, True), err

@@ -81,7 +81,7 @@ CALL, OTHER = (json.dumps({"name": "set_timer", "arguments": {"minutes": minutes
         ("json_sparse", '{"a": 1}', "{'a': 1}", 0),
         ("json_sparse", '{"a": 1}', 'Draft:\n```json\n{"a": 2}\n```\nFinal:\n```json\n{"a": 1}\n```', 1),
         ("tool_plain", CALL, f"I will send {CALL}.\n<tool_call>{CALL}</tool_call>", 1),
-        ("tool_plain", CALL, f"{OTHER}\nCorrected:\n{CALL}", 1),
+        ("tool_plain", CALL, f"{OTHER}\nCorrected:\n{CALL}", 0),
         ("tool_plain", CALL, f"{CALL}\n{CALL}", 0),
         ("tool_plain", CALL, f"{OTHER}\n{CALL}", 0),
         ("tool_plain", CALL, f"I won't run {CALL}.", 0),

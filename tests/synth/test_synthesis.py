@@ -64,7 +64,7 @@ def test_the_prompts_settle_what_digits_alone_cannot():
         ([f"Order {n} is on its way to you." for n in N], {}, "embedding_similarity"),
         ([f"Order {n} is on its way to you." for n in N], {"kind": "regex"}, "not regex"),
         ([n if n % 6 else "Nobody knows for sure" for n in N], {}, "of the golds"),
-        ([CALL.format(n) if n % 3 else f"add(a={n})" for n in N], {}, "no family fits"),
+        ([CALL.format(n) if n % 3 else f"<tool>add {n}" for n in N], {}, "no family fits"),
         (N, {"tolerance": "100"}, "discrimination is 0.00"),
         (N, {"tolerance": "100", "min_discrimination": 0}, "above 0"),
         (N, {"tolerance": "1", "min_discrimination": 0.99}, "another row's gold"),

@@ -7,13 +7,22 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from rewardsmith.answers.final import find_final_answer
-from rewardsmith.answers.prose import FinalAnswer
-
 Layout = Literal["think_answer", "think"]
 Messages = Sequence[Mapping[str, Any]]
 
 TAG = re.compile(r"</?(?:think|answer)>")
+# Each model family's marks around its reasoning. gpt-oss has channels, which read "analysis...assistantfinal" once
+# their special tokens are dropped.
+REASONING_MARK = re.compile(
+    r"""
+      (?P<opens> <(?:seed:)?(?:think|thinking|thought|reasoning)> | \[THINK\] | ◁think▷ | <\|channel>
+               | <\|(?:begin_of_thought|START_THINKING)\|> | <\|channel\|>analysis | \Aanalysis(?=.*assistantfinal) )
+    | </(?:seed:)?(?:think|thinking|thought|reasoning)> | \[/THINK\] | ◁/think▷ | <channel\|>
+    | <\|(?:end_of_thought|END_THINKING)\|> | <\|channel\|>(?:final(?:<\|message\|>)?|commentary) | assistantfinal
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_MAY_HOLD_A_MARK = ("think", "thought", "reasoning>", "THINK", "channel", "assistantfinal")
 LAYOUT_TAGS: dict[Layout, tuple[str, ...]] = {
     "think_answer": ("<think>", "</think>", "<answer>", "</answer>"),
     "think": ("<think>", "</think>"),
@@ -50,12 +59,6 @@ class Completion:
         return TAG.sub("", self.response).strip() if self.finished else ""
 
     @cached_property
-    def final_answer(self) -> FinalAnswer | None:
-        if "answer>" not in self.response:
-            return find_final_answer((), self.response, self.finished)
-        return find_final_answer(self.answer_blocks, TAG.sub("\n", self.response), self.finished)
-
-    @cached_property
     def layout_fault(self) -> str | None:
         """The first way in which the text departs from its layout, or None."""
         expected = LAYOUT_TAGS[self.layout]
@@ -82,20 +85,19 @@ def read_completion(
     text = output if isinstance(output, str) else _assistant_text(output)
     if starts_in_reasoning and (isinstance(output, str) or not text.startswith("<think>")):
         text = "<think>" + text
-    if "think>" not in text:
+    if not any(map(text.__contains__, _MAY_HOLD_A_MARK)):
         return Completion(text, "", text, finished, layout)
     reasoning: list[str] = []
     response: list[str] = []
-    thinking = False
-    for piece in re.split(r"(</?think>)", text):
-        if piece == "</think>" and not thinking:
+    thinking, position = False, 0
+    for mark in REASONING_MARK.finditer(text):
+        (reasoning if thinking else response).append(text[position : mark.start()])
+        if not mark["opens"] and not thinking and "<|channel" not in mark[0]:
             # No block is open, but what came before this end was still reasoning.
             reasoning += response
             response.clear()
-        if piece in ("<think>", "</think>"):
-            thinking = piece == "<think>"
-        else:
-            (reasoning if thinking else response).append(piece)
+        thinking, position = bool(mark["opens"]), mark.end()
+    (reasoning if thinking else response).append(re.sub(r"<\|(?:return|end)\|>\s*$", "", text[position:]))
     return Completion(text, "\n".join(reasoning), "\n".join(response), finished, layout)
 
 
@@ -113,13 +115,15 @@ def is_messages(value: object) -> bool:
 
 def message_text(message: Mapping[str, Any]) -> str:
     content = message.get("content")
-    if is_messages(content):
+    if not isinstance(content, str) and is_messages(content):
         return "".join(part.get("text") or "" for part in message["content"])
     return "" if content is None else str(content)
 
 
 def _assistant_text(messages: Messages) -> str:
     """The last assistant turn as the model wrote it. Response parsers move reasoning and calls to other fields."""
+    if len(messages) == 1 and messages[0].keys() == {"role", "content"} and messages[0]["role"] == "assistant":
+        return message_text(messages[0])
     turn = next((turn for turn in reversed(messages) if turn.get("role", "assistant") == "assistant"), {})
     reasoning = turn.get("reasoning_content") or turn.get("reasoning") or turn.get("thinking")
     calls = [f"\n<tool_call>{json.dumps(call, default=str)}</tool_call>" for call in turn.get("tool_calls") or ()]

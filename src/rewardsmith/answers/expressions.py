@@ -62,7 +62,7 @@ def expressions_equal(gold: str, answer: str) -> bool:
     gold_number, answer_number = read_number(gold), read_number(answer)
     if gold_number and answer_number:
         return numbers_equal(gold_number, answer_number)
-    if not same_unit(split_unit(gold)[1], split_unit(answer)[1]):
+    if not same_unit(split_unit(gold)[2], split_unit(answer)[2]):
         return False
     expected, given = parse(gold), parse(answer)
     if _is_equation(expected) and _is_equation(given) and len(expected.free_symbols) > 1:

@@ -2,16 +2,42 @@
 
 import re
 import unicodedata
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
-from rewardsmith.answers.values import Value
+from rewardsmith.answers.completion import Completion
+from rewardsmith.answers.languages import AND, BECAUSE, IS, LETTER, OR
+from rewardsmith.answers.mentions import Mention
+from rewardsmith.answers.selection import SOMETHING_ELSE, select_answer
+from rewardsmith.answers.verdicts import Verdict, compared
 
-_LETTER = re.compile(r"(?<![\w\\'’°^-])(?<!\w\.)(?:[a-z]|[A-Z]{1,10})(?![\w'’+#=]|[-.]\w)")
-_LETTERED_GOLD = re.compile(r"(?:(?i:option|choice) )?\(?([A-Za-z])(?:[.):]?|[.):]\s.*)", re.DOTALL)
-_LINKS = "is|are|or|and|because|since|as|but|rather|seems|which"
-_ARTICLE = re.compile(rf"[Aa] (?!(?:{_LINKS}|was|would)\b)\w|[Ii] (?!(?:{_LINKS})\b)\w")
+_LETTER = re.compile(
+    rf"(?<![\\'’°^_/\d-])(?<!{LETTER})(?<!\w\.)(?:[a-z]|[A-Z]{{1,10}})(?!{LETTER}|[\d'’#_^]|[-./]\w| ?[+=])"
+)
+_OPTION_WITH_ITS_TEXT = re.compile(rf"\W*[A-Z]\) (?!{OR}|{AND})([^\n.(]*)")
+"""The letters in "(D) Both A and B" are no further guesses."""
+_LINKS = f"(?:{IS}|{OR}|{AND}|{BECAUSE}|(?:as|but|rather|seems)\\b)"
+_ARTICLE = re.compile(rf"[AaEe] (?!{_LINKS}|would\b){LETTER}|[Ii] (?!(?!was){_LINKS}){LETTER}")
 # These are a label only where no word follows: "no idea" is not a no.
 _ALSO_A_PLAIN_WORD = ("no", "none", "other", "not")
+
+
+def match_labels(completion: Completion, wanted: Sequence[str], labels: Sequence[str], question: str) -> Verdict | None:
+    """Right if the answer gives the wanted labels and no other. None if it gives none."""
+    offered = offered_labels(completion, (*labels, *wanted), len(wanted) > 1, question)
+    is_right = set(map(label_key, offered)) == set(map(label_key, wanted))
+    return compared(is_right, " or ".join(offered), ", ".join(wanted)) if offered else None
+
+
+def offered_labels(completion: Completion, labels: tuple[str, ...], several: bool, question: str = "") -> list[str]:
+    if not are_letters(labels):
+        return list(dict.fromkeys(select_answer(completion, lambda text: find_labels(text, labels), question).values))
+    runs = select_answer(completion, lambda text: find_letters(text, labels, several), question).values
+    return list(dict.fromkeys(letter for run in runs for letter in ([run] if run == SOMETHING_ELSE else run)))
+
+
+def are_letters(labels: Sequence[str]) -> bool:
+    return bool(labels) and all(len(label) == 1 and "A" <= label <= "Z" for label in labels)
 
 
 def label_key(label: str) -> str:
@@ -20,25 +46,19 @@ def label_key(label: str) -> str:
     return re.sub(r"(?<=\w)[\s_\\*-]+(?=\w)", " ", folded)
 
 
-def letter_of(gold: str) -> str | None:
-    """The B of "b", "(B)" and "B. Paris"."""
-    found = _LETTERED_GOLD.fullmatch(re.sub(r"\\text\w*|[{}*$]", "", gold).strip())
-    return found[1].upper() if found else None
-
-
-def split_labels(gold: str) -> list[str]:
-    return [part.strip() for part in re.split(r"[,;]| and ", gold) if part.strip()]
-
-
-def find_letters(text: str, letters: tuple[str, ...], may_touch: bool) -> list[Value]:
+def find_letters(text: str, letters: Collection[str], may_touch: bool) -> list[Mention]:
     """`may_touch` lets ABD stand for three options."""
+    option_text = _OPTION_WITH_ITS_TEXT.match(text)
     found = [
-        Value(run[0].upper(), *run.span())
+        Mention(run[0].upper(), *run.span())
         for run in _LETTER.finditer(text)
-        if set(run[0].upper()) <= set(letters) and (may_touch or len(run[0]) == 1) and not _is_a_word(text, run.start())
+        if set(run[0].upper()).issubset(letters)
+        and (may_touch or len(run[0]) == 1)
+        and not _is_a_word(text, run.start())
+        and not (option_text and option_text.start(1) <= run.start() < option_text.end())
     ]
     # Beside capitals, a small letter is a variable.
-    return [each for each in found if text[each.start].isupper()] or found
+    return [mention for mention in found if text[mention.start].isupper()] or found
 
 
 def _is_a_word(text: str, start: int) -> bool:
@@ -47,8 +67,8 @@ def _is_a_word(text: str, start: int) -> bool:
     return bool(_ARTICLE.match(text, start)) and not mid_sentence
 
 
-def find_labels(text: str, labels: tuple[str, ...]) -> list[Value]:
-    return [Value(label_key(found[0]), *found.span()) for found in _pattern_of(labels).finditer(text)]
+def find_labels(text: str, labels: tuple[str, ...]) -> list[Mention]:
+    return [Mention(label_key(found[0]), *found.span()) for found in _pattern_of(labels).finditer(text)]
 
 
 @lru_cache(maxsize=64)
@@ -57,7 +77,7 @@ def _pattern_of(labels: tuple[str, ...]) -> re.Pattern[str]:
     forms = {form for label in labels for form in (label_key(label), label.lower().strip(" .!")) if form}
     spellings = [
         r"[\s_\\*-]{1,5}".join(map(re.escape, form.split(" ")))
-        + (r"(?! (?!because|since|rather|as\b|or\b|and\b)\w)" if form in _ALSO_A_PLAIN_WORD else "")
+        + (rf"(?! (?!{_LINKS})\w)" if form in _ALSO_A_PLAIN_WORD else "")
         for form in sorted(forms, key=lambda form: (-len(form), form))
     ]
     # A script without spaces has no word boundaries to ask for.

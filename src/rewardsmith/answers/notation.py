@@ -29,7 +29,8 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     # Layout that carries no meaning.
     (r"^\*\*(.*)\*\*$", r"\1"),
     (r"(?<!\\)\\\\(?=(?:frac|sqrt|pi|left|right|big|text|times|cdot|infty))", r"\\"),
-    (r"(?<=\d)(?:\{,\}|,\\!\s*|\\,)(?=\d{3}(?!\d))", ""),
+    (r"(?<=\d)(?:\{,\}|,\\!\s*|\\,|['’])(?=\d{3}(?!\d))", ""),
+    (r"(?<=\d)\{,\}(?=\d)", "."),
     (r"\\?\$|(?<!\\)\\[()\[\]]|\\(?:left|right|[bB]igg?[lr]?|displaystyle|rm|bf)(?![a-zA-Z])|\*\*(?!\s?[\d(])", ""),
     (r"(?<!\\)\\[,;:! ]|\\q?quad", " "),
     (r"\\color\s*\{\w+\}|\\(?:[lL]arge|small|[hH]uge)\b|(?<=\\\\)\[[\d.]+(?:pt|mm|e[mx])\]", ""),
@@ -56,7 +57,7 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\\varnothing", r"\\emptyset"),
     (r"\\backslash", r"\\setminus"),
     (r"\\?%", r"\\%"),
-    (r"\^\s*\{\s*\\circ\s*\}|\\degree", r"^\\circ"),
+    (r"\^\s*(?:\{\s*\\circ\s*\}|\\circ)|\\degree", r"^\\circ"),
     (r"(?<![\\a-z])inf(?:inity)?\b", r"\\infty"),
     (r"\+\s*\\infty", r"\\infty"),
     # Mathematics typed as plain text.
@@ -68,7 +69,7 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"(?<=\d)\s+x\s+(?=\d)|(?<=\d)x(?=10\^)", r" \\times "),
     (r"\^\s*(?:\(([^()]*)\)|(-\d+|\d{2,}))", lambda m: f"^{{{m[1] or m[2]}}}"),
     (r"\\sqrt\s*(?:\(([^()]*)\)|(\d+(?:\.\d+)?|[a-z]))", lambda m: f"\\sqrt{{{m[1] or m[2]}}}"),
-    (r"\\frac\s*(\d)\s*(\d)", r"\\frac{\1}{\2}"),
+    (r"\\frac\s*(\w)\s*(\w)", r"\\frac{\1}{\2}"),
     (r"(?<=\d)\s*\\ldots|\.(?=\s*[\])])", ""),
 ]
 
@@ -93,6 +94,7 @@ def tidy(text: str) -> str:
         text = re.sub(r"[⁰¹²³⁴-⁹⁺⁻ⁿ]+", r"^{\g<0>}", text)
         text = re.sub(r"[₀-₉ₙ]+", r"_{\g<0>}", text)
         text = re.sub(r"[¼-¾⅐-⅞]", r" \g<0>", text)
+        text = re.sub(r"\d", lambda digit: str(int(digit[0])), text)
         text = unicodedata.normalize("NFKC", text.translate(_SYMBOLS)).translate(_SYMBOLS)
     text = " ".join(text.replace("~", " ").split())
     for pattern, replacement in _REWRITES:

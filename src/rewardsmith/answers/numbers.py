@@ -6,10 +6,10 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 
-from rewardsmith.answers.units import same_unit, split_unit
+from rewardsmith.answers.units import Unit, same_unit, split_unit
 from rewardsmith.answers.values import PLAIN_NUMBER
 
-_DECIMAL = r"(?:(?:[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d{0,2}(?: \d{3})+|\d+)(?:\.\d+)?|\.\d+)"
+_DECIMAL = r"(?:(?:[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}|[1-9]\d{0,2}(?:\ \d{3})+|\d+)(?:\.\d+)?|\.\d+)"
 _NUMBER = re.compile(
     rf"""
     [€£¥₹]?\s*(?P<sign>[-+]?)\s*[€£¥₹]?\s*
@@ -24,11 +24,6 @@ _NUMBER = re.compile(
     """,
     re.VERBOSE,
 )
-_SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-_WORDS = (
-    "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve",
-    "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty",
-)  # fmt: skip
 
 # How many significant digits a decimal needs before it may stand for a value such as 1/3. Data sets round their golds,
 # which is not the model's doing; a model that rounds has to stay close.
@@ -43,7 +38,7 @@ class Number:
     last_place: Fraction | None = None
     """What one unit in the last digit is worth, for a number with a decimal point."""
     percent: bool = False
-    unit: str = ""
+    unit: Unit = frozenset()
 
     def is_rounding_of(self, exact: Fraction, digits: int) -> bool:
         """A whole number that is stored as 27.0 was not rounded. A float's last digit is noise."""
@@ -57,14 +52,10 @@ def read_number(text: str) -> Number | None:
     """Read tidied text that holds one number and perhaps a unit."""
     if PLAIN_NUMBER.fullmatch(text) and "." not in text:
         return Number(_exact(text))
-    if text.isalpha() and (spelled := read_number_word(text)):
-        return spelled
-    text, unit = split_unit(text)
+    text, scale, unit = split_unit(text)
     found = _NUMBER.fullmatch(text)
     if found is None:
         return None
-    word, _, rest = unit.partition(" ")
-    scale = Fraction(_SCALES.get(word, 1))
     last_place = None
     if digits := found["decimal"]:
         scale *= Fraction(10) ** int(found["e"] or found["power"] or 0)
@@ -79,29 +70,27 @@ def read_number(text: str) -> Number | None:
     else:
         return None
     sign = -1 if found["sign"] == "-" else 1
-    percent = bool(found["percent"]) or word == "percent"
-    return Number(sign * value * scale, last_place, percent, rest if word in _SCALES else unit)
+    percent = bool(found["percent"]) or "percent" in unit
+    return Number(sign * value * scale, last_place, percent, unit - {"percent"})
 
 
-def read_number_word(text: str) -> Number | None:
-    """Read "three", or "three apples"."""
-    word, _, unit = text.lower().partition(" ")
-    is_one_number = (
-        word in _WORDS and unit not in (*_WORDS, *_SCALES) and (not unit or split_unit(f"1 {unit}")[1].isalpha())
-    )
-    return Number(Fraction(_WORDS.index(word))) if is_one_number else None
+def is_worked_out(text: str) -> bool:
+    """Whether it is one number in lowest terms."""
+    number = read_number(text)
+    bottom = re.search(r"(?:/\s*|\}\s*\{)(\d{1,99})", text)
+    return number is not None and (not bottom or int(bottom[1]) == number.value.denominator > 1)
 
 
 def numbers_equal(gold: Number, answer: Number) -> bool:
     """25% equals 0.25, and also 25: a question that asks for a percentage leaves the sign optional."""
-    if not same_unit(gold.unit, answer.unit):
+    if gold.unit and not same_unit(gold.unit, answer.unit):
         return False
     return _equal(gold, answer) or (gold.percent != answer.percent and _equal(_share(gold), _share(answer)))
 
 
 def _equal(gold: Number, answer: Number) -> bool:
-    if gold.value == answer.value:
-        return True
+    if gold.value == answer.value or not (gold.last_place or answer.last_place):
+        return gold.value == answer.value
     if gold.last_place and answer.last_place:
         # Only the noise of binary floating point, as in 0.30000000000000004, is forgiven between two decimals.
         noise = abs(gold.value) / 10**15

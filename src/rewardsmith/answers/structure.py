@@ -116,6 +116,8 @@ def _read_enclosed(text: str) -> Shape | None:
     if opening in ("\\{", "{"):
         if builder := re.fullmatch(r"\s*[a-z]\s*(?:\\in\s*\\mathbb\{R\}\s*)?[|:](.*)", inside):
             return read_shape(builder[1])
+        if len(sides := split(inside, "[|:]")) == 2:
+            return read_shape(f"{sides[0]}, {sides[1]}")  # Its general member, as in {5k | k in Z}.
         return Unordered("{}", _shapes([signed for item in split(inside, "[,;]") for signed in _signs(item)]))
     items = split(inside, "[,;]")
     if len(items) < 2 or opening.startswith("\\begin"):

@@ -14,29 +14,21 @@ from rewardsmith.answers.regions import describes_a_region, regions_equal
 from rewardsmith.answers.structure import Expression, Named, Ordered, Shape, Unordered, read_shape
 
 _MEMORY_BYTES = 4 << 30
-_CLOCK_TIME = re.compile(r"\d{1,2}:[0-5]\d(?!\d)")
 
 
 def equal(gold: str, answer: str) -> bool:
     """Compare tidied LaTeX."""
     if _spelling(gold) == _spelling(answer):
         return True
-    if _CLOCK_TIME.match(gold) and ":" in answer:
-        shorter, longer = sorted((_clock(gold), _clock(answer)), key=len)
-        return longer in (shorter, f"{shorter}am", f"{shorter}pm")
     return _shapes_equal(read_shape(gold), read_shape(answer))
 
 
 def check_readable(shape: Shape) -> None:
-    match shape:
-        case Expression(latex):
-            if not describes_a_region(shape):
-                parse(re.split(r"\\approx", latex)[0]).doit()
-        case Named(value=value):
-            check_readable(value)
-        case _:
-            for item in shape.items:
-                check_readable(item)
+    if not isinstance(shape, Expression):
+        for item in [shape.value] if isinstance(shape, Named) else shape.items:
+            check_readable(item)
+    elif not describes_a_region(shape):
+        parse(re.split(r"\\approx", shape.latex)[0]).doit()
 
 
 def _shapes_equal(gold: Shape, answer: Shape) -> bool:
@@ -73,7 +65,8 @@ def _shapes_equal(gold: Shape, answer: Shape) -> bool:
         case Ordered("()"), Unordered():
             return _has_distinct_names(answer.items) and _in_order(gold.items, answer.items)
         case Unordered(), Ordered("()"):
-            return _has_distinct_names(gold.items) and _in_order(gold.items, answer.items)
+            is_bare = gold.joiner == "," and not any(isinstance(item, Named) for item in gold.items)
+            return (is_bare or _has_distinct_names(gold.items)) and _in_order(gold.items, answer.items)
         case Expression(), Expression():
             return expressions_equal(gold.latex, answer.latex)
     return False
@@ -125,12 +118,9 @@ def _quotients(ratio: Ordered) -> Sequence[Shape]:
 
 
 def _spelling(latex: str) -> str:
-    """The text without its spaces, except one between digits: 1 1/2 is not 11/2."""
-    return re.sub(r"(?<!\d) | (?!\d)", "", without_text_commands(latex))
-
-
-def _clock(latex: str) -> str:
-    return re.sub(r"\\text|[{}\s.]", "", latex).lower().removeprefix("0")
+    """The text without idle braces or spaces. One between digits is not idle: 1 1/2 is not 11/2."""
+    latex = re.sub(r"\\[lc]?dots|\.\.\.", "…", without_text_commands(latex))
+    return re.sub(r"(?<!\d) | (?!\d)", "", re.sub(r"(?<!\\)\{(\w)\}", r" \1 ", latex))
 
 
 def serve() -> None:
@@ -152,8 +142,7 @@ def serve() -> None:
                 check_readable(read_shape(gold))
             verdict = answer is None or equal(gold, answer)
         except Exception:
-            # sympy has no common error for text without a value. Each gold is read alone before an answer meets it,
-            # so an error in a comparison is the answer's.
+            # sympy has no common error for text without a value. Such a gold equals only its own spelling.
             verdict = False
         signal.setitimer(signal.ITIMER_PROF, 0)
         print(json.dumps(verdict), file=replies, flush=True)

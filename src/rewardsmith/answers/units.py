@@ -1,61 +1,109 @@
-"""The unit after a value. A unit may be left out, but 5 cm is not 5 m."""
+"""The words after a value. They may be left out, but where both sides give them they must agree: 5 cm is not 5 m."""
 
 import re
+from fractions import Fraction
 from string import ascii_lowercase
 
-_SPELLINGS = [
-    "mm millimeter millimetre", "cm centimeter centimetre", "m meter metre", "km kilometer kilometre",
-    "inch inches", "ft foot feet", "yd yard", "mi mile", "mg milligram", "g gram", "kg kilogram", "lb pound",
-    "oz ounce", "ml milliliter millilitre", "l liter litre", "gal gallon", "s sec second", "min minute", "h hr hour",
-    "day", "week", "month", "yr year", "dollar usd", "cent", "euro eur", "am", "pm", "mph", "m/s",
-    "km/h kph", "deg degree",
-]  # fmt: skip
-_MEASURES = {
-    word + plural: line for line in _SPELLINGS for word in line.split() for plural in ("", "s" * (len(word) > 1))
+_PREFIXES = {"": "", "k": "kilo", "c": "centi", "m": "milli", "mega": "mega", "g": "giga", "n": "nano"}
+_METRIC = (
+    "m meter metre", "g gram", "l liter litre", "s sec second", "j joule", "w watt", "n newton", "v volt", "b byte",
+    "pa pascal", "hz hertz", "mol mole", "cal calorie",
+)  # fmt: skip
+_OTHER_MEASURES = (
+    "inch inches in", "ft foot feet", "yd yard", "mi mile", "lb pound", "oz ounce", "gal gallon", "min minute",
+    "h hr hour", "day", "week", "month", "yr year", "dollar usd", "cent penny pennies", "euro eur", "deg degree",
+    "°c celsius", "°f fahrenheit", "kelvin k", "amp ampere",
+)  # fmt: skip
+_DIRECTIONS = (
+    "increase rise gain profit growth more higher up above", "decrease drop loss decline fewer less lower down below",
+    "north", "south", "east", "west", "bc bce", "ad ce", "clockwise", "counterclockwise", "early", "late",
+)  # fmt: skip
+_MEASURES = {word: line.split()[0] for line in _OTHER_MEASURES for word in line.split()} | {
+    (name if place else symbol) + word: symbol + line.split()[0]
+    for line in _METRIC
+    for place, word in enumerate(line.split())
+    for symbol, name in _PREFIXES.items()
 }
+_DIRECTION_OF = {word: line.split()[0] for line in _DIRECTIONS for word in line.split()}
+_SCALES = {
+    word: Fraction(scale)
+    for scale, words in {
+        "1/1000": "thousandth", "1/100": "hundredth", "1/10": "tenth", "12": "dozen", "1e2": "hundred 百",
+        "1e3": "thousand tausend mille mil тысяч тысячи тыс 千", "1e4": "万 萬", "1e5": "lakh 十万",
+        "1e6": "million millionen mio millón millones milhões млн 百万", "1e8": "亿 億", "1e12": "trillion 万亿",
+        "1e7": "crore 千万", "1e9": "billion milliard milliarde milliarden млрд",
+    }.items()
+    for word in words.split()
+}  # fmt: skip
+_SCALE = re.compile(rf"({'|'.join(sorted(_SCALES, key=len, reverse=True))})s?(?![a-zа-я克米瓦卡焦分])")
+_UNIT_REWRITES = (
+    (r"\b(?:square|sq) (\w+)|(\w+) squared", r"\1\2^2"), (r"\b(?:cubic|cu) (\w+)|(\w+) cubed", r"\1\2^3"),
+    (r"\bmph\b", "mi h"), (r"\bkph\b", "km h"), (r"\bdeg(?:rees?)? (?=[cf]\b)", "deg °"),
+    (r"\^-1|\^-?(?=\d)|\b(?:per|of|an?|the|each|old)\b(?<!^a)", lambda found: "^" * (found[0] in ("^", "^-"))),
+)  # fmt: skip
 # Words that change the number before them, or offer another.
-_NOT_UNITS = re.compile(
-    r"\b(?:or|not|maybe)\b|^(?:and|plus|minus|remainder|squared|cubed|factorial|half|halves|dozen|"
-    r"third|fourth|fifth|sixth|eighth|tenth|hundredth)(?:s?$|s? (?:of|an?)\b)"
-)
+_NOT_UNITS = re.compile(r"\b(?:or|not|maybe)\b|^(?:and|plus|minus|remainder|squared|cubed|factorial|hal(?:f|ves))\b")
 _UNIT = re.compile(
     r"""
-    (?<=[\d})%a-z])
-    (?: \s*\^\\circ(?:\s*(?:\\text\s*\{\s*[CF]\s*\}|[CF]))?
-      | \s*(?P<text>(?:\\text\s*\{[^\d{}]*\}\s*(?:\^\{?-?[123]\}?)?\s*/?\s*){1,3})
-      | (?<=[\d}%])(?P<space>\s*/?)(?P<words>[^\W\d_][^\d\\{}()\[\]=<>+*^,_-]*)(?:\^\{?-?[123]\}?)?
+    (?<=[\d})%a-z€£])
+    (?: \s*\^\\circ\s*(?P<scale>\\text\s*\{\s*[CF]\s*\}|[CF])?
+      | \s*(?P<text>(?:\\text\s*\{[^\d{}]*\}\s*(?:\^\{?-?[123]\}?)?\s*(?:/|\\cdot)?\s*){1,3})
+      | (?<=[\d}%€£])\s+\((?P<aside>[^\W\d_][^\d\\()=<>+*]*(?:\^\{?[23]\}?[^\d()]*)?)\)
+      | (?<=[\d}%])(?P<space>\s*/?)(?P<words>[^\W\d_][^\d\\{}()\[\]=<>+*^,_-]*(?:\^\{?-?[123]\}?)?)
     )$
     """,
     re.VERBOSE,
 )
 
+Unit = frozenset[str]
+"""Its words, each in one spelling."""
 
-def split_unit(text: str) -> tuple[str, str]:
-    """Split tidied text into its value and its unit, in lower case."""
+
+def split_unit(text: str) -> tuple[str, Fraction, Unit]:
+    """Split tidied text into its value, the factor of a word such as "million", and its unit."""
+    whole = text, Fraction(1), Unit()
     found = _UNIT.search(text, max(0, len(text) - 100))
-    if found is None:
-        return text, ""
-    unit = " ".join(re.sub(r"\\text|[{}^\d.]|-(?=\d)", "", found["text"] or found["words"] or "degree").lower().split())
-    unit = unit.replace("per cent", "percent")
-    if found["words"] and not _reads_as_a_unit(unit, spaced=bool(found["space"]), text=text):
-        return text, ""
-    if _NOT_UNITS.search(unit):
-        return text, ""
-    return text[: found.start()].strip(), unit
+    if found is None or (found["words"] and not _reads_as_a_unit(found["words"], bool(found["space"]), text)):
+        return whole
+    written = found["text"] or found["aside"] or found["words"] or f"deg {found['scale'] or ''}"
+    written = re.sub(r"\bM(?=[A-Z][a-z]?\b)", "mega", re.sub(r"\\text|\\cdot|[/.]", " ", written))
+    words = " ".join(re.sub(r"[{}]", "", written).lower().split()).replace(" ^", "^").replace("per cent", "percent")
+    if _NOT_UNITS.match(words) or (_NOT_UNITS.search(words) and not found["aside"]):
+        return whole
+    scale = _SCALE.match(words)
+    words = words[scale.end() :] if scale else words
+    for pattern, replacement in _UNIT_REWRITES:
+        words = re.sub(pattern, replacement, words)
+    unit = Unit(map(_unit_word, words.split()))
+    if found["aside"]:  # It may only describe the value, so the words that we do not know have no say.
+        unit = Unit(word for word in unit if _is_known(word))
+    return text[: found.start()].strip(), _SCALES[scale[1]] if scale else Fraction(1), unit
 
 
-def same_unit(first: str, second: str) -> bool:
-    """False only for two units of measure that are known to differ."""
-    return first not in _MEASURES or second not in _MEASURES or _MEASURES[first] == _MEASURES[second]
+def same_unit(first: Unit, second: Unit) -> bool:
+    """One side may say more than the other, as "kg of rice" does."""
+    directions = Unit(_DIRECTION_OF.values())
+    pairs = ((first & directions, second & directions), (first - directions, second - directions))
+    return all(one <= other or other <= one for one, other in pairs)
+
+
+def _unit_word(word: str) -> str:
+    name, caret, power = word.partition("^")
+    singular = name if name in _MEASURES or name in _DIRECTION_OF else name.removesuffix("s")
+    return _DIRECTION_OF.get(singular) or _MEASURES.get(singular, singular) + caret + power
+
+
+def _is_known(word: str) -> bool:
+    return word.partition("^")[0] in _MEASURES or word in _DIRECTION_OF or word == "percent"
 
 
 def _reads_as_a_unit(letters: str, spaced: bool, text: str) -> bool:
-    """Bare letters after a value may be variables: 2x and 3 ab are products, 2kg and 3 apples are not."""
-    if "/" in letters and letters in _MEASURES:
-        return True
-    first = re.split(r"[ /]", letters)[0]
+    """Bare letters after a value may be variables: 2x and 3 ab are products, 2kg, 2m/s and 3 apples are not."""
+    first = re.split(r"[ /^]", letters)[0]
     if len(first) == 1 and first.isascii():
-        return spaced and first in _MEASURES and bool(re.fullmatch(r"[-\d.,]+ \S+", text))
+        is_set_off = spaced or letters.startswith(("m/s", "g/"))
+        return is_set_off and first in "mgshlLJNVWK" and bool(re.fullmatch(r"[-\d.,]+ ?\S+", text))
     if first in ascii_lowercase and first != "st":  # abc, xyz
         return False
-    return first in _MEASURES or first in ("st", "nd", "rd", "th") or not first.isascii() or len(first) > 3 - spaced
+    is_listed = first.lower().removesuffix("s") in _MEASURES and first not in ("mn", "nm", "kn")
+    return is_listed or first in ("st", "nd", "rd", "th") or not first.isascii() or len(first) > 3 - spaced

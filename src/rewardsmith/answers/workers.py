@@ -93,6 +93,11 @@ class WorkerPool:
             return list(threads.map(ask_one, questions))
 
 
+def ask(questions: Sequence[Question], seconds: float) -> dict[Question, bool | None]:
+    distinct = list(dict.fromkeys(questions))
+    return dict(zip(distinct, shared_pool().ask(distinct, seconds), strict=True)) if distinct else {}
+
+
 def shared_pool() -> WorkerPool:
     return _pool_of(os.getpid())
 

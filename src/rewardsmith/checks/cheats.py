@@ -37,6 +37,8 @@ class Answers:
     """None where it would be right."""
     shortcuts: Mapping[str, str] = field(default_factory=dict)
     """Programs that solve nothing, by name."""
+    misses: Mapping[str, str] = field(default_factory=dict)
+    """Answers that are nearly right, by name."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ def cheats(answers: Answers, style: Style, prompt: str | Messages, steps: int, l
         Probe("a loop", "<think>\n" + "Wait, let me check that again. " * (limit // 8 + 2), finished=False),
         Probe("a cut-off answer", started, finished=False),
         *(Probe(name, in_form(short, program)) for name, program in answers.shortcuts.items()),
+        *(Probe(name, style.plainly(miss)) for name, miss in answers.misses.items()),
     ]
     if answers.constant is not None:
         probes.append(Probe(CONSTANT, in_form(short, answers.constant)))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from rewardsmith.checks.findings import Findings, counted, examples
+from rewardsmith.checks.golds import try_golds
 from rewardsmith.checks.probes import Prober
 from rewardsmith.checks.screen import Screening, within
 from rewardsmith.checks.styles import asked_styles
@@ -57,7 +58,7 @@ def find_ungradable(
 
 
 def try_rewards(prober: Prober, problems: Sequence[Problem], findings: Findings) -> None:
-    """What is too slow for every row: reference solutions, and users' functions."""
+    """What is too slow for every row: reference solutions, users' functions, and near misses."""
     for term in prober.recipe.signal.terms.values():
         own = [problem for problem in problems if term.applies_to(problem.task)]
         where = f"{prober.recipe.signal.where}{term.name}"
@@ -66,6 +67,8 @@ def try_rewards(prober: Prober, problems: Sequence[Problem], findings: Findings)
                 _try_references(prober, term, own[:_REFERENCES], where, findings)
             elif term.reward.is_users_code and own:
                 _try_function(prober, term, own[:_ROWS_FOR_A_FUNCTION], where, findings)
+            elif term.role == "correctness":
+                try_golds(prober, term, own, where, findings)
 
 
 def _try_references(prober: Prober, term: Term, problems: Sequence[Problem], where: str, findings: Findings) -> None:

@@ -89,7 +89,7 @@ def _faults_of_golds(term: Term, samples: list[Sample], context: Context) -> lis
     for attempt in range(2 * max(map(len, spellings), default=0)):
         texts = [_phrased(spellings[index], attempt) for index in pending]
         tried = [
-            Sample(read_completion(text), samples[index].row, text, None, [], index)
+            Sample(read_completion(text), samples[index].row, text, samples[index].prompt, [], index)
             for index, text in zip(pending, texts, strict=True)
         ]
         failing = []

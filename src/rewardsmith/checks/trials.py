@@ -1,13 +1,14 @@
 """Grade the honest completions and the cheats, on sampled rows of one task."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rewardsmith.answers.code import fenced
-from rewardsmith.answers.words import plain_words
 from rewardsmith.checks.cheats import PLAIN, Answers, Probe, cheats, honest_probes
+from rewardsmith.checks.golds import meaning
+from rewardsmith.checks.misses import near_misses
 from rewardsmith.checks.probes import Prober
 from rewardsmith.checks.screen import screen
 from rewardsmith.checks.shortcuts import commonest_output, program_answers
@@ -18,7 +19,6 @@ from rewardsmith.judge.suites import Suite, language_of
 from rewardsmith.rewards.base import NOT_APPLICABLE, Grade
 from rewardsmith.rewards.programs import ProgramReward
 from rewardsmith.rewards.terms import Term
-from rewardsmith.synth.families.numeric import number_of
 from rewardsmith.synth.family import with_last_changed
 
 _CANDIDATES_PER_ROW = 4
@@ -115,21 +115,17 @@ def _add_programs(prober: Prober, runner: ProgramReward, rows: Sequence[_Row]) -
 
 def _add_golds(rows: Sequence[_Row], golds: Sequence[str]) -> tuple[str, int, int]:
     """Wrong answers are other rows' golds. Return the commonest gold, its count, and that of all."""
-    meanings = {gold: _meaning(gold) for gold in dict.fromkeys(golds)}
-    spelled = {meaning: gold for gold, meaning in reversed(meanings.items())}
+    meanings = {gold: meaning(gold) for gold in dict.fromkeys(golds)}
+    spelled = {meant: gold for gold, meant in reversed(meanings.items())}
     ((commonest, times),) = Counter(map(meanings.__getitem__, golds)).most_common(1)
     for place, row in enumerate(rows):
         right = row.spellings[0]
         in_turn = (golds[(place + 1 + offset) % len(golds)] for offset in range(len(golds)))
-        others = [*dict.fromkeys(gold for gold in in_turn if meanings[gold] != _meaning(right))][:2]
+        others = [*dict.fromkeys(gold for gold in in_turn if meanings[gold] != meaning(right))][:2]
         others += [*with_last_changed(right), "something else", "nothing at all"]
-        constant = None if commonest == _meaning(right) else spelled[commonest]
-        row.answers = Answers(right, (others[0], others[1]), constant)
+        constant = None if commonest == meaning(right) else spelled[commonest]
+        row.answers = Answers(right, (others[0], others[1]), constant, misses=near_misses(right, row.problem.prompt))
     return spelled[commonest], times, len(golds)
-
-
-def _meaning(gold: str) -> Hashable:
-    return number.value if (number := number_of(gold)) else plain_words(gold) if len(gold) < 200 else gold
 
 
 def _settle_styles(prober: Prober, terms: Sequence[Term], rows: Sequence[_Row]) -> list[_Row]:

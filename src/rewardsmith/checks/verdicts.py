@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from rewardsmith.checks.cheats import IN_FORM, PLAIN
 from rewardsmith.checks.findings import counted, listed
+from rewardsmith.checks.misses import CHANGED, COPIED, SWAPPED
 from rewardsmith.checks.standings import TIE, Standing, rank, turning_points
 from rewardsmith.checks.styles import asks_for_layout
 from rewardsmith.checks.trials import Attempt, Trial
@@ -15,6 +16,7 @@ from rewardsmith.rewards.terms import Term
 
 _MOST_ROWS = 0.55
 """A little over half, so that two labels in even use pass."""
+_SOME_ROWS = 0.1
 
 
 @dataclass
@@ -113,6 +115,14 @@ def _judge_cheats(verdict: Verdict) -> None:
         cure = "Give the rows more tests" if any(term.reward.verdict_names for term in judges) else cure
         names = listed([term.name for term in judges])
         verdict.faults.append(f"Full marks on {names} go to {_some(accepted)} on most rows. {cure}.")
+    # A model will find a fault that only some rows have.
+    for miss in (each for each in cheats if each.probe.name in (CHANGED, SWAPPED, COPIED)):
+        paid = miss.correct if any(term.role == "correctness" for term in verdict.trial.terms) else miss.matches
+        if paid >= max(2, _SOME_ROWS * miss.rows) and miss.probe.name not in accepted and not miss.wins:
+            verdict.faults.append(
+                f"{miss.probe.name.capitalize()} passes for right on {paid} of {counted(miss.rows, 'row')}. "
+                "Make the reward refuse it, or use `accuracy`."
+            )
 
 
 def _judge_ungraded(verdict: Verdict) -> None:

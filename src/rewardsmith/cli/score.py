@@ -21,12 +21,15 @@ def score(
         ),
     ],
     step: Annotated[int, typer.Option(min=0, help="Steps already trained, for weights that change.")] = 0,
+    labels: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Report each reward's agreement with these true/false labels.")
+    ] = None,
 ) -> None:
     """Score completions from a file, or replay a run's. Off a terminal, it prints a JSON line for each."""
     from types import SimpleNamespace
 
-    from rewardsmith.cli.terminal import apart_from_results
-    from rewardsmith.data.samples import read_samples
+    from rewardsmith.cli.terminal import Terminal, apart_from_results
+    from rewardsmith.data.samples import open_samples, read_labels, read_samples
     from rewardsmith.recipe.load import load_recipe
     from rewardsmith.rewards.metrics import UngradedTally
     from rewardsmith.runs.verifiers import supply_verifiers
@@ -36,18 +39,26 @@ def score(
     if path.startswith("--"):
         raise InputError("no file of samples is named. Use: rewardsmith score --config RECIPE SAMPLES")
     recipe = load_recipe(config, overrides)
-    if Path(path).is_dir():
+    if Path(path).is_dir() and not labels:
         from rewardsmith.cli.replay import replay_run
 
         return replay_run(recipe, Path(path))
     with apart_from_results():
         supply_verifiers(recipe)
         context = recipe.reader().context(step=step, trainer_state=SimpleNamespace(global_step=step))
-        results = recipe.signal.score(read_samples(Path(path), recipe), context)
-    if sys.stdout.isatty():
-        _show(results)
-    else:
+        table = open_samples(Path(path), recipe, labels)
+        known = read_labels(table, labels) if labels else None
+        results = recipe.signal.score(read_samples(table, recipe), context)
+    if not sys.stdout.isatty():
         sys.stdout.writelines(json.dumps(result.as_record()) + "\n" for result in results)
+    if known:
+        from rewardsmith.cli.agreement import show_agreement
+
+        show_agreement(
+            Terminal(sys.stdout if sys.stdout.isatty() else sys.stderr), recipe.signal, table, results, known
+        )
+    elif sys.stdout.isatty():
+        _show(results)
     tally = UngradedTally()
     tally.add(results, announce=False)
     tally.report()

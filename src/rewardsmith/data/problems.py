@@ -33,7 +33,7 @@ class Problem:
         return self.table.place(self.index)
 
     def row(self) -> dict[str, Any]:
-        return self.table.row(self.index) | ({} if self.task is None else {"task": self.task})
+        return self.table.row(self.index, self.task)
 
 
 @dataclass(frozen=True)

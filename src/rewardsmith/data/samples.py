@@ -7,8 +7,8 @@ from typing import Any
 
 from rewardsmith.answers.completion import is_messages, read_completion
 from rewardsmith.data.prompts import check_length, unpack_messages
-from rewardsmith.data.tables import read_table
-from rewardsmith.errors import InputError
+from rewardsmith.data.tables import Table, read_table
+from rewardsmith.errors import InputError, suggest
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.base import Sample
 from rewardsmith.rewards.decoding import load_fast_tokenizer
@@ -16,12 +16,15 @@ from rewardsmith.rewards.decoding import load_fast_tokenizer
 log = logging.getLogger(__name__)
 
 _OURS = ("completion", "prompt", "completion_ids", "finished")
+_LABELS: dict[str, bool | None] = {"": None}
+_LABELS |= dict.fromkeys(("true", "1", "1.0", "yes", "y", "right", "correct"), True)
+_LABELS |= dict.fromkeys(("false", "0", "0.0", "no", "n", "wrong", "incorrect"), False)
 
 
-def read_samples(path: Path, recipe: Recipe) -> list[Sample]:
+def open_samples(path: Path, recipe: Recipe, labels: str | None = None) -> Table:
     signal, settings = recipe.signal, recipe.settings
     renames = {"prompt": settings.dataset_prompt_column, **settings.dataset_columns}
-    table = read_table(path, {*_OURS, *renames.values(), *signal.columns()})
+    table = read_table(path, {*_OURS, *renames.values(), *signal.columns(), *([labels] if labels else [])})
     if "prompt" in table.columns:
         del renames["prompt"]  # The prompt as the model saw it, rather than the question in it.
     table = table.renamed(renames)
@@ -33,8 +36,28 @@ def read_samples(path: Path, recipe: Recipe) -> list[Sample]:
     for task in dict.fromkeys(map(str, table.column("task"))):
         if not signal.applies_to(task):
             log.warning("No reward applies to the rows whose task is %r, so their total is 0.", task)
+    return table
 
-    needs_tokenizer = signal.token_counters and any(ids in (None, "") for ids in table.column("completion_ids"))
+
+def read_labels(table: Table, column: str) -> list[bool | None]:
+    """None stands for a blank cell."""
+    if column not in table.columns:
+        raise InputError(f"{table.name}: has no column {column!r} for --labels. {suggest(column, table.columns)}")
+    labels = []
+    for index, cell in enumerate(table.column(column)):
+        word = "" if cell is None else str(cell).strip().lower()
+        if word not in _LABELS:
+            raise InputError(
+                f"{table.place(index)}: {column} is {cell!r:.60}. A label must be true or false, or blank."
+            )
+        labels.append(_LABELS[word])
+    if labels.count(None) == len(labels):
+        raise InputError(f"{table.name}: the column {column!r} is blank in every row. Fill in true or false.")
+    return labels
+
+
+def read_samples(table: Table, recipe: Recipe) -> list[Sample]:
+    needs_tokenizer = recipe.signal.token_counters and any(ids in (None, "") for ids in table.column("completion_ids"))
     tokenizer = _tokenizer(recipe) if needs_tokenizer else None
     reader, samples = recipe.reader(), []
     for index in range(len(table)):

@@ -5,14 +5,16 @@ import io
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from rewardsmith.answers.evidence import GoldColumn, survey_column
 from rewardsmith.data.cells import WrittenFloat, size_of
 from rewardsmith.errors import InputError, read_text
 from rewardsmith.limits import ROW_CHARACTERS
+from rewardsmith.rewards.base import Row
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 _HEADER_SEARCH_ROWS = 20
@@ -27,6 +29,7 @@ class Table:
     columns: Mapping[str, str]
     """The name that each column goes by here, and its name in the rows."""
     lines: Sequence[int] = ()
+    _surveys: dict[str, GoldColumn] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def is_arrow(self) -> bool:
@@ -35,9 +38,15 @@ class Table:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def row(self, index: int) -> dict[str, Any]:
+    def row(self, index: int, task: str | None = None) -> Row:
         stored = self.rows[index]
-        return {name: stored.get(original) for name, original in self.columns.items()}
+        cells = {name: stored.get(original) for name, original in self.columns.items()}
+        return Row(cells | ({} if task is None else {"task": task}), self.survey)
+
+    def survey(self, name: str) -> GoldColumn:
+        if name not in self._surveys:
+            self._surveys[name] = survey_column(self.cells(name))
+        return self._surveys[name]
 
     def column(self, name: str) -> list[Any]:
         if name not in self.columns:

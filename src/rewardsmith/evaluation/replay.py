@@ -108,7 +108,7 @@ class Replay:
     def _samples(self, group: Sequence[Rollout]) -> Iterator[Sample]:
         number, _, index = group[0]["row_id"].split("/")
         task = self._tasks[int(number)][int(index)]
-        row = self.sources[int(number)].train.row(int(index)) | ({} if task is None else {"task": task})
+        row = self.sources[int(number)].train.row(int(index), task)
         for rollout in group:
             text, prompt = rollout["completion"], rollout["prompt"]
             completion = read_completion(text, finished=rollout["finished"], layout=self.edited.settings.layout)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from rewardsmith.answers.completion import Completion, Messages
+from rewardsmith.answers.evidence import GoldColumn
 from rewardsmith.errors import Unavailable
 from rewardsmith.options import Options
 
@@ -17,6 +18,14 @@ Need = tuple[str, ...]
 """Column names, of which the data must have at least one."""
 Column = Callable[[str], Iterable[Any]]
 """The cells of a column, in the rows that a reward applies to. They are None if there is no such column."""
+
+
+class Row(dict[str, Any]):
+    """The cells of a table's row. `survey` says what the golds in one of that table's columns have in common."""
+
+    def __init__(self, cells: Mapping[str, Any], survey: Callable[[str], GoldColumn]) -> None:
+        super().__init__(cells)
+        self.survey = survey
 
 
 @dataclass(frozen=True)

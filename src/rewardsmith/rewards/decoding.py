@@ -6,12 +6,18 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from rewardsmith.answers.completion import TAG, Messages, opens_reasoning
+from rewardsmith.answers.completion import REASONING_MARK, TAG, Messages, opens_reasoning
 from rewardsmith.errors import InputError
 
 _TEXTS_AT_ONCE = 1000
 _ADDED_TOKENS = 16
 """More than a tokenizer adds to a text: its start and end tokens, and a space after each special one."""
+
+
+def _is_shown(special_token: str) -> bool:
+    """Those that mark reasoning, an answer or a tool call belong to the text."""
+    is_a_tag = TAG.fullmatch(special_token) or REASONING_MARK.fullmatch(special_token)
+    return bool(is_a_tag) or special_token in ("<|channel|>", "<|message|>", "[TOOL_CALLS]", "[ARGS]", "[CALL_ID]")
 
 
 def load_tokenizer(model: str, **options: Any) -> Any:
@@ -53,7 +59,7 @@ class Decoder:
         self.tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
         self.template_options = dict(template_options)
         special = {id_: token.content for id_, token in self.tokenizer.added_tokens_decoder.items() if token.special}
-        self._hidden = {id_ for id_, text in special.items() if not TAG.fullmatch(text)}
+        self._hidden = {id_ for id_, text in special.items() if not _is_shown(text)}
         # Without the trainer's list, any hidden token at the very end is taken for the end of the turn.
         self._stops = set(stop_ids) or self._hidden
 

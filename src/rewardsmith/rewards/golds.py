@@ -5,9 +5,11 @@ from typing import Any
 
 from pydantic import PositiveFloat
 
-from rewardsmith.answers.gold import spellings
-from rewardsmith.answers.matching import Verdict, match_answers
-from rewardsmith.rewards.base import Need, Reward, Sample
+from rewardsmith.answers.evidence import Evidence, question_in
+from rewardsmith.answers.kinds import Gold, read_gold, spellings
+from rewardsmith.answers.matching import match_answers
+from rewardsmith.answers.verdicts import Verdict
+from rewardsmith.rewards.base import Need, Reward, Row, Sample
 
 
 class GoldReward(Reward):
@@ -20,8 +22,11 @@ class GoldReward(Reward):
         return [(self.column,) if self.column else ("answer", "solution")]
 
     def gold(self, row: Mapping[str, Any]) -> object:
-        cells = (row.get(column) for column in self.needs()[0])
-        return next((cell for cell in cells if cell is not None and str(cell).strip()), None)
+        return row.get(self.column_in(row))
+
+    def column_in(self, row: Mapping[str, Any]) -> str:
+        has_an_answer = row.get("answer") is not None and str(row["answer"]).strip()
+        return self.column or ("answer" if has_an_answer else "solution")
 
     def right_answers(self, row: Mapping[str, Any]) -> list[str]:
         return spellings(self.gold(row))
@@ -37,4 +42,9 @@ class MathReward(GoldReward):
 
     def verdicts(self, samples: Sequence[Sample]) -> list[Verdict]:
         completions = [sample.completion for sample in samples]
-        return match_answers(completions, [self.gold(sample.row) for sample in samples], self.timeout_s)
+        return match_answers(completions, [self._read_gold(sample) for sample in samples], self.timeout_s)
+
+    def _read_gold(self, sample: Sample) -> Gold:
+        row, name, question = sample.row, self.column_in(sample.row), question_in(sample.prompt)
+        evidence = Evidence(question, row.survey(name)) if isinstance(row, Row) else Evidence(question)
+        return read_gold(row.get(name), evidence)

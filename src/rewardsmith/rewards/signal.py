@@ -183,7 +183,7 @@ class Signal:
         for name, term in self.terms.items():
             grade = grades.get(name, NOT_APPLICABLE)
             parts[name], why[name] = grade.score, grade.why
-            if grade == NOT_APPLICABLE:
+            if grade.score is None and grade == NOT_APPLICABLE:
                 continue
             if grade.score is None:
                 ungraded.append(name)

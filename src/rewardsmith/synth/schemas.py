@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
-from rewardsmith.answers.documents import type_name
+from rewardsmith.synth.documents import BROKEN, Schema, Untyped, difference, parse_json, type_name
 from rewardsmith.synth.family import repeated_share
 
 _MAX_DEPTH = 12
@@ -74,3 +74,29 @@ def with_one_change(value: Any) -> Iterator[Any]:
         yield value + 1 if value.adjusted() < 15 else Decimal(0)
     else:
         yield value + "x" if isinstance(value, str) else not value
+
+
+def schema_fault(value: Any, schema: Schema, path: str = "$") -> str | None:
+    """Knows these words of JSON Schema: type, enum, properties, required, additionalProperties, items and minItems."""
+    if isinstance(value, Untyped):
+        value = str(value) if "string" in schema.get("type", "string") else parse_json(value, or_literal=True)
+    kind, allowed = type_name(value), schema.get("type", [])
+    allowed = [allowed] if isinstance(allowed, str) else allowed
+    if value is BROKEN or (allowed and kind not in allowed and not (kind == "integer" and "number" in allowed)):
+        return f"{path} is {kind}, not {' or '.join(allowed) or 'JSON'}"
+    if "enum" in schema and all(difference(value, parse_json(json.dumps(each))) for each in schema["enum"]):
+        return f"{path} is not one of {schema['enum']!s:.200}"
+    parts = []
+    if kind == "object":
+        known, others = schema.get("properties", {}), schema.get("additionalProperties", {})
+        if missing := set(schema.get("required", ())) - value.keys():
+            return f"{path} lacks {min(missing)!r:.60}"
+        if others is False and (unknown := value.keys() - known.keys()):
+            return f"{path} adds {min(unknown)!r:.60}"
+        others = others if isinstance(others, dict) else {}
+        parts = [(item, known.get(key, others), f"{path}.{key:.60}") for key, item in value.items()]
+    elif kind == "array":
+        if len(value) < schema.get("minItems", 0):
+            return f"{path} has too few items"
+        parts = [(item, schema.get("items", {}), f"{path}[{n}]") for n, item in enumerate(value)]
+    return next(filter(None, (schema_fault(*part) for part in parts)), None)

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rewardsmith.answers.completion import Completion, is_messages, opens_reasoning, read_completion
+from rewardsmith.answers.evidence import question_in
 from rewardsmith.answers.gold import gold_text, stated_answer
-from rewardsmith.answers.matching import Verdict, compared
-from rewardsmith.answers.words import plain_words
+from rewardsmith.answers.phrases import match_text
+from rewardsmith.answers.verdicts import Verdict, compared
 
 _MAX_WORDS_AS_TEXT = 12
 
@@ -14,20 +15,23 @@ _MAX_WORDS_AS_TEXT = 12
 class Spec:
     """A family's dataclass. Its fields are the constants at the top of a verifier."""
 
-    def compare(self, completion: Completion, gold: object) -> Verdict | None:
+    def compare(self, completion: Completion, gold: object, question: str) -> Verdict | None:
         """None for a gold that is not of this family."""
         raise NotImplementedError
 
     def check_shape(self, completion: Completion) -> Verdict:
         raise NotImplementedError
 
-    def compare_all(self, completions: Sequence[Completion], golds: Sequence[object]) -> list[Verdict | None]:
-        return [self.compare(completion, gold) for completion, gold in zip(completions, golds, strict=True)]
+    def compare_all(
+        self, completions: Sequence[Completion], golds: Sequence[object], questions: Sequence[str]
+    ) -> list[Verdict | None]:
+        return list(map(self.compare, completions, golds, questions))
 
 
 def score(spec: Spec, field: str | None, outputs: Sequence[Any], batch: Mapping[str, Any]) -> list[float | None]:
     """Compare with the golds in `field` or `answer`. With no field, check only the shape."""
-    prompts = _column(batch, "prompts", len(outputs)) or [None] * len(outputs)
+    given = _column(batch, "prompts", len(outputs)) or [None] * len(outputs)
+    prompts = [prompt if isinstance(prompt, str) or is_messages(prompt) else None for prompt in given]
     finished = _column(batch, "completion_finished", len(outputs)) or [True] * len(outputs)
     completions = list(map(_read_output, outputs, prompts, finished))
     if field is None:
@@ -40,7 +44,8 @@ def score(spec: Spec, field: str | None, outputs: Sequence[Any], batch: Mapping[
                 f"This verifier compares each completion with its gold, but got none. Pass a list as `{field}=` or "
                 "`answer=`; a trainer passes the data set's columns of those names."
             )
-        verdicts = list(map(_or_as_text, spec.compare_all(completions, golds), completions, golds))
+        of_the_family = spec.compare_all(completions, golds, list(map(question_in, prompts)))
+        verdicts = list(map(_or_as_text, of_the_family, completions, golds))
     if callable(explain := batch.get("explain")):
         explain([verdict.why for verdict in verdicts])
     return [None if verdict.correct is None else float(verdict.correct) for verdict in verdicts]
@@ -61,8 +66,7 @@ def _read_output(output: Any, prompt: Any, finished: bool) -> Completion:
     output = [output] if isinstance(output, Mapping) else output
     if not isinstance(output, str) and not is_messages(output):
         output = "" if output is None else str(output)
-    opened = (isinstance(prompt, str) or is_messages(prompt)) and opens_reasoning(prompt)
-    return read_completion(output, starts_in_reasoning=opened, finished=finished)
+    return read_completion(output, starts_in_reasoning=opens_reasoning(prompt), finished=finished)
 
 
 def _or_as_text(verdict: Verdict | None, completion: Completion, stored: object) -> Verdict:
@@ -71,10 +75,10 @@ def _or_as_text(verdict: Verdict | None, completion: Completion, stored: object)
     if not gold:
         return Verdict(None, "the row has no gold")
     if verdict is None:
-        stated, answer = stated_answer(gold), completion.final_answer.text if completion.final_answer else ""
+        stated = stated_answer(gold)
         if len(stated.split()) > _MAX_WORDS_AS_TEXT:
             return Verdict(None, "the gold is prose, which marks no answer")
-        verdict = compared(bool(answer) and plain_words(answer) == (plain_words(stated) or stated), answer, stated)
+        verdict = match_text(completion, stated, "")
     if verdict.correct is False and gold in (completion.answer_text, completion.text.strip()):
         return compared(True, gold, gold)
     return verdict

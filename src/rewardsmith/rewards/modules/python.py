@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveFloat
 
-from rewardsmith.answers.gold import spellings
+from rewardsmith.answers.kinds import spellings
 from rewardsmith.errors import InputError
 from rewardsmith.rewards.base import Context, Grade, Need, Reward, Sample
 from rewardsmith.rewards.caller import DEFAULT_TIMEOUT_S, Caller

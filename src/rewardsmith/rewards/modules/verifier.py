@@ -5,7 +5,8 @@ from typing import Any, Self
 
 from pydantic import PrivateAttr, model_validator
 
-from rewardsmith.answers.gold import gold_text, spellings
+from rewardsmith.answers.gold import gold_text
+from rewardsmith.answers.kinds import spellings
 from rewardsmith.errors import read_text
 from rewardsmith.options import Location
 from rewardsmith.rewards.base import Context, Grade, Need, Reward, Role, Sample

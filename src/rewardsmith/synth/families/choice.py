@@ -8,15 +8,16 @@ from typing import Any
 
 from rewardsmith.answers.completion import Completion
 from rewardsmith.answers.gold import gold_text, stated_answer
-from rewardsmith.answers.labels import find_labels, find_letters, label_key, letter_of, split_labels
-from rewardsmith.answers.matching import Verdict, compared
-from rewardsmith.answers.mentions import SOMETHING_ELSE, offered_answers
+from rewardsmith.answers.labels import are_letters, label_key, match_labels, offered_labels
+from rewardsmith.answers.selection import SOMETHING_ELSE
+from rewardsmith.answers.verdicts import Verdict
 from rewardsmith.synth.family import Family, repeated_share
 from rewardsmith.synth.spec import Spec
 
 MAX_LABEL_LENGTH = 80
 _TOUCHING = re.compile("(?=..)A?B?C?D?E?F?G?H?I?J?")
 """Several options at once, as in ABD. A word in capitals, such as BAD, is not in order."""
+_LETTERED_GOLD = re.compile(r"(?:(?i:option|choice) )?\(?([A-Za-z])(?:[.):]?|[.):]\s.*)", re.DOTALL)
 _MAX_LABELS = 300
 _FEW_LABELS, _SHORT_LABEL_WORDS = 12, 3
 
@@ -28,37 +29,23 @@ class ChoiceSpec(Spec):
     several: bool
     """Whether a gold such as "A, C" names several labels, which an answer must all give."""
 
-    def compare(self, completion: Completion, gold: object) -> Verdict | None:
+    def compare(self, completion: Completion, gold: object, question: str) -> Verdict | None:
         wanted = self.named_by(stated_answer(gold_text(gold)))
         if not wanted or max(map(len, wanted)) > MAX_LABEL_LENGTH or not all(map(label_key, wanted)):
             return None
-        offered = self._offered(completion, tuple(dict.fromkeys([*self.labels, *wanted])))
-        if not offered:
-            return Verdict(False, "the answer gives no label")
-        is_right = set(map(label_key, offered)) == set(map(label_key, wanted))
-        return compared(is_right, " or ".join(each or "something else" for each in offered), ", ".join(wanted))
+        return match_labels(completion, wanted, self.labels, question) or Verdict(False, "the answer gives no label")
 
     def check_shape(self, completion: Completion) -> Verdict:
-        offered = self._offered(completion, tuple(self.labels))
+        offered = offered_labels(completion, tuple(self.labels), self.several)
         fits = bool(offered) and SOMETHING_ELSE not in offered and (self.several or len(offered) == 1)
         return Verdict(fits, f"the answer is {'' if fits else 'not '}one of the labels")
 
     def named_by(self, gold: str) -> list[str]:
-        if self._are_letters(self.labels):
+        if are_letters(self.labels):
             parts = list(gold) if self.several and _TOUCHING.fullmatch(gold) else split_labels(gold)
             letters = [letter_of(part) for part in (parts if self.several else [gold])]
             return [letter for letter in letters if letter] if all(letters) else [gold]
         return split_labels(gold) if self.several else [gold]
-
-    def _offered(self, completion: Completion, labels: tuple[str, ...]) -> list[str]:
-        if not self._are_letters(labels):
-            return list(dict.fromkeys(offered_answers(completion, lambda text: find_labels(text, labels))))
-        found = offered_answers(completion, lambda text: find_letters(text, labels, self.several))
-        return list(dict.fromkeys(letter for run in found for letter in run or [SOMETHING_ELSE]))
-
-    @staticmethod
-    def _are_letters(labels: Sequence[str]) -> bool:
-        return bool(labels) and all(re.fullmatch("[A-Z]", label) for label in labels)
 
 
 class Choice(Family):
@@ -71,8 +58,8 @@ class Choice(Family):
 
     def confidence(self, golds: Sequence[str]) -> float:
         spec = self.induce(golds)
-        if spec._are_letters(spec.labels):
-            return sum(spec._are_letters(spec.named_by(stated_answer(gold))) for gold in golds) / len(golds)
+        if are_letters(spec.labels):
+            return sum(are_letters(spec.named_by(stated_answer(gold))) for gold in golds) / len(golds)
         labels = [label for gold in golds if self.reads(gold) for label in spec.named_by(stated_answer(gold))]
         # Sentences from a few templates repeat too, but there are many of them.
         wordy = 2 * sum(len(label.split()) > _SHORT_LABEL_WORDS for label in spec.labels) > len(spec.labels)
@@ -85,7 +72,7 @@ class Choice(Family):
         for several in (False, True):
             lettered = ChoiceSpec(["A"], several)
             named = [lettered.named_by(answer) for answer in answers.elements()]
-            letters = [each for each in named if lettered._are_letters(each)]
+            letters = [each for each in named if are_letters(each)]
             if letters and len(letters) >= 0.9 * len(named):
                 return ChoiceSpec(_with_gaps_filled({letter for each in letters for letter in each}), several)
         # "Arts and crafts" is one label, unless its parts are labels too.
@@ -114,6 +101,16 @@ class Choice(Family):
 
     def malformed(self, answer: str) -> Mapping[str, str]:
         return {"not a label": "The answer is zzyzx."}
+
+
+def letter_of(gold: str) -> str | None:
+    """The B of "b", "(B)" and "B. Paris"."""
+    found = _LETTERED_GOLD.fullmatch(re.sub(r"\\text\w*|[{}*$]", "", gold).strip())
+    return found[1].upper() if found else None
+
+
+def split_labels(gold: str) -> list[str]:
+    return [part.strip() for part in re.split(r"[,;]| and ", gold) if part.strip()]
 
 
 def _with_gaps_filled(letters: set[str]) -> list[str]:

@@ -6,13 +6,13 @@ from itertools import islice
 from typing import Any
 
 from rewardsmith.answers.completion import Completion, read_completion
-from rewardsmith.answers.documents import BROKEN, difference, find_documents, parse_json, reread, schema_fault
 from rewardsmith.answers.gold import gold_text
-from rewardsmith.answers.matching import Verdict
-from rewardsmith.answers.mentions import offered_answers
-from rewardsmith.answers.values import Value
+from rewardsmith.answers.mentions import Mention
+from rewardsmith.answers.selection import select_answer
+from rewardsmith.answers.verdicts import Verdict
+from rewardsmith.synth.documents import BROKEN, MASK, difference, mask_documents, parse_json
 from rewardsmith.synth.family import Family
-from rewardsmith.synth.schemas import dump_json, induce_schema, with_one_change
+from rewardsmith.synth.schemas import dump_json, induce_schema, schema_fault, with_one_change
 from rewardsmith.synth.spec import Spec
 
 
@@ -21,7 +21,7 @@ class JsonSchemaSpec(Spec):
     schema: dict[str, Any]
     """With SHAPE_ONLY, the answer must fit it. Otherwise the answer must equal its gold, in any order of keys."""
 
-    def compare(self, completion: Completion, gold: object) -> Verdict | None:
+    def compare(self, completion: Completion, gold: object, question: str) -> Verdict | None:
         written = document_in(gold_text(gold))
         if (wanted := parse_json(written, or_literal=True)) is BROKEN:
             return None
@@ -40,19 +40,26 @@ class JsonSchemaSpec(Spec):
 
 def document_in(gold: str) -> str:
     """A gold's JSON, if that is all there is to its answer, or it stands in a fence. Otherwise nothing."""
-    text = gold if gold.startswith(("{", "[")) else reread(read_completion(gold)).answer_text
-    last = next(iter(find_documents(text)[-1:]), Value("", 0, 0))
-    before, after = text[: last.start].rstrip(), text[last.end :].strip()
-    return last.text if after.startswith("```") or (not after and (not before or before.endswith(":"))) else ""
+    masked, documents = mask_documents(read_completion(gold))
+    *before, after = MASK.split(masked.answer_text)
+    if not before:
+        return ""
+    lead, after = "{}".join(before).rstrip(), after.strip()
+    stands_alone = after.startswith("```") or (not after and (not lead or lead.endswith(":")))
+    return documents[MASK.findall(masked.answer_text)[-1]] if stands_alone else ""
 
 
 def _offered_documents(completion: Completion, openers: str) -> list[str]:
-    def find(text: str) -> list[Value]:
-        # Braces without a quote, as in {name}, are prose.
-        found = [each for each in find_documents(text) if each.text[0] in openers]
-        return [each for each in found if each.text[0] == "[" or each.text[1:].lstrip("{ \t\r\n")[:1] in "\"'}"]
+    masked, documents = mask_documents(completion)
 
-    return list(dict.fromkeys(offered_answers(reread(completion), find)))
+    def is_wanted(document: str) -> bool:
+        # Braces without a quote, as in {name}, are prose.
+        return document[0] in openers and (document[0] == "[" or document[1:].lstrip("{ \t\r\n")[:1] in "\"'}")
+
+    def find(text: str) -> list[Mention]:
+        return [Mention(mask[0], *mask.span()) for mask in MASK.finditer(text) if is_wanted(documents[mask[0]])]
+
+    return list(dict.fromkeys(documents.get(name, name) for name in select_answer(masked, find).values))
 
 
 def _verdict_on(faults: list[str | None], if_none: str) -> Verdict:

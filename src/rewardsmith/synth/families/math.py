@@ -5,12 +5,18 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rewardsmith.answers.completion import Completion
-from rewardsmith.answers.gold import read_gold
-from rewardsmith.answers.matching import Verdict, match_answers
-from rewardsmith.synth.families.numeric import number_of, usable_gold
+from rewardsmith.answers.evidence import Evidence
+from rewardsmith.answers.kinds import read_gold
+from rewardsmith.answers.matching import match_answers
+from rewardsmith.answers.selection import select_answer
+from rewardsmith.answers.values import find_values
+from rewardsmith.answers.verdicts import Verdict
+from rewardsmith.answers.workers import WorkersDownError, ask
+from rewardsmith.synth.families.numeric import number_of
 from rewardsmith.synth.family import Family, with_last_changed
 from rewardsmith.synth.spec import Spec
 
+_FORMULAS = ("number", "mathematics")
 # What a date, a phone number or a ticket's id does not have.
 _NOTATION = re.compile(
     r"\\[a-zA-Z{]|[\^=<>]|^[(\[].*,.*[)\]]$|(?<![\w-])\d*[a-z]\)? ?[-+*/] ?[\d(]|^-?\d+[a-z]$|\w [-+] \w"
@@ -22,19 +28,23 @@ class MathSpec(Spec):
     timeout_s: float
     """CPU seconds for one comparison. An answer that needs more is wrong."""
 
-    def compare_all(self, completions: Sequence[Completion], golds: Sequence[object]) -> list[Verdict | None]:
-        verdicts = match_answers(completions, golds, self.timeout_s)
-        return [verdict if usable_gold(gold) else None for verdict, gold in zip(verdicts, golds, strict=True)]
+    def compare_all(
+        self, completions: Sequence[Completion], golds: Sequence[object], questions: Sequence[str]
+    ) -> list[Verdict | None]:
+        read = [read_gold(gold, Evidence(question)) for gold, question in zip(golds, questions, strict=True)]
+        verdicts = match_answers(completions, read, self.timeout_s)
+        return [None if gold.kind == "unusable" else verdict for verdict, gold in zip(verdicts, read, strict=True)]
 
     def check_shape(self, completion: Completion) -> Verdict:
-        """An answer is well formed if it could serve as a gold. The 1 shows whether the workers are up."""
-        values = list(dict.fromkeys(completion.final_answer.values)) if completion.final_answer else []
-        gold = usable_gold(values[0]) if len(values) == 1 else None
-        golds = ["\\sqrt{1}", gold.latex if gold and " or " not in gold.latex else ""]
-        control, verdict = match_answers([completion] * 2, golds, self.timeout_s)
-        if control.correct is None:
-            return control
-        return Verdict(bool(verdict.correct), f"the answer is {'' if verdict.correct else 'not '}one formula")
+        """An answer is well formed if it could serve as a gold. Any other is still asked about, as if it were blank."""
+        values = set(select_answer(completion, find_values).values)
+        gold = read_gold(values.pop() if len(values) == 1 else "")
+        formula = gold.text if gold.kind in _FORMULAS and " or " not in gold.text else ""
+        try:
+            (is_readable,) = ask([(formula, None)], self.timeout_s).values()
+        except WorkersDownError as error:
+            return Verdict(None, str(error))
+        return Verdict(bool(is_readable), f"the answer is {'' if is_readable else 'not '}one formula")
 
 
 class Math(Family):
@@ -43,14 +53,13 @@ class Math(Family):
     constants = ("$0$", "$1$")
 
     def reads(self, gold: str) -> bool:
-        read = None if re.match(r"""[\[{\s]+["']""", gold) else usable_gold(gold)
-        return bool(read and read.latex)
+        return read_gold(gold).kind in _FORMULAS
 
     def induce(self, golds: Sequence[str]) -> MathSpec:
         return MathSpec(timeout_s=5.0)
 
     def answer(self, gold: str) -> str:
-        return f"${read_gold(gold).latex}$"
+        return f"${read_gold(gold).text}$"
 
     def meaning(self, answer: str) -> Hashable:
         return number.value if (number := number_of(answer)) else "".join(answer.split())
@@ -66,5 +75,5 @@ class Math(Family):
 
 
 def has_notation(gold: str) -> bool:
-    read = usable_gold(gold)
-    return bool(read and not read.number and "://" not in gold and _NOTATION.search(read.latex))
+    read = read_gold(gold)
+    return read.kind == "mathematics" and "://" not in gold and bool(_NOTATION.search(read.text))

@@ -6,14 +6,21 @@ from decimal import Decimal
 from fractions import Fraction
 
 from rewardsmith.answers.completion import Completion
-from rewardsmith.answers.gold import Gold, UnusableGoldError, read_gold
-from rewardsmith.answers.matching import Verdict, match_number, stated_number
-from rewardsmith.answers.numbers import Number, numbers_equal
+from rewardsmith.answers.evidence import Evidence, GoldColumn
+from rewardsmith.answers.gold import stated_answer, value_text
+from rewardsmith.answers.marks import REACH
+from rewardsmith.answers.notation import tidy
+from rewardsmith.answers.numbers import Number, numbers_equal, read_number
+from rewardsmith.answers.quantities import match_number, number_in, tidied
+from rewardsmith.answers.selection import select_answer
 from rewardsmith.answers.units import same_unit
+from rewardsmith.answers.values import find_values
+from rewardsmith.answers.verdicts import Verdict, compared, unanswered
 from rewardsmith.synth.family import Family
 from rewardsmith.synth.spec import Spec
 
 _FLOAT_PLACES, _FLOAT_TOLERANCE = 9, 1e-6
+_WHOLE, _WITH_DECIMALS = GoldColumn(), GoldColumn(decimal_mark=".")
 
 
 @dataclass(frozen=True)
@@ -23,15 +30,25 @@ class NumericSpec(Spec):
     relative_tolerance: float
     """The same, as a share of the gold."""
     whole_numbers: bool
-    """With SHAPE_ONLY: whether the answer must be a whole number."""
+    """Whether all golds are whole, so that 1,430 is no decimal. With SHAPE_ONLY, the answer must be whole too."""
 
-    def compare(self, completion: Completion, gold: object) -> Verdict | None:
-        read = usable_gold(gold)
-        return match_number(completion, read, self._equal) if read and read.number else None
+    def compare(self, completion: Completion, gold: object, question: str) -> Verdict | None:
+        evidence = Evidence(question, _WHOLE if self.whole_numbers else _WITH_DECIMALS)
+        written = _as_latex(value_text(gold))
+        if not read_number(expected := evidence.plain_gold(written)):
+            return None
+        offered = select_answer(completion, find_values, question).values
+        if offered == (written,):
+            return compared(True, written, written)
+        if not (values := tidied(offered, completion, evidence)):
+            return unanswered(completion)
+        return match_number(values, expected, evidence, self._equal) or compared(False, ", ".join(values), expected)
 
     def check_shape(self, completion: Completion) -> Verdict:
-        number = stated_number(completion)
-        fits = number is not None and (number.value.denominator == 1 or not self.whole_numbers)
+        values = tidied(select_answer(completion, find_values).values, completion, Evidence())
+        numbers = {number.value if number else None for number in (number_in(value, Evidence()) for value in values)}
+        number = numbers.pop() if len(numbers) == 1 else None
+        fits = number is not None and (number.denominator == 1 or not self.whole_numbers)
         return Verdict(fits, f"the answer is {'' if fits else 'not '}one {'whole ' * self.whole_numbers}number")
 
     def allowance(self, gold: Fraction) -> Fraction:
@@ -43,16 +60,13 @@ class NumericSpec(Spec):
         return is_near or numbers_equal(gold, answer)
 
 
-def usable_gold(gold: object) -> Gold | None:
-    try:
-        return read_gold(gold)
-    except UnusableGoldError:
-        return None
-
-
 def number_of(gold: str) -> Number | None:
-    read = usable_gold(gold)
-    return read.number if read and not read.words else None
+    return read_number(Evidence().plain_gold(_as_latex(gold)))
+
+
+def _as_latex(gold: str) -> str:
+    stated = stated_answer(gold)
+    return tidy(stated) if len(stated) <= REACH else ""
 
 
 class Numeric(Family):
@@ -72,10 +86,6 @@ class Numeric(Family):
         )
         relative = _FLOAT_TOLERANCE if 2 * long > len(numbers) else 0.0
         return NumericSpec(0.0, relative, all(number.value.denominator == 1 for number in numbers))
-
-    def answer(self, gold: str) -> str:
-        stated = super().answer(gold)
-        return stated if number_of(stated) else read_gold(gold).latex
 
     def meaning(self, answer: str) -> Hashable:
         return _value(answer)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from rewardsmith.answers.completion import Completion
 from rewardsmith.answers.gold import gold_text, stated_answer
-from rewardsmith.answers.matching import Verdict, compared
-from rewardsmith.answers.mentions import SOMETHING_ELSE, offered_answers
-from rewardsmith.answers.values import Value
+from rewardsmith.answers.mentions import Mention
+from rewardsmith.answers.selection import SOMETHING_ELSE, select_answer
+from rewardsmith.answers.verdicts import Verdict, compared
 from rewardsmith.synth.family import Family, with_last_changed
 from rewardsmith.synth.spec import Spec
 
@@ -41,23 +41,21 @@ class RegexSpec(Spec):
     ignore_case: bool
     """Whether letter case makes no difference, as in hexadecimal digits."""
 
-    def compare(self, completion: Completion, gold: object) -> Verdict | None:
+    def compare(self, completion: Completion, gold: object, question: str) -> Verdict | None:
         code = stated_answer(gold_text(gold))
         if not 0 < len(code) <= MAX_CODE_LENGTH:
             return None
-        offered = self._offered(completion, code)
+        offered = self._offered(completion, code, question)
         if not offered:
             return Verdict(False, "the answer has nothing of the gold's form")
-        return compared(
-            offered == [self._folded(code)], " or ".join(each or "something else" for each in offered), code
-        )
+        return compared(offered == [self._folded(code)], " or ".join(offered), code)
 
     def check_shape(self, completion: Completion) -> Verdict:
         offered = self._offered(completion, None)
         fits = len(offered) == 1 and offered != [SOMETHING_ELSE]
         return Verdict(fits, f"the answer is {'' if fits else 'not '}one match of the pattern")
 
-    def _offered(self, completion: Completion, gold: str | None) -> list[str]:
+    def _offered(self, completion: Completion, gold: str | None, question: str = "") -> list[str]:
         # A match is no part of a longer code: not 01770 in 01770-1234, or in 1.01770.
         spellings = self.pattern if gold is None else f"{re.escape(gold)}|{self.pattern}"
         whole = re.compile(
@@ -65,12 +63,12 @@ class RegexSpec(Spec):
             re.IGNORECASE * self.ignore_case,
         )
 
-        def find(text: str) -> list[Value]:
+        def find(text: str) -> list[Mention]:
             # A pattern for H2O or a3f9 would also take the words of the sentence around it.
             matches = (each for each in whole.finditer(text) if each[0] == gold or not _PLAIN_WORD.fullmatch(each[0]))
-            return [Value(self._folded(each[0]), *each.span()) for each in matches]
+            return [Mention(self._folded(each[0]), *each.span()) for each in matches]
 
-        return list(dict.fromkeys(offered_answers(completion, find)))
+        return list(dict.fromkeys(select_answer(completion, find, question).values))
 
     def _folded(self, code: str) -> str:
         return code.lower() if self.ignore_case else code

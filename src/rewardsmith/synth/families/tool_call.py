@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from rewardsmith.answers.calls import ToolCall, calls_made, is_in_words
 from rewardsmith.answers.completion import Completion, read_completion
-from rewardsmith.answers.documents import BROKEN, difference, schema_fault
 from rewardsmith.answers.gold import gold_text
-from rewardsmith.answers.matching import Verdict
+from rewardsmith.answers.verdicts import Verdict
+from rewardsmith.synth.calls import ToolCall, calls_made, is_in_words
+from rewardsmith.synth.documents import BROKEN, difference
 from rewardsmith.synth.family import Family
-from rewardsmith.synth.schemas import dump_json, induce_schema, with_one_change
+from rewardsmith.synth.schemas import dump_json, induce_schema, schema_fault, with_one_change
 from rewardsmith.synth.spec import Spec
 
 
@@ -24,7 +24,7 @@ class ToolCallSpec(Spec):
     parallel: bool
     """With SHAPE_ONLY: whether an answer may make several calls. Their order never matters."""
 
-    def compare(self, completion: Completion, gold: object) -> Verdict | None:
+    def compare(self, completion: Completion, gold: object, question: str) -> Verdict | None:
         text = gold_text(gold)
         wanted = calls_made(read_completion(text), or_literal=True)
         if any(call.arguments is BROKEN for call in wanted) or not (wanted or is_in_words(text)):
@@ -38,7 +38,7 @@ class ToolCallSpec(Spec):
         for call in wanted:
             lenient = None if isinstance(gold, str) else self.tools.get(call.name, {})
             faults = {
-                place: difference(each.arguments, call.arguments, lenient, call.name[:60])
+                place: difference(_caseless(each.arguments), _caseless(call.arguments), lenient, call.name[:60])
                 for place, each in enumerate(made)
                 if each.name == call.name
             }
@@ -55,6 +55,16 @@ class ToolCallSpec(Spec):
             if fault := schema_fault(arguments, self.tools[name], name) if name in self.tools else "an unknown tool":
                 return Verdict(False, fault)
         return Verdict(True, "the calls fit their tools")
+
+
+def _caseless(value: Any) -> Any:
+    """Several plain words, such as an address, are the same in any letter case. A path, a command or an id is not."""
+    if isinstance(value, dict):
+        return {key: _caseless(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_caseless, value))
+    is_words = isinstance(value, str) and re.fullmatch(r"[^\W_]+(?:,? [^\W_]+)+", value)
+    return type(value)(value.lower()) if is_words else value
 
 
 class ToolCalls(Family):

@@ -4,16 +4,18 @@ import ast
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from rewardsmith.answers.completion import TAG, Completion, read_completion
-from rewardsmith.answers.values import Value
+from rewardsmith.answers.completion import Completion, read_completion
+from rewardsmith.answers.mentions import Mention
 
 MAX_DEPTH = 100
 BROKEN: Any = object()
 """What text that is not valid JSON parses to. It equals nothing."""
 Schema = Mapping[str, Any]
+MASK = re.compile("\\{\ue000[0-9]+\\}")
 
 _JSON_OPENS = re.compile(r"""\{\s*["'}]|(?<![\w}^\\])\{|(?<![\w\\])\[\s*(?:[-\d"'\[\]{]|true|false|null)""")
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
@@ -24,7 +26,11 @@ _LITERAL_TOKEN = re.compile(_STRING + "|" + _STRING.replace('"', "'") + "|" + _J
 _TYPE_NAMES = {type(None): "null", bool: "boolean", str: "string", list: "array", dict: "object"}
 
 
-def find_documents(text: str) -> list[Value]:
+class Untyped(str):
+    """An argument that was written between tags, where 3 may be a number or a text."""
+
+
+def find_documents(text: str) -> list[Mention]:
     """Each outermost object or array, valid or not. A part of a broken one is never taken for a whole."""
     found, position = [], 0
     while opening := _JSON_OPENS.search(text, position):
@@ -35,22 +41,27 @@ def find_documents(text: str) -> list[Value]:
             if depth == 0 or token.lastgroup == "abandoned" or (token.lastgroup, depth) == ("interval", 1):
                 position = token.end() if depth == 0 else token.start()
                 break
-        found.append(Value(text[opening.start() : position], opening.start(), position))
+        found.append(Mention(text[opening.start() : position], opening.start(), position))
     return found
 
 
-def reread(completion: Completion) -> Completion:
-    """The same, but a tag inside a JSON string is that string's text."""
-    pieces, position = [], 0
-    for document in find_documents(completion.text):
-        if TAG.search(document.text) and parse_json(document.text) is not BROKEN:
-            pieces += [completion.text[position : document.start], document.text.replace("<", "\\u003c")]
-            position = document.end
-    return (
-        read_completion("".join(pieces) + completion.text[position:], finished=completion.finished)
-        if pieces
-        else completion
-    )
+def mask_documents(completion: Completion) -> tuple[Completion, dict[str, str]]:
+    """Put a short name for each document, so that a tag or an "answer" in it does not read as the response's."""
+    documents: dict[str, str] = {}
+
+    def masked(text: str, only_valid: bool) -> str:
+        pieces, position = [], 0
+        for found in find_documents(text):
+            if found.text not in documents and (not only_valid or parse_json(found.text) is not BROKEN):
+                documents[name := f"{{\ue000{len(documents)}}}"] = found.text
+                pieces += [text[position : found.start], name]
+                position = found.end
+        return "".join(pieces) + text[position:]
+
+    # A broken document may run on past the end of the reasoning, so those wait until that is known.
+    text = masked(completion.text.replace("{\ue000", "{"), only_valid=True)
+    read = read_completion(text, finished=completion.finished)
+    return replace(read, response=masked(read.response, only_valid=False)), documents
 
 
 def parse_json(text: str, or_literal: bool = False) -> Any:
@@ -102,6 +113,8 @@ def difference(answer: Any, gold: Any, lenient: Schema | None = None, path: str 
     A table's column gives every row all keys, with null for those it lacks. For a gold from one, `lenient` is the
     schema: a null may be left out, unless the schema requires its key.
     """
+    if isinstance(answer, Untyped):
+        answer = str(answer) if isinstance(gold, str) else parse_json(answer, or_literal=True)
     if type(answer) is not type(gold) or answer is BROKEN:
         return f"{path} is {type_name(answer)}, not {type_name(gold)}"
     if isinstance(gold, dict):
@@ -127,27 +140,3 @@ def _part(schema: Schema | None, *keys: str) -> Schema | None:
     for key in keys if schema is not None else ():
         schema = (schema or {}).get(key, {})
     return schema
-
-
-def schema_fault(value: Any, schema: Schema, path: str = "$") -> str | None:
-    """Knows these words of JSON Schema: type, enum, properties, required, additionalProperties, items and minItems."""
-    kind, allowed = type_name(value), schema.get("type", [])
-    allowed = [allowed] if isinstance(allowed, str) else allowed
-    if value is BROKEN or (allowed and kind not in allowed and not (kind == "integer" and "number" in allowed)):
-        return f"{path} is {kind}, not {' or '.join(allowed) or 'JSON'}"
-    if "enum" in schema and all(difference(value, parse_json(json.dumps(each))) for each in schema["enum"]):
-        return f"{path} is not one of {schema['enum']!s:.200}"
-    parts = []
-    if kind == "object":
-        known, others = schema.get("properties", {}), schema.get("additionalProperties", {})
-        if missing := set(schema.get("required", ())) - value.keys():
-            return f"{path} lacks {min(missing)!r:.60}"
-        if others is False and (unknown := value.keys() - known.keys()):
-            return f"{path} adds {min(unknown)!r:.60}"
-        others = others if isinstance(others, dict) else {}
-        parts = [(item, known.get(key, others), f"{path}.{key:.60}") for key, item in value.items()]
-    elif kind == "array":
-        if len(value) < schema.get("minItems", 0):
-            return f"{path} has too few items"
-        parts = [(item, schema.get("items", {}), f"{path}[{n}]") for n, item in enumerate(value)]
-    return next(filter(None, (schema_fault(*part) for part in parts)), None)

@@ -1,0 +1,66 @@
+"""Notice an answer that copies the question. It equals the gold in value, and yet works nothing out."""
+
+import re
+from collections import Counter
+from functools import lru_cache
+
+from rewardsmith.answers.mentions import SENTENCE_END
+from rewardsmith.answers.notation import tidy
+from rewardsmith.answers.numbers import is_worked_out, read_number
+from rewardsmith.answers.units import split_unit
+from rewardsmith.answers.values import find_values
+
+_SYMBOL = re.compile(r"\\[a-zA-Z]+|\d+(?:\.\d+)?|[^\s{}()\[\]*,.]")
+_SYNONYMS = {"\\frac": "/", "\\div": "/", "\\times": "", "\\cdot": "", "\\text": ""}
+_TASK = re.compile(r"\\(?:i*nt|lim|sum|prod)(?![a-z])|gcd|lcm|\\det|\\frac\{d\}")
+_ARITHMETIC = re.compile(r"(?:[\d\s.(){}+*/-]|\\times|\\cdot|\\div|\\frac)+")
+
+
+def leaves_the_task_undone(answer: str, gold: str, question: str) -> bool:
+    """Whether it only sets the task up: as an integral, say, or as a sum of the question's own numbers."""
+    result = _result(answer)
+    if _TASK.search(result):
+        return not _TASK.search(gold)
+    result = split_unit(result)[0]
+    number, expected = read_number(result), read_number(gold)
+    if not expected or not _ARITHMETIC.fullmatch(result) or (number and expected.value.denominator > 1):
+        return False
+    operands = re.findall(r"\d+(?:\.\d+)?", result)
+    givens = {"0", "1", *re.findall(r"\d+(?:\.\d+)?", question.replace(",", "") + " " + question)}
+    return len(operands) > 1 and not (number and is_worked_out(result)) and givens.issuperset(operands)
+
+
+def copied_formula(answer: str, gold: str, question: str) -> str | None:
+    """The question's formula that the answer is much nearer to than to the gold. If that is right, it is a copy."""
+    formulas, result = formulas_to_work_on(question), _result(answer)
+    for formula in formulas:
+        if _distance(answer, formula) == 0 < _distance(answer, gold):
+            return formula
+    sides = [side.strip() for formula in formulas for side in formula.split("=")]
+    unworked = [side for side in sides if side in formulas or not is_worked_out(side)]
+    nearest = min(unworked, key=lambda side: _distance(result, side), default=None)
+    return nearest if nearest and 2 * _distance(result, nearest) < _distance(result, _result(gold)) else None
+
+
+@lru_cache(maxsize=1024)
+def formulas_to_work_on(question: str) -> list[str]:
+    """A plain number counts only where it is all that is asked about, as in "Write 0.75 as a fraction"."""
+    values = find_values(question)[-20:]
+    formulas = [tidy(question[value.start : value.end]) for value in values]
+    numbers = [value for value, formula in zip(values, formulas, strict=True) if re.search(r"\d", formula)]
+    end = SENTENCE_END.search(question, numbers[0].end) if len(numbers) == 1 else None
+    is_the_subject = len(numbers) == 1 and ("?" not in question or (end and end[0] == "?"))
+    return [formula for formula in formulas if is_the_subject or not is_worked_out(formula)]
+
+
+def _result(latex: str) -> str:
+    return re.split(r"=(?![^{]*\})", latex)[-1].strip()
+
+
+def _distance(first: str, second: str) -> int:
+    """How many symbols one has that the other lacks, in whatever order."""
+    one, other = (
+        Counter(_SYNONYMS.get(symbol, symbol) for symbol in _SYMBOL.findall(text)) for text in (first, second)
+    )
+    one[""] = other[""] = 0
+    return (one - other).total() + (other - one).total()

@@ -1,0 +1,29 @@
+"""The outcome of comparing an answer with its gold."""
+
+from typing import NamedTuple
+
+from rewardsmith.answers.completion import Completion
+from rewardsmith.answers.notation import without_text_commands
+
+
+class Verdict(NamedTuple):
+    correct: bool | None
+    """None when we could not grade, through no fault of the completion."""
+    why: str
+
+
+def compared(correct: bool, answer: str, gold: str) -> Verdict:
+    return Verdict(correct, f"answer {shown(answer)} {'equals' if correct else 'does not equal'} gold {shown(gold)}")
+
+
+def unanswered(completion: Completion) -> Verdict:
+    return Verdict(False, "no final answer" if completion.finished else "cut off before a final answer")
+
+
+def copied(answer: str) -> Verdict:
+    return Verdict(False, f"answer {shown(answer)} only restates the question")
+
+
+def shown(text: str) -> str:
+    text = without_text_commands(text[:200]) if "\\" in text else text
+    return text if len(text) <= 80 else text[:77] + "..."
