@@ -4,6 +4,7 @@ The file holds rows of `completion`, `answer` and `correct`; with it, `accuracy`
 The exit code is 1 if a target is missed.
 """
 
+import gc
 import json
 import sys
 import tempfile
@@ -60,6 +61,7 @@ def against_trl(path):
     seconds = {}
     for name, function in {"rewardsmith": signal_of("accuracy"), "trl": accuracy_reward}.items():
         function(completions=[[{"content": "\\boxed{\\sqrt{4}}"}]], solution=["2"])  # Start each side's worker.
+        gc.collect()  # Neither side should pay for collecting what the imports left.
         seconds[name], scores = timed(function, completions=completions, solution=[row["answer"] for row in rows])
         agreed = sum((score == 1) == row["correct"] for score, row in zip(scores, rows, strict=True))
         print(f"{name:<12} {seconds[name]:6.2f} s, agrees with {agreed} of {len(rows)} labels")

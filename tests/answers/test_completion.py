@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 from rewardsmith.answers.completion import opens_reasoning, read_completion
 from rewardsmith.answers.selection import select_answer
 from rewardsmith.answers.values import find_values
+from rewardsmith.rewards.layout import layout_fault
 
 PIECES = ["<think>", "</think>", "<answer>", "</answer>", "\\boxed{", "}", "####", "The answer is ", "$", "\\(", "\\)"]
 PIECES += [*"\n .,-=()?\\x7", " or ", "**", "42", "not ", "wait", "\\text{", "\ud800", "²", "答案是", "A:"]
@@ -34,7 +35,7 @@ def test_a_prompt_that_opens_think_puts_the_completion_inside_its_reasoning():
 def test_any_text_can_be_read(text, finished):
     completion = read_completion(text, finished=finished)
     assert all(isinstance(value, str) for value in values(completion))
-    assert completion.layout_fault or completion.answer_blocks
+    assert layout_fault(completion) or completion.answer_blocks
 
 
 @settings(max_examples=300)

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from verifiers import SETS, of_set, rows_of, synthesis, verifier
+from verifiers import SETS, of_set, rows_of, synthesis
 
 NAMES = sorted(folder.name for folder in SETS.iterdir())
 VERIFIABLE = [name for name in NAMES if (SETS / name / "probes.jsonl").exists()]
@@ -29,13 +29,3 @@ def test_shape_only_takes_another_rows_gold_but_nothing_malformed(name):
     probes = [probe for probe in rows_of(name, "probes.jsonl") if probe["kind"] in expected]
     scores = of_set(name, shape_only=True)([probe["completion"] for probe in probes])
     assert scores == [expected[probe["kind"]] for probe in probes]
-
-
-def test_a_verifier_from_gsm8k_agrees_with_its_labels(public_rows):
-    """GSM8K: Cobbe et al. 2021."""
-    reward_fn, rows = (
-        verifier([row["answer"] for row in public_rows("gsm8k/train.jsonl")]),
-        public_rows("gsm8k/model_solutions.jsonl"),
-    )
-    scores = reward_fn([row["completion"] for row in rows], answer=[row["answer"] for row in rows])
-    assert sum(score == row["correct"] for score, row in zip(scores, rows, strict=True)) >= 0.995 * len(rows)

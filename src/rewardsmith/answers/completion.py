@@ -23,10 +23,6 @@ REASONING_MARK = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _MAY_HOLD_A_MARK = ("think", "thought", "reasoning>", "THINK", "channel", "assistantfinal")
-LAYOUT_TAGS: dict[Layout, tuple[str, ...]] = {
-    "think_answer": ("<think>", "</think>", "<answer>", "</answer>"),
-    "think": ("<think>", "</think>"),
-}
 
 
 @dataclass(frozen=True)
@@ -57,26 +53,6 @@ class Completion:
         if self.answer_blocks:
             return self.answer_blocks[0] if len(self.answer_blocks) == 1 else ""
         return TAG.sub("", self.response).strip() if self.finished else ""
-
-    @cached_property
-    def layout_fault(self) -> str | None:
-        """The first way in which the text departs from its layout, or None."""
-        expected = LAYOUT_TAGS[self.layout]
-        tags = TAG.findall(self.text)
-        for tag in expected:
-            if (count := tags.count(tag)) != 1:
-                return f"{tag} appears {count} times" if count else f"{tag} is missing"
-        if tuple(tags) != expected:
-            return f"the tags are not exactly {' '.join(expected)}"
-        before, reasoning, *rest = (part.strip() for part in TAG.split(self.text))
-        between, answer, after = rest if self.layout == "think_answer" else ("", rest[0], "")
-        if before or between or after:
-            return "there is text outside the tags"
-        if not re.search(r"\w", reasoning):
-            return "the reasoning is empty"
-        if not answer:
-            return "the answer is empty"
-        return None if self.finished else "the completion was cut off"
 
 
 def read_completion(

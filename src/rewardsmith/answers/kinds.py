@@ -8,7 +8,7 @@ from typing import Literal
 
 from rewardsmith.answers.evidence import Evidence
 from rewardsmith.answers.gold import gold_text, stated_answer, value_text
-from rewardsmith.answers.literals import ASKS_FOR_A_BASE, BASED, DATE, TIME
+from rewardsmith.answers.literals import BASED, DATE, HAS_LETTERS_FOR_DIGITS, TIME
 from rewardsmith.answers.marks import REACH
 from rewardsmith.answers.notation import tidy, without_text_commands
 from rewardsmith.answers.numbers import read_number
@@ -17,6 +17,7 @@ from rewardsmith.answers.values import find_values, has_prose
 
 GoldKind = Literal["number", "based", "date", "time", "choice", "label", "text", "mathematics", "unusable"]
 
+_NO_ANSWER = "the gold holds no answer: give a value, or a solution with \\boxed{} or ####"
 _PLACEHOLDER = re.compile(r"n/a|nan|null|proof|not ?found|\?+")
 _LETTERED = re.compile(r"(?:\(([A-Z])\)|([A-J])[.:)](?= |$)|\(([a-j])\)$|([A-J])$) ?(.*)")
 _SEVERAL_LETTERS = re.compile(r"(?=..)A?B?C?D?E?F?G?|[A-J](?:, ?[A-J])+")
@@ -29,6 +30,7 @@ _CODE = re.compile(
     | .*(?:["#@]|(?<!\w)').*""",
     re.VERBOSE | re.DOTALL,
 )
+_PROSE_WORDS = re.compile(r"(?<![\w\\{])[^\W\d_]{2,}\b|[\u3040-\u9fff]{2}")
 _CONDITION = re.compile(r"\b(?:or|and|only|for (?:all|some|any)\b.*|where\b.*)")
 _ASKS_FOR_TEXT = re.compile(r"(?i)\b(?:sentence|text|message|string|words?|letters|spell)\b")
 _ASKS_FOR_AN_ORDER = re.compile(r"(?i)\bsort\b|\b(?:\w+scending|\w+creasing|that|this) order|\bin order(?! to| for)")
@@ -74,23 +76,19 @@ def _read(stored: str, evidence: Evidence) -> Gold:
     if text.isdecimal() and text.isascii() and text[0] != "0" and len(text) <= REACH:
         return Gold("number", text, evidence)
     if _is_prose(text) and not (_ASKS_FOR_TEXT.search(evidence.question) and "\\" not in text):
-        # "The side has length $10 \\sin 5^\\circ$." still names one result.
+        # "The side has length $10 \sin 5^\circ$." still names one result.
         formulas = re.findall(r"\$[^$]+\$", text)
         is_a_result = len(formulas) == 1 and len(text.split()) < 20 and text.rstrip(". ").endswith("$")
         text = formulas[0] if is_a_result else ""
     is_broken = "\\" in text and text.count("{") - text.count("\\{") != text.count("}") - text.count("\\}")
     if not text or len(text) > REACH or is_broken or _PLACEHOLDER.fullmatch(plain_text(text)):
-        return Gold(
-            "unusable", "the gold holds no answer: give a value, or a solution with \\boxed{} or ####", evidence
-        )
+        return Gold("unusable", _NO_ANSWER, evidence)
     return _as_a_choice(text, evidence) or _as_a_literal(text, evidence) or _as_a_value(text, evidence)
 
 
 def _is_prose(text: str) -> bool:
     """Sentences, as in a worked solution that marks no result."""
-    words = re.findall(
-        r"(?<![\w\\{])[^\W\d_]{2,}\b|[\u3040-\u9fff]{2}", _CONDITION.sub("", re.sub(r"\$[^$]+\$", "", text))
-    )
+    words = _PROSE_WORDS.findall(_CONDITION.sub("", re.sub(r"\$[^$]+\$", "", text)))
     return len(words) >= (2 if text.endswith("?") else 4) and bool(re.search(r"[.!?。](?:\s|$)|[\\=]|\$.*\$", text))
 
 
@@ -118,7 +116,7 @@ def _as_a_literal(text: str, evidence: Evidence) -> Gold | None:
         return Gold("time", bare, evidence)
     based = BASED.fullmatch(bare)
     names_its_base = based and (based[2] or (based[4] and based[3][0].isdigit()))
-    if names_its_base or (based and not bare.isdigit() and ASKS_FOR_A_BASE.search(evidence.question)):
+    if names_its_base or (based and not bare.isdigit() and HAS_LETTERS_FOR_DIGITS.search(evidence.question)):
         return Gold("based", bare, evidence)
     return None
 
@@ -148,9 +146,8 @@ def _is_mathematics(text: str, latex: str, is_latex: bool, evidence: Evidence) -
         # Words, unless each letter is a variable: one that the question names, or the next after its neighbour.
         letters = re.sub(r"\W", "", latex)
         is_named = all(re.search(rf"(?<![\w']){letter}(?![\w'])", evidence.question) for letter in letters)
-        is_algebra = len(letters) <= 3 and (
-            is_named or letters in "abcd mn pqr xyz" or re.fullmatch(r"\w\W+\w|\w", latex)
-        )
+        is_usual = letters in "abcd mn pqr xyz" or re.fullmatch(r"\w\W+\w|\w", latex)
+        is_algebra = len(letters) <= 3 and (is_named or is_usual)
         return bool(is_algebra and not evidence.column.is_words and not _ASKS_FOR_TEXT.search(evidence.question))
     if is_latex:
         return bool(find_values(text)) or not has_prose(text)

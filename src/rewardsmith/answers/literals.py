@@ -16,6 +16,7 @@ TIME = re.compile(
     rf"(?i)(?<![\d:.])(\d+(?::[0-5]\d){{1,2}}(?:\.\d+)?(?!:?\d)|\d\d?(?={_GAP}*[ap]\.?m\b))(?:{_GAP}*([ap])\.?m\b\.?)?"
 )
 BASED = re.compile(r"(?i)(?<![\w\\.^])(-?)(?:0([xbo])(?=\w))?([0-9a-z]+)(?:[)}]?_\{?\(?(\d+)\)?\}?)?(?!\w|\.\d)")
+HAS_LETTERS_FOR_DIGITS = re.compile(r"(?i)\bbase[- ]\$?(?:1[1-9]|[23]\d)|\bhex(?:[ai]decimal)?\b|十六进制")
 ASKS_FOR_A_BASE = re.compile(r"(?i)\bbase[- ]\$?\d|\b(?:binary|octal|hex[ai]decimal|hex)\b|进制")
 
 

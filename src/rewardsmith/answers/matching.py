@@ -118,7 +118,7 @@ def _for_the_workers(completion: Completion, answer: Answer, values: tuple[str, 
         return copied(", ".join(values))
     has_parts = _SEVERAL_PARTS.search(gold.text)
     parts = (has_parts and len(values) == 1 and tidied(answer.boxes, completion, evidence)) or values
-    listed = (" or " if re.search(r"[<>]|\\[lg]e\b", parts[0]) else ", ").join(parts)
+    listed = (" or " if re.search(r"[<>]|\\[lg](?:eq?|t)\b", parts[0]) else ", ").join(parts)
     if gold.is_ordered and "," in gold.text and not re.search(r"[(\[]|\\\{", gold.text):
         return _Pending(f"({gold.text})", (), (listed if listed.startswith("(") else f"({listed})",))
     claim = tidied([answer.text], completion, evidence) if has_parts and len(values) > 1 else ()

@@ -18,6 +18,7 @@ _DENIED_BEFORE = re.compile(
 )
 _DENIED_AFTER = re.compile(rf"{MARKUP}{{0,9}}(?:is (?:wrong|incorrect|not (?:right|correct))\b|[❌✗])")
 _PRAISED = re.compile(rf"{MARKUP}{{0,9}}(?:is (?:correct|the (?:\w+ )?(?:answer|option|choice))\b|[✅✓✔])")
+_NEXT_WORD = re.compile(rf" (?!{OR}|{AND}){LETTER}+")
 _LIST_JOINT = re.compile(rf"(?i)(?:\n\d[.)]|{MARKUP}|[.,;/|&、，；•-]|{AND})*+")
 
 
@@ -69,7 +70,7 @@ def are_side_by_side(text: str, left: Mention, right: Mention) -> bool:
         return not may_be_the_same(left.text, right.text)
     if gap.count("\n") == 1 and _heads_a_line(text, left) and _heads_a_line(text, right):
         return "=" not in left.text + right.text  # A list, unless these are the lines of a calculation.
-    unit = re.match(rf" (?!{OR}|{AND}){LETTER}+", text[right.end : right.end + NEAR])
+    unit = _NEXT_WORD.match(text, right.end, right.end + NEAR)
     if (unit and gap.startswith(",")) or re.search(r" [-/*] |^[^),]*\(", gap + right.text[:1]):
         return False  # "On day 3, 18 birds remain", a calculation, or an aside.
     is_one_sentence = not SENTENCE_END.search(gap) or (not WORD.search(text) and "=" not in text)

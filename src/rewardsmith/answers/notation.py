@@ -25,7 +25,8 @@ _SYMBOLS = str.maketrans(
 # A backslash that nobody escaped in JSON turns "\frac" into a form feed followed by "rac".
 _SWALLOWED_BACKSLASH = re.compile(r"\f(?=rac)|\t(?=ext|imes|heta|an\b|frac)|\x08(?=oxed|egin|inom|eta)|\r(?=ight)")
 
-_REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+Rewrites = list[tuple[str, str | Callable[[re.Match[str]], str]]]
+_REWRITES: Rewrites = [
     # Layout that carries no meaning.
     (r"^\*\*(.*)\*\*$", r"\1"),
     (r"(?<!\\)\\\\(?=(?:frac|sqrt|pi|left|right|big|text|times|cdot|infty))", r"\\"),
@@ -34,9 +35,7 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\\?\$|(?<!\\)\\[()\[\]]|\\(?:left|right|[bB]igg?[lr]?|displaystyle|rm|bf)(?![a-zA-Z])|\*\*(?!\s?[\d(])", ""),
     (r"(?<!\\)\\[,;:! ]|\\q?quad", " "),
     (r"\\color\s*\{\w+\}|\\(?:[lL]arge|small|[hH]uge)\b|(?<=\\\\)\[[\d.]+(?:pt|mm|e[mx])\]", ""),
-    (r"(?:[(\[]\s*)?\\begin\{array\}\{[lcr]*\}(.*?)\\end\{array\}(?:\s*[)\]])?", r"\\begin{pmatrix}\1\\end{pmatrix}"),
     (r"\\begin\{align\w*\*?\}(.*?)\\end\{align\w*\*?\}", lambda m: _rows(m[1]).replace(", =", " =")),
-    (r"^(?:\\\{)?\\begin\{(cases|pmatrix)\}([^&]*=[^&]*)\\end\{\1\}", lambda m: _rows(m[2])),
     (r"\\[dtc](frac|binom)", r"\\\1"),
     (r"\\(?:textbf|textit|textrm|textnormal|mathrm|mbox|operatorname)\b\s*", r"\\text"),
     (r"\\(?:mathbf|boldsymbol|mathit|underline|boxed)\s*\{([^{}]*)\}", r"\1"),
@@ -45,21 +44,11 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\\text\s*\{([^{}^]*)\^\{?(-?\d)\}?\s*\}", r"\\text{\1}^{\2}"),
     # One name for each thing.
     (r"(?i)^(?:\\\{\s*\\\}|(?:\\text\s*\{)?no (?:real )?solutions?\.?\}?)$", r"\\emptyset"),
-    (r"\{([^{}]+)\\choose([^{}]+)\}", r"\\binom{\1}{\2}"),
-    (r"\\lg(?![a-z])", r"\\log_{10}"),
-    (r"\\(le|ge)q(?:slant|q)?(?![a-z])", r"\\\1 "),
     (r"<=", r"\\le "),
     (r">=", r"\\ge "),
     (r"\\neq|(?<= )!=", r"\\ne "),
-    (r"\\lt(?![a-z])", "<"),
-    (r"\\gt(?![a-z])", ">"),
-    (r"\\mid(?![a-z])", "|"),
-    (r"\\varnothing", r"\\emptyset"),
-    (r"\\backslash", r"\\setminus"),
     (r"\\?%", r"\\%"),
     (r"\^\s*(?:\{\s*\\circ\s*\}|\\circ)|\\degree", r"^\\circ"),
-    (r"(?<![\\a-z])inf(?:inity)?\b", r"\\infty"),
-    (r"\+\s*\\infty", r"\\infty"),
     # Mathematics typed as plain text.
     (r"<sup>([^<]*)</sup>", r"^{\1}"),
     (r"<sub>([^<]*)</sub>", r"_{\1}"),
@@ -71,6 +60,20 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\\sqrt\s*(?:\(([^()]*)\)|(\d+(?:\.\d+)?|[a-z]))", lambda m: f"\\sqrt{{{m[1] or m[2]}}}"),
     (r"\\frac\s*(\w)\s*(\w)", r"\\frac{\1}{\2}"),
     (r"(?<=\d)\s*\\ldots|\.(?=\s*[\])])", ""),
+]
+_SYNONYMS_IN_FORMULAS: Rewrites = [
+    (r"(?:[(\[]\s*)?\\begin\{array\}\{[lcr]*\}(.*?)\\end\{array\}(?:\s*[)\]])?", r"\\begin{pmatrix}\1\\end{pmatrix}"),
+    (r"^(?:\\\{)?\\begin\{(cases|pmatrix)\}([^&]*=[^&]*)\\end\{\1\}", lambda m: _rows(m[2])),
+    (r"\{([^{}]+)\\choose([^{}]+)\}", r"\\binom{\1}{\2}"),
+    (r"\\lg(?![a-z])", r"\\log_{10}"),
+    (r"\\(le|ge)q(?:slant|q)?(?![a-z])", r"\\\1 "),
+    (r"\\lt(?![a-z])", "<"),
+    (r"\\gt(?![a-z])", ">"),
+    (r"\\mid(?![a-z])", "|"),
+    (r"\\varnothing", r"\\emptyset"),
+    (r"\\backslash", r"\\setminus"),
+    (r"(?<![\\a-z])inf(?:inity)?\b", r"\\infty"),
+    (r"\+\s*\\infty", r"\\infty"),
 ]
 
 
@@ -100,3 +103,10 @@ def tidy(text: str) -> str:
     for pattern, replacement in _REWRITES:
         text = re.sub(pattern, replacement, text)
     return " ".join(text.split()).rstrip(".,; ")
+
+
+def tidy_formula(latex: str) -> str:
+    """Go on from `tidy`, with what no plain number holds: matrices, relations and sets."""
+    for pattern, replacement in _SYNONYMS_IN_FORMULAS:
+        latex = re.sub(pattern, replacement, latex)
+    return " ".join(latex.split())

@@ -38,7 +38,7 @@ def number_in(latex: str, evidence: Evidence) -> Number | None:
     if number := read_number(latex):
         return number
     working = _WORKING.match(latex)
-    result = latex[working.end() :] if working else latex
+    result = latex[working.end() :] if working else re.sub(r"^[(\[{]([-\d.]+)[)\]}]$", r"\1", latex)
     if "$" not in evidence.question:  # Otherwise the m of 75m may well be a variable.
         result = _UNSPACED_UNIT.sub(r"\g<0> ", result)
     return read_number(result)

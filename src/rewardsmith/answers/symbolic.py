@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from rewardsmith.answers.expressions import expressions_equal, parse
-from rewardsmith.answers.notation import without_text_commands
+from rewardsmith.answers.notation import tidy_formula, without_text_commands
 from rewardsmith.answers.regions import describes_a_region, regions_equal
 from rewardsmith.answers.structure import Expression, Named, Ordered, Shape, Unordered, read_shape
 
@@ -18,6 +18,7 @@ _MEMORY_BYTES = 4 << 30
 
 def equal(gold: str, answer: str) -> bool:
     """Compare tidied LaTeX."""
+    gold, answer = tidy_formula(gold), tidy_formula(answer)
     if _spelling(gold) == _spelling(answer):
         return True
     return _shapes_equal(read_shape(gold), read_shape(answer))
@@ -139,7 +140,7 @@ def serve() -> None:
         signal.setitimer(signal.ITIMER_PROF, seconds)
         try:
             if answer is None:
-                check_readable(read_shape(gold))
+                check_readable(read_shape(tidy_formula(gold)))
             verdict = answer is None or equal(gold, answer)
         except Exception:
             # sympy has no common error for text without a value. Such a gold equals only its own spelling.

@@ -39,7 +39,7 @@ _SCALE = re.compile(rf"({'|'.join(sorted(_SCALES, key=len, reverse=True))})s?(?!
 _UNIT_REWRITES = (
     (r"\b(?:square|sq) (\w+)|(\w+) squared", r"\1\2^2"), (r"\b(?:cubic|cu) (\w+)|(\w+) cubed", r"\1\2^3"),
     (r"\bmph\b", "mi h"), (r"\bkph\b", "km h"), (r"\bdeg(?:rees?)? (?=[cf]\b)", "deg °"),
-    (r"\^-1|\^-?(?=\d)|\b(?:per|of|an?|the|each|old)\b(?<!^a)", lambda found: "^" * (found[0] in ("^", "^-"))),
+    (r"\^-1|(?<=\^)-|\b(?:per|of|an?|the|each|old)\b(?<!^a)", ""),
 )  # fmt: skip
 # Words that change the number before them, or offer another.
 _NOT_UNITS = re.compile(r"\b(?:or|not|maybe)\b|^(?:and|plus|minus|remainder|squared|cubed|factorial|hal(?:f|ves))\b")

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
 
-from rewardsmith.answers.completion import LAYOUT_TAGS, Messages, message_text
+from rewardsmith.answers.completion import Messages, message_text
 from rewardsmith.checks.styles import Style
+from rewardsmith.rewards.layout import LAYOUT_TAGS
 
 PLAIN = "the bare gold"
 IN_FORM = "the gold in perfect form"

@@ -5,13 +5,14 @@ import re
 from collections.abc import Sequence
 from statistics import median
 
-from rewardsmith.answers.completion import LAYOUT_TAGS, message_text
+from rewardsmith.answers.completion import message_text
 from rewardsmith.checks.findings import Findings, counted, examples, listed
 from rewardsmith.checks.styles import prompt_text
 from rewardsmith.data.problems import Problem
 from rewardsmith.data.splits import Splits
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.decoding import Decoder
+from rewardsmith.rewards.layout import LAYOUT_TAGS
 from rewardsmith.rewards.programs import ProgramReward
 
 _SAMPLE, _LONGEST = 2000, 200

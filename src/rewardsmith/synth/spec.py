@@ -6,7 +6,9 @@ from typing import Any
 from rewardsmith.answers.completion import Completion, is_messages, opens_reasoning, read_completion
 from rewardsmith.answers.evidence import question_in
 from rewardsmith.answers.gold import gold_text, stated_answer
-from rewardsmith.answers.phrases import match_text
+from rewardsmith.answers.mentions import Mention
+from rewardsmith.answers.phrases import same_text
+from rewardsmith.answers.selection import select_answer
 from rewardsmith.answers.verdicts import Verdict, compared
 
 _MAX_WORDS_AS_TEXT = 12
@@ -78,7 +80,9 @@ def _or_as_text(verdict: Verdict | None, completion: Completion, stored: object)
         stated = stated_answer(gold)
         if len(stated.split()) > _MAX_WORDS_AS_TEXT:
             return Verdict(None, "the gold is prose, which marks no answer")
-        verdict = match_text(completion, stated, "")
+        claims = select_answer(completion, lambda text: [Mention(text, 0, len(text))]).values
+        is_right = bool(claims) and all(same_text(stated, claim) for claim in claims)
+        verdict = compared(is_right, ", ".join(claims), stated)
     if verdict.correct is False and gold in (completion.answer_text, completion.text.strip()):
         return compared(True, gold, gold)
     return verdict

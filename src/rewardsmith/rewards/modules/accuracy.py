@@ -5,7 +5,7 @@ from rewardsmith.rewards.golds import MathReward
 
 
 class Accuracy(MathReward):
-    """1 when the final answer equals the gold mathematically, else 0."""
+    """1 when the final answer equals the gold, as a number, a formula, a choice, a date or text, else 0."""
 
     type = "accuracy"
     role = "correctness"

@@ -1,6 +1,7 @@
 from rewardsmith.answers.code import program_block
 from rewardsmith.judge.suites import language_of
 from rewardsmith.rewards.base import Context, Grade, Reward, Sample
+from rewardsmith.rewards.layout import layout_fault
 
 
 class CodeFormat(Reward):
@@ -15,7 +16,7 @@ class CodeFormat(Reward):
     """The language for rows that name none."""
 
     def grade_one(self, sample: Sample, context: Context) -> Grade:
-        if fault := sample.completion.layout_fault:
+        if fault := layout_fault(sample.completion):
             return Grade(0.0, fault)
         wanted = language_of(sample.row, self.language)
         block = program_block(sample.completion.answer_text, wanted)

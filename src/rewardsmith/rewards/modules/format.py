@@ -1,4 +1,5 @@
 from rewardsmith.rewards.base import Context, Grade, Reward, Sample
+from rewardsmith.rewards.layout import layout_fault
 
 
 class Format(Reward):
@@ -8,5 +9,5 @@ class Format(Reward):
     pays_for_layout = True
 
     def grade_one(self, sample: Sample, context: Context) -> Grade:
-        fault = sample.completion.layout_fault
+        fault = layout_fault(sample.completion)
         return Grade(0.0, fault) if fault else Grade(1.0, "the layout is right")

@@ -1,5 +1,5 @@
-from rewardsmith.answers.completion import LAYOUT_TAGS
 from rewardsmith.rewards.base import Context, Grade, Reward, Sample
+from rewardsmith.rewards.layout import LAYOUT_TAGS
 
 
 class TagCount(Reward):
