@@ -78,3 +78,11 @@ def test_renamed_columns_are_read_as_in_training(write, score):
     assert score({"accuracy": 1}, {"completion": "4", "answer": 9, "final": 4}, **keys)[0].reward == 1
     signal = load_signal(write("r.yaml", {"rewards": {"accuracy": 1}, **keys}))
     assert signal(completions=["4"], answer=[9], final=[4]) == [1]
+
+
+def test_another_familys_reasoning_marks_survive_too(write):
+    tokenizer = tiny_model.build_tokenizer()
+    tokenizer.add_special_tokens({"additional_special_tokens": ["[THINK]", "[/THINK]"]})
+    signal = load_signal(write("r.yaml", {"rewards": {"accuracy": 1}}), tokenizer)
+    scores = [call(signal, tokenizer, text) for text in ("[THINK] 3 [/THINK] 2 <end>", "[THINK] 2 [/THINK] <end>")]
+    assert scores == [1, 0]
