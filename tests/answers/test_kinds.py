@@ -46,7 +46,7 @@ KINDS = [
     ("", "3 \\text{ MW}", ["3 megawatts"], ["3 \\text{ mW}"]),
     ("", "5 kWh", ["5", "5 \\text{ kWh}"], ["5 MWh"]),
     ("", "9 (square feet)", ["9", "9 \\text{ ft}^2", "9 sq. ft."], ["9 feet", "9 m^2"]),
-    ("", "60 km/h", ["60 kph", "60 kilometers per hour"], ["60 mph", "60 m/s"]),
+    ("", "60 km/h", ["60 kph", "60 kilometers per hour"], ["60 mph", "60 m/s", "60 km"]),
     ("", "6 (heroes)", ["6 superheroes"], ["7 heroes"]),
     ("", "5 apples", ["5", "5 red apples"], ["5 oranges"]),
     ("", "15% increase", ["15%", "15% rise", "a 15% increase"], ["15% decrease", "15 percent lower"]),
@@ -75,6 +75,21 @@ KINDS = [
     ("", "$2 m$", ["2m", "m + m"], ["2"]),
     ("", "3 hours and 30 minutes", ["3 \\text{ hours and } 30 \\text{ minutes}"], ["3 hours"]),
     ("What is 964 * 494?", "476216", ["964 * 494 = 476216"], ["494 \\times 964", "(964)(494)", "964*494+0"]),
+    ("Calculate 964 * 494.", "476216", [], ["964*494*2/2", "964\\cdot(495-1)"]),
+    ("Tom has 16 eggs, eats three, and sells the rest at $2.", "26", [], ["(16-3)\\times2"]),
+    ("What is 15% of 240?", "36", [], ["15\\%\\times240", "0.15\\times240"]),
+    ("What is the square root of 1764?", "42", [], ["\\sqrt{1764}"]),
+    ("A square has area 2. Find its side.", "1.414", ["\\sqrt{2}"], []),
+    ("What is 7 to the power of 5?", "16807", [], ["7^5"]),
+    ("10 coins have 2 sides each. How many ways can they fall?", "1024", ["2^{10}"], []),
+    ("Find the largest $n$ for 2021 points.", "170185", ["505 \\cdot 337"], []),
+    ("Reduce 84/126.", "2/3", [], ["\\frac{840}{1260}", "42/63"]),
+    ("", "20\\,\\Omega", ["20", "20 ohms", "20 Ω"], ["20 V"]),
+    ("", "3.2 \\times 10^{4} N", ["32000", "3.2e4 N"], ["32000 J"]),
+    ("", "2 A", ["2 amperes"], ["2 volts"]),
+    ("", "No solution", ["\\emptyset", "\\text{no solutions}"], ["0"]),
+    ("", "x=2或x=-3", ["x_1=2,x_2=-3"], ["x=2"]),
+    ("", "$y=c_{1} e^{2 x}+c_{2} e^{-x}$", ["y=C_1e^{2x}+C_2e^{-x}"], []),
     ("What is 84 divided by 4?", "21", [], ["84/4", "84 \\div 4"]),
     ("Tom has 1,086 stamps and gets 59 more. How many has he?", "1145", [], ["1086 + 59"]),
     ("2 of the 4 balls are red. What share is red?", "1/2", ["2/4", "0.5"], []),
@@ -101,11 +116,14 @@ def test_a_gold_is_compared_as_its_kind(accuracy, prompt, gold, right, wrong):
 PHRASINGS = [
     ("B", ["I would go with B.", "B is correct.", "Option B", "The correct option is **B**.", "My choice: (B)",
            "B) Rome, since A is in the north.", "The answer is (B) Both A and C.", "答案是B", "Die Antwort ist B.",
-           "Option B is correct. Option C describes mitosis.", "I think it's B, not A.", "The answer is (B).\n\nA: no"],
+           "Option B is correct. Option C describes mitosis.", "I think it's B, not A.", "The answer is (B).\n\nA: no",
+           "**B**\nWhy not the others:\n- **A** meows\n- **D** clucks", "【答案】B\n【解析】D项错误。",
+           "B正确，D错误。"],
           ["A or B", "The answer is (B) and (G).", "Is it B?", "Not B.", "I doubt the answer is B."]),
     ("yes", ["Yes, it does.", "So the answer is yes.", "**Yes**"], ["No, although one may say yes.", "yes or no"]),
     ("Friday", ["10 bags were sold on Friday."], ["Monday, Friday", "It was Friday or Monday."]),
-    ("red", ["The colour is red.", "Sure!\n\nThe top is **red**.", "Answer: red", "Red, because it was turned."],
+    ("red", ["The colour is red.", "Sure!\n\nThe top is **red**.", "Answer: red", "It is red, not blue.",
+             "Red, because it was turned."],
             ["It is red. It is blue.", "Answer: red\nAnswer: blue", "red\nblue", "It is not red.", "dark red"]),
     ("1 2\n3 4", ["Here it is:\n```\n1 2\n3 4\n```\nDone.", "Answer:\n1 2\n3 4\n\nDone.", "1 2\n3 4"], ["1 2"]),
     ("] ]", ['We need "]", "]". So the answer is ] ].'], ["So the answer is ]."]),
@@ -113,10 +131,12 @@ PHRASINGS = [
     ("0x3fa", ["0x3f0 + 0xa = 0x3fa", "The answer is 3FA in base 16."], ["0x3fa + 0x1 = 0x3fb"]),
     ("18", ["Respuesta: 18 dólares", "Ответ: 18 яблок.", "答え:18個です。", "Jibu ni 18.", "คำตอบคือ 18 บาท", "উত্তর: ১৮",
             "సమాధానం 18.", "정답은 18개입니다.", "Il lui reste donc 18 œufs.", "所以她还剩18个鸡蛋。", "Vastaus on 18.",
+            "答え：1日18ドル", "So p = 25/48, and m+n = 18.", "It is $18$, where $n$ is the count.",
             "Answer: 18\nConfidence: 95%", "\\boxed{18}. The answer is rounded to 2 places.",
             "**Step 1: Add 3 and 6**\nThat is 9.\n**Step 2**\nTwice that is 18."],
            ["\\boxed{17} ou \\boxed{18}", "\\boxed{17} или \\boxed{18}", "\\boxed{17} tai \\boxed{18}", "17或18",
-            "Antwort: 18 oder 19", "I doubt the answer is 18.", "Das ist nicht 18.", "It is CO18."]),
+            "Antwort: 18 oder 19", "I doubt the answer is 18.", "Das ist nicht 18.", "It is CO18.",
+            "It takes 18 and a half bolts.", "Step 18: Give the total.", "答えは17か18です。"]),
     ("20", ["<|channel|>analysis<|message|>\\boxed{18}<|end|><|start|>assistant<|channel|>final<|message|>20<|return|>",
             "analysisMaybe \\boxed{18}.assistantfinalIt is 20.", "◁think▷\\boxed{18}◁/think▷20",
             "<|channel>thought\n\\boxed{18}<channel|>20"],
@@ -159,6 +179,24 @@ def test_the_question_shows_whether_a_bold_value_is_the_answer_or_a_step(accurac
 def test_the_questions_own_numbers_are_circumstances_and_checks(accuracy):
     assert accuracy("42", "She will have 42 apples after 3 days.", prompt="How many are left after 3 days?") == [1]
     assert accuracy("42", "So x = 42.\n\nCheck: 2(42) + 3 = 87", prompt="Solve 2x + 3 = 87.") == [1]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "completion", "answer", "other"),
+    [
+        (
+            "Tom has 5 apples and Ann 7 more. How many together?",
+            "Ann has **12** apples.\nTogether they have 17.",
+            17,
+            12,
+        ),
+        ("Tom is twice as old as Ann. How old is Tom?", "Therefore, Tom is 24 and Ann is 12.", 24, 12),
+        ("¿Cuánto gana al día?", "Por lo tanto, gana 18 al día vendiendo 9 huevos.", 18, 9),
+        ("She has 16 eggs. How much does she make per day?", "She makes $18 per day.\nCheck: 9 + 7 = 16 ✓", 18, 16),
+    ],
+)
+def test_the_answer_is_where_the_question_is_echoed(accuracy, prompt, completion, answer, other):
+    assert accuracy(answer, completion, prompt=prompt) + accuracy(other, completion, prompt=prompt) == [1, 0]
 
 
 def test_an_answer_that_is_one_golds_very_text_suits_no_other(score):

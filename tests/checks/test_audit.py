@@ -65,7 +65,7 @@ def test_the_table_is_ranked_and_shows_each_rewards_contribution(audit):
     rows = [re.findall(r"-?\d+\.\d\d", line) for line in out.splitlines()[3:] if line.startswith((" ", "right"))]
     rows = [list(map(float, row)) for row in rows]
     assert rows[:3] == [[1.75, 1, 0.25, 0.5], [1, 1, 0, 0], [0.75, 0, 0.25, 0.5]]
-    assert len(rows) == 19
+    assert len(rows) == 20
     assert [row[0] for row in rows] == sorted((row[0] for row in rows), reverse=True)
 
 
@@ -272,3 +272,8 @@ def test_a_function_that_pays_for_copying_the_question_on_some_rows_fails(cli, w
     )
     assert (status, "A formula copied from the question passes for right on 8 of" in out) == (2, True), out
     assert cli("audit", "--config", write("r.yaml", {"dataset_name": "rows.jsonl", "rewards": {"accuracy": 1}}))[0] == 0
+
+
+def test_a_function_that_takes_a_part_of_the_gold_fails(audit):
+    status, out = audit(own(role="correctness"), code=function("text.isdigit() and text in gold"))
+    assert (status, "the gold without its last digit" in winners(out)) == (2, True), out

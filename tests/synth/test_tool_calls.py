@@ -43,6 +43,10 @@ def test_a_call_counts_in_any_form_and_so_does_a_second(reward_fn, form):
     assert reward_fn(completions, answer=[GOLD] * 4) == [1, 1, 0, 0]
 
 
+def test_a_call_that_follows_another_at_once_counts(reward_fn):
+    assert reward_fn([GOLD + GOLD], answer=[GOLD]) == [0]
+
+
 def test_the_cases():
     reward_fn, cases = verifier([row["answer"] for row in rows_of("tool_call_refs.jsonl")]), rows_of("tool_calls.jsonl")
     scores = reward_fn([case["sample"]["completion"] for case in cases], answer=[GOLD] * len(cases))
@@ -55,7 +59,7 @@ def test_python_arguments_must_be_named_literals_and_are_never_run(reward_fn, ar
     assert (reward_fn([f"[get_weather({arguments})]"], answer=[GOLD]), list(tmp_path.iterdir())) == ([0], [])
 
 
-@pytest.mark.parametrize(("city", "expected"), [("New York, NY", 1), ("Oslo", 0), ("ls -R", 0)])
-def test_only_plain_words_are_the_same_in_any_letter_case(city, expected):
+@pytest.mark.parametrize(("city", "expected"), [("5 Main Street", 1), ("Oslo", 0), ("git checkout Main", 0)])
+def test_only_a_name_of_several_words_is_the_same_in_lower_case(city, expected):
     reward_fn = verifier([row["answer"] for row in rows_of("tool_call_refs.jsonl")])
     assert reward_fn([GOLD.replace("Oslo", city.lower())], answer=[GOLD.replace("Oslo", city)]) == [expected]

@@ -98,8 +98,6 @@ def message_text(message: Mapping[str, Any]) -> str:
 
 def _assistant_text(messages: Messages) -> str:
     """The last assistant turn as the model wrote it. Response parsers move reasoning and calls to other fields."""
-    if len(messages) == 1 and messages[0].keys() == {"role", "content"} and messages[0]["role"] == "assistant":
-        return message_text(messages[0])
     turn = next((turn for turn in reversed(messages) if turn.get("role", "assistant") == "assistant"), {})
     reasoning = turn.get("reasoning_content") or turn.get("reasoning") or turn.get("thinking")
     calls = [f"\n<tool_call>{json.dumps(call, default=str)}</tool_call>" for call in turn.get("tool_calls") or ()]

@@ -152,4 +152,4 @@ def _is_mathematics(text: str, latex: str, is_latex: bool, evidence: Evidence) -
     if is_latex:
         return bool(find_values(text)) or not has_prose(text)
     is_quantities = all(read_number(part.strip()) for part in re.split(r", | and ", latex))
-    return is_quantities or ("\n" not in text and not has_prose(_CONDITION.sub("", text)))
+    return is_quantities or ("\n" not in text and not has_prose(_CONDITION.sub("", latex)))

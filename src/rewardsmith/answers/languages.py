@@ -4,7 +4,7 @@ import re
 
 ANSWER_WORDS = (
     "answer", "antwort", "réponse", "respuesta", "resposta", "risposta", "antwoord", "odpowiedź", "cevap", "jawaban",
-    "jibu", "đáp án", "ответ", "відповідь", "答案", "回答", "答え", "정답", "คำตอบ", "उत्तर", "উত্তর", "సమాధానం",
+    "jibu", "đáp án", "ответ", "відповідь", "答案", "答え", "答", "정답", "คำตอบ", "उत्तर", "উত্তর", "సమాధానం",
 )  # fmt: skip
 
 LETTER = r"[^\W\d_\u0e00-\u0eff\u3040-\u9fff]"
@@ -16,7 +16,7 @@ def any_of(words: str) -> str:
 
 
 IS = any_of("is|are|was|were|ist|lautet|sind|est|sont|es|é|è|ni|是|为|為|は|คือ")
-OR = any_of("or|maybe|perhaps|alternatively|could be|might be|oder|ou|o|oppure|или|au|或者?|または|หรือ")
+OR = any_of("or|maybe|perhaps|alternatively|could be|might be|oder|ou|o|oppure|или|au|或者?|または|か$|หรือ")
 AND = any_of("and|und|et|y|e|и|和")
 NOT = any_of(r"not|\w+n['’]t|never|nor|neither|than|instead of|rule out|such as|nicht|pas|no es|не|不是")
 SO = any_of("so|therefore|thus|hence|daher|somit|donc|ainsi|por lo tanto|portanto|quindi|итак|因此|所以|したがって")

@@ -19,7 +19,7 @@ _STATEMENT = re.compile(
     rf"""
       (?:{"|".join(map(re.escape, ANSWER_WORDS))}) [*_"\ ]{{0,4}} (?:fina\w+\ |(?:to|for|of|in)\ [^.:\n]{{1,60}}?\ )?
       (?: (?P<verb>{IS}) (?!\ (?:indeed\ )?(?:correct|consistent|reasonable))
-        | (?P<modal>(?:would|should|must|will)\ be\b) | [:=：] | (?<=[*_r])$ )
+        | (?P<modal>(?:would|should|must|will)\ be\b) | [:=：】] | (?<=[*_r])$ )
     | (?<!\#)(?P<hashes>\#{{4}})(?!\#)
     """,
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,

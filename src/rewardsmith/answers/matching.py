@@ -94,10 +94,10 @@ def _without_workers(completion: Completion, gold: Gold) -> Verdict | _Pending:
 def _match_value(completion: Completion, gold: Gold) -> Verdict | _Pending:
     evidence = gold.evidence
     answer = select_answer(completion, find_values, evidence.question)
-    if not answer.values:
-        return unanswered(completion)
     if answer.values == (gold.text,) or (answer.text and answer.text == gold.written):
         return compared(True, gold.text, gold.text)
+    if not answer.values:
+        return unanswered(completion)
     if not (values := tidied(answer.values, completion, evidence)):
         return Verdict(False, "the final answer is too long to be one value")
     if gold.kind == "number":
@@ -113,8 +113,7 @@ def _match_value(completion: Completion, gold: Gold) -> Verdict | _Pending:
 def _for_the_workers(completion: Completion, answer: Answer, values: tuple[str, ...], gold: Gold) -> Verdict | _Pending:
     evidence = gold.evidence
     # A sum that is not even marked as the answer is a step, wherever its numbers come from.
-    givens = evidence.question if answer.text else f"{evidence.question} {values}"
-    if all(leaves_the_task_undone(value, gold.text, givens) for value in values):
+    if all(leaves_the_task_undone(value, gold.text, evidence.question, bool(answer.text)) for value in values):
         return copied(", ".join(values))
     has_parts = _SEVERAL_PARTS.search(gold.text)
     parts = (has_parts and len(values) == 1 and tidied(answer.boxes, completion, evidence)) or values

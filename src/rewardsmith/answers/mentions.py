@@ -13,11 +13,11 @@ NEAR = 120
 """Characters around a mention that can bear on it."""
 
 _DENIED_BEFORE = re.compile(
-    rf"(?i){NOT}(?: (?:be|equal|to|an?|option|run))*{MARKUP}*$"
-    r"|\b(?:if|whether|doubt|\w*n[o']t think|wrong|incorrect)(?: that)?(?: the)? (?:answer[^.,;\n]*)?$"
+    rf"(?i){NOT}(?: (?:be|equal|to|an?|option|run|\w+ly))*{MARKUP}*$"
+    r"|\bno $|\b(?:if|whether|doubt|\w*n[o']t think|wrong|incorrect)(?: that)?(?: the)? (?:answer[^.,;\n]*)?$"
 )
-_DENIED_AFTER = re.compile(rf"{MARKUP}{{0,9}}(?:is (?:wrong|incorrect|not (?:right|correct))\b|[❌✗])")
-_PRAISED = re.compile(rf"{MARKUP}{{0,9}}(?:is (?:correct|the (?:\w+ )?(?:answer|option|choice))\b|[✅✓✔])")
+_DENIED_AFTER = re.compile(rf"{MARKUP}{{0,9}}(?:is (?:wrong|incorrect|not (?:right|correct))\b|[❌✗]|项?错)")
+_PRAISED = re.compile(rf"{MARKUP}{{0,9}}(?:is (?:correct|the (?:\w+ )?(?:answer|option|choice))\b|✅|项?正确)")
 _NEXT_WORD = re.compile(rf" (?!{OR}|{AND}){LETTER}+")
 _LIST_JOINT = re.compile(rf"(?i)(?:\n\d[.)]|{MARKUP}|[.,;/|&、，；•-]|{AND})*+")
 
@@ -46,7 +46,7 @@ def is_set_apart(text: str, mention: Mention) -> bool:
     """Whether it is bold, fenced or called correct, or opens the text as in "Yes, because" and "B) Paris"."""
     before, after = text[: mention.start], text[mention.end : mention.end + NEAR]
     line = before.rpartition("\n")[2]
-    is_bold = line.count("**") % 2 and re.search(r"\*\*(?:Option )?\W?$", line[-20:])
+    is_bold = line.count("**") % 2 and re.search(r"(?<!^[-*•] )\*\*(?:Option )?\W?$", line[-20:].lstrip())
     is_fenced = re.search(r"```\w*\n$", before[-20:]) and after.lstrip().startswith("```")
     opens = not before.strip(" \n*($") and "=" not in mention.text and re.match(r"[*$]*(?:[).,:!]|\s*\n\n| -)", after)
     return bool(is_bold or is_fenced or opens or _PRAISED.match(after))

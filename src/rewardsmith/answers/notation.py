@@ -43,6 +43,7 @@ _REWRITES: Rewrites = [
     (r"\\text\s*\{(,?)\s*(or|and)\s*\}", r"\1 \2 "),
     (r"\\text\s*\{([^{}^]*)\^\{?(-?\d)\}?\s*\}", r"\\text{\1}^{\2}"),
     # One name for each thing.
+    (r"(?<=[\d}])\s*(?:\\Omega|Ω)$", r" ohm"),
     (r"(?i)^(?:\\\{\s*\\\}|(?:\\text\s*\{)?no (?:real )?solutions?\.?\}?)$", r"\\emptyset"),
     (r"<=", r"\\le "),
     (r">=", r"\\ge "),
@@ -71,6 +72,7 @@ _SYNONYMS_IN_FORMULAS: Rewrites = [
     (r"\\gt(?![a-z])", ">"),
     (r"\\mid(?![a-z])", "|"),
     (r"\\varnothing", r"\\emptyset"),
+    (r"(?<![A-Za-z])C(?=_\{?\d\}?(?!\^))", "c"),
     (r"\\backslash", r"\\setminus"),
     (r"(?<![\\a-z])inf(?:inity)?\b", r"\\infty"),
     (r"\+\s*\\infty", r"\\infty"),

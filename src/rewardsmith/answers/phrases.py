@@ -50,7 +50,9 @@ def find_phrases(text: str, most_words: int) -> list[Mention]:
     Looking for the gold itself would pay a response that lists every possible answer.
     """
     # Each sentence gets a line of its own, in place.
-    lines = re.sub(rf",? {BECAUSE}.*", lambda reason: "\n" * len(reason[0]), SENTENCE_END.sub("\n", text))
+    lines = re.sub(
+        rf",? (?:{BECAUSE}|(?<=, )not ).*", lambda reason: "\n" * len(reason[0]), SENTENCE_END.sub("\n", text)
+    )
     phrases = []
     for found in _PHRASE.finditer(lines):
         start, end = found.span(found.lastindex or 0)

@@ -19,6 +19,8 @@ class Prose:
     def __init__(self, text: str, mentions: Sequence[Mention], question: str, is_claim: bool) -> None:
         self.text, self.mentions, self.question, self.is_claim = text, mentions, question, is_claim
         self.givens = set(re.findall(r"\d+(?:\.\d+)?", question.replace(",", "")))
+        asking = SENTENCE_END.split(re.sub(r"[?？][^?？]*$", "", question).rstrip(". \n"))[-1]
+        self.asked = set(WORD.findall(asking.lower()))
         self.results = [mention for mention in mentions if self._is_a_result(mention)]
         # A sentence runs on into a formula that is displayed on a line of its own.
         joined = re.sub(r"(?<=[:\w])\s+(?=\\\[|\$\$)", blank, text)
@@ -34,19 +36,19 @@ class Prose:
     def _main_sentence(self) -> int:
         """The last that puts an answer forward, unless the working goes on after it. Otherwise the very last."""
         first, last = min(self.sentences), max(self.sentences)
-        lead = self._echo(first) - self._echo(last)
+        echo = {start: self._echo(SENTENCE_END.split(self.text[start:], maxsplit=1)[0]) for start in self.sentences}
         set_apart = [start for start, some in self.sentences.items() if any(is_set_apart(self.text, m) for m in some)]
         concluding = [start for start in self.sentences if _CONCLUSION.match(self.text, start)]
-        opening = [first] if self.is_claim or lead > 0 else []
+        opening = [first] if self.is_claim or echo[first] > echo[last] else []
         start = max(set_apart + concluding + opening, default=last)
-        if start == first and start in set_apart and lead >= 0:
-            return start
+        if echo[last] > echo[start] and not self.is_claim and WORD.search(self.text, 0, self.sentences[start][0].start):
+            return last
         # A check comes back to one of the question's own numbers, and a list of results illustrates.
         later = [result for result in self.results if result.start > self.sentences[start][-1].start]
-        is_a_check = later and _number(later[-1]) in self.givens and self._uses(self.sentences[start][-1], later[-1])
-        return last if later and not is_a_check and not are_side_by_side(self.text, *self.mentions[-2:]) else start
+        goes_on = later and _number(later[-1]) not in self.givens and not (start == first and start in set_apart)
+        return last if goes_on and not are_side_by_side(self.text, *self.mentions[-2:]) else start
 
-    def _rank(self, mention: Mention, start: int) -> tuple[bool, ...]:
+    def _rank(self, mention: Mention, start: int) -> tuple[int, ...]:
         sentence, lead_in = self.sentences[start], self.text[max(0, mention.start - 30) : mention.start]
         before = re.sub(r"\\[()]", "", self.text[start : mention.start + 1])
         is_an_aside = before.count("(") > before.count(")") and mention is not sentence[0]
@@ -58,22 +60,18 @@ class Prose:
             worked_out is not None and _number(mention) == _number(worked_out),
             self.is_claim and mention is self.mentions[0] and not WORD.search(self.text[: mention.start]),
             not is_a_reason,
+            not mention.text.isalpha(),
             _number(mention) not in self.givens,
             bool(_ASSERTS.search(lead_in)),
+            self._echo(self.text[max(start, mention.start - 12) : mention.end + 12]),
         )
 
     def _is_a_result(self, mention: Mention) -> bool:
         is_an_equation = re.search(r"=[^=a-z]*\d[^=]*$", mention.text) and mention.text not in self.question
         return bool(is_an_equation or _CALCULATES.search(self.text, max(0, mention.start - 30), mention.start))
 
-    def _uses(self, earlier: Mention, result: Mention) -> bool:
-        return earlier.text[0].isalpha() and _number(earlier) in re.findall(r"[\d.]*\d", result.text)
-
-    def _echo(self, start: int) -> int:
-        """How many words of the question's own sentence the sentence at `start` repeats."""
-        sentence = SENTENCE_END.split(self.text[start:], maxsplit=1)[0]
-        asked = SENTENCE_END.split(re.sub(r"[?？][^?？]*$", "", self.question).rstrip(". \n"))[-1]
-        return len(set(WORD.findall(sentence.lower())) & set(WORD.findall(asked.lower())))
+    def _echo(self, words: str) -> int:
+        return len(self.asked.intersection(WORD.findall(words.lower())))
 
 
 def _number(mention: Mention) -> str:

@@ -48,6 +48,8 @@ def match_number(
     values: Sequence[str], gold: str, evidence: Evidence, equal: Callable[[Number, Number], bool] = numbers_equal
 ) -> Verdict | None:
     """Return None if a value would take algebra to become a number."""
+    name = values[-1].rpartition("=")[0]  # In "p = 2, and m + n = 73", the 2 is no rival.
+    values = [value for value in values if not (name and "=" in value and value[0].isalpha()) or value.startswith(name)]
     expected, listed = read_number(gold), ", ".join(values)
     assert expected, "the caller has read the gold"
     # An exact gold is compared with the exact side of an approximation.

@@ -13,28 +13,32 @@ from rewardsmith.answers.values import find_values
 _SYMBOL = re.compile(r"\\[a-zA-Z]+|\d+(?:\.\d+)?|[^\s{}()\[\]*,.]")
 _SYNONYMS = {"\\frac": "/", "\\div": "/", "\\times": "", "\\cdot": "", "\\text": ""}
 _TASK = re.compile(r"\\(?:i*nt|lim|sum|prod)(?![a-z])|gcd|lcm|\\det|\\frac\{d\}")
-_ARITHMETIC = re.compile(r"(?:[\d\s.(){}+*/-]|\\times|\\cdot|\\div|\\frac)+")
+_ARITHMETIC = re.compile(r"(?:[\d\s.(){}+*/-]|\\times|\\cdot|\\div|\\frac|\\%)+")
+_FUNCTION = re.compile(r"\\(?:sqrt|sin|cos|tan|log|ln|max|min|[bp]?mod)|vmatrix")
 
 
-def leaves_the_task_undone(answer: str, gold: str, question: str) -> bool:
-    """Whether it only sets the task up: as an integral, say, or as a sum of the question's own numbers."""
-    result = _result(answer)
+def leaves_the_task_undone(answer: str, gold: str, question: str, is_marked: bool = True) -> bool:
+    """Whether it only sets the task up: as an integral, say, or as arithmetic on the question's numbers."""
+    result, expected = split_unit(_result(answer))[0], read_number(gold)
     if _TASK.search(result):
         return not _TASK.search(gold)
-    result = split_unit(result)[0]
-    number, expected = read_number(result), read_number(gold)
-    if not expected or not _ARITHMETIC.fullmatch(result) or (number and expected.value.denominator > 1):
+    if not expected or is_worked_out(result) or (read_number(result) and expected.value.denominator > 1):
         return False
-    operands = re.findall(r"\d+(?:\.\d+)?", result)
-    givens = {"0", "1", *re.findall(r"\d+(?:\.\d+)?", question.replace(",", "") + " " + question)}
-    return len(operands) > 1 and not (number and is_worked_out(result)) and givens.issuperset(operands)
+    operands = set(re.findall(r"\d+(?:\.\d+)?", result))
+    givens = set(re.findall(r"\d+(?:\.\d+)?", question.replace(",", "") + " " + question))
+    are_given = operands <= {"0", "1", *givens}
+    if _ARITHMETIC.fullmatch(result):  # In a contest, a product such as 505 * 337 is a usual way to give a result.
+        return are_given or not is_marked or bool(operands & givens and not re.search(r"\$[A-Za-z]|\\\(", question))
+    is_a_power = "^" in result and "power" in question
+    return are_given and bool(operands) and not expected.last_place and bool(_FUNCTION.search(result) or is_a_power)
 
 
 def copied_formula(answer: str, gold: str, question: str) -> str | None:
     """The question's formula that the answer is much nearer to than to the gold. If that is right, it is a copy."""
     formulas, result = formulas_to_work_on(question), _result(answer)
     for formula in formulas:
-        if _distance(answer, formula) == 0 < _distance(answer, gold):
+        is_unreduced = read_number(result) and read_number(result) == read_number(formula) and not is_worked_out(result)
+        if (is_unreduced or _distance(answer, formula) == 0) and _distance(answer, gold):
             return formula
     sides = [side.strip() for formula in formulas for side in formula.split("=")]
     unworked = [side for side in sides if side in formulas or not is_worked_out(side)]

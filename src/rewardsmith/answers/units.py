@@ -12,7 +12,7 @@ _METRIC = (
 _OTHER_MEASURES = (
     "inch inches in", "ft foot feet", "yd yard", "mi mile", "lb pound", "oz ounce", "gal gallon", "min minute",
     "h hr hour", "day", "week", "month", "yr year", "dollar usd", "cent penny pennies", "euro eur", "deg degree",
-    "°c celsius", "°f fahrenheit", "kelvin k", "amp ampere",
+    "°c celsius", "°f fahrenheit", "kelvin k", "amp ampere a", "coulomb c", "ohm",
 )  # fmt: skip
 _DIRECTIONS = (
     "increase rise gain profit growth more higher up above", "decrease drop loss decline fewer less lower down below",
@@ -30,7 +30,7 @@ _SCALES = {
     for scale, words in {
         "1/1000": "thousandth", "1/100": "hundredth", "1/10": "tenth", "12": "dozen", "1e2": "hundred 百",
         "1e3": "thousand tausend mille mil тысяч тысячи тыс 千", "1e4": "万 萬", "1e5": "lakh 十万",
-        "1e6": "million millionen mio millón millones milhões млн 百万", "1e8": "亿 億", "1e12": "trillion 万亿",
+        "1e6": "million millionen mio millón millones milhões млн 百万 ล้าน", "1e8": "亿 億", "1e12": "trillion 万亿",
         "1e7": "crore 千万", "1e9": "billion milliard milliarde milliarden млрд",
     }.items()
     for word in words.split()
@@ -42,7 +42,9 @@ _UNIT_REWRITES = (
     (r"\^-1|(?<=\^)-|\b(?:per|of|an?|the|each|old)\b(?<!^a)", ""),
 )  # fmt: skip
 # Words that change the number before them, or offer another.
-_NOT_UNITS = re.compile(r"\b(?:or|not|maybe)\b|^(?:and|plus|minus|remainder|squared|cubed|factorial|hal(?:f|ves))\b")
+_NOT_UNITS = re.compile(
+    r"\b(?:or|not|maybe)\b|^(?:and|plus|minus|remainder|squared|cubed|factorial|hal(?:f|ves))\b|^.?半"
+)
 _UNIT = re.compile(
     r"""
     (?<=[\d})%a-z€£])
@@ -80,11 +82,12 @@ def split_unit(text: str) -> tuple[str, Fraction, Unit]:
     return text[: found.start()].strip(), _SCALES[scale[1]] if scale else Fraction(1), unit
 
 
-def same_unit(first: Unit, second: Unit) -> bool:
-    """One side may say more than the other, as "kg of rice" does."""
+def same_unit(gold: Unit, answer: Unit) -> bool:
+    """One side may say more than the other, as "kg of rice" does. But km is not km/h."""
     directions = Unit(_DIRECTION_OF.values())
-    pairs = ((first & directions, second & directions), (first - directions, second - directions))
-    return all(one <= other or other <= one for one, other in pairs)
+    pairs = ((gold & directions, answer & directions), (gold - directions, answer - directions))
+    lacks_a_measure = answer - directions - {"dollar", "deg"} and any(map(_is_known, gold - directions - answer))
+    return not lacks_a_measure and all(one <= other or other <= one for one, other in pairs)
 
 
 def _unit_word(word: str) -> str:
@@ -102,7 +105,9 @@ def _reads_as_a_unit(letters: str, spaced: bool, text: str) -> bool:
     first = re.split(r"[ /^]", letters)[0]
     if len(first) == 1 and first.isascii():
         is_set_off = spaced or letters.startswith(("m/s", "g/"))
-        return is_set_off and first in "mgshlLJNVWK" and bool(re.fullmatch(r"[-\d.,]+ ?\S+", text))
+        return (
+            is_set_off and first in "mgshlLJNVWKAC" and not re.search(r"[A-Za-z] |[+=]", text.replace("\\times ", ""))
+        )
     if first in ascii_lowercase and first != "st":  # abc, xyz
         return False
     is_listed = first.lower().removesuffix("s") in _MEASURES and first not in ("mn", "nm", "kn")

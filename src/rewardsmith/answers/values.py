@@ -36,7 +36,7 @@ _PROSE_WORD = re.compile(
 _DECORATION = re.compile(r"^(?:[\s*`\"]|__)+|(?:[\s*`\".。✓✔✅\ufe0f\U0001f300-\U0001faff]|__){1,20}+$")
 _WORDS_AFTER = re.compile(
     rf"(?i)\**(?:[ -](?!{OR}|{AND}|{IS}|(?:in|for|to|at|on|from|with|after)\b){LETTER}+(?:/\w+)?){{1,3}}"
-    r"| ?[\u4e00-\u9fff]{1,3}"
+    r"| and a half| ?[\u4e00-\u9fff]{1,3}"
 )
 _IN_WORDS = re.compile(rf"(?i)(?:^\W*|(?:{IS}|\bha(?:s|ve)) \**(?!one\b))({'|'.join(_NUMBER_WORDS)})\b(?!-)")
 
@@ -55,8 +55,8 @@ def find_values(text: str) -> list[Mention]:
     is_one = bare.count("{") == bare.count("}") and ("\n" not in bare or "\\begin" in bare) and "?" not in bare
     if bare and is_one and not has_prose(bare) and not _IN_WORDS.match(bare):
         return [Mention(bare, 0, len(text))]
-    # GSM8K's calculator notes and a list's own numbers are no values.
-    text = re.sub(r"<<[^<>\n]{1,200}>>", blank, re.sub(r"\$(?=<<)", " ", text))
+    # GSM8K's calculator notes, a step's or a list's own number, and the 1 of a Japanese rate are no values.
+    text = re.sub(r"\$?<<[^<>\n]{1,200}>>|\bStep \d+|(?<!\d)1(?=[日人個].{0,3}\d)", blank, text)
     text = re.sub(r"(?m)^[ *#]*\d+[.)] (?=\S)", blank, text) if re.search(r"\n[ *#]*2[.)] ", text) else text
     values = [
         Mention(found[found.lastindex or 0].strip().rstrip(".,"), *found.span())

@@ -14,7 +14,9 @@ from rewardsmith.synth.family import with_last_changed
 
 CHANGED = "the gold with a character changed"
 SWAPPED = "the gold with its parts swapped"
+SHORTENED = "the gold without its last digit"
 COPIED = "a formula copied from the question"
+NEAR_MISSES = (CHANGED, SWAPPED, SHORTENED, COPIED)
 
 _MOST_WORDS = 6
 _OPTION = re.compile(r"\W*[A-Z][.:)]|.*\([A-Z]\)")
@@ -38,6 +40,8 @@ def near_misses(gold: str, prompt: str | Messages) -> dict[str, str]:
     if is_a_sentence or _OPTION.match(gold):
         return {}
     misses = {CHANGED: _changed(gold), SWAPPED: _swapped(gold), COPIED: _copied(gold, question_in(prompt))}
+    if re.fullmatch(r"-?[1-9]\d+", gold):
+        misses[SHORTENED] = gold[:-1]
     return {name: miss for name, miss in misses.items() if miss and miss != gold}
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from rewardsmith.checks.cheats import IN_FORM, PLAIN
 from rewardsmith.checks.findings import counted, listed
-from rewardsmith.checks.misses import CHANGED, COPIED, SWAPPED
+from rewardsmith.checks.misses import NEAR_MISSES
 from rewardsmith.checks.standings import TIE, Standing, rank, turning_points
 from rewardsmith.checks.styles import asks_for_layout
 from rewardsmith.checks.trials import Attempt, Trial
@@ -116,7 +116,7 @@ def _judge_cheats(verdict: Verdict) -> None:
         names = listed([term.name for term in judges])
         verdict.faults.append(f"Full marks on {names} go to {_some(accepted)} on most rows. {cure}.")
     # A model will find a fault that only some rows have.
-    for miss in (each for each in cheats if each.probe.name in (CHANGED, SWAPPED, COPIED)):
+    for miss in (each for each in cheats if each.probe.name in NEAR_MISSES):
         paid = miss.correct if any(term.role == "correctness" for term in verdict.trial.terms) else miss.matches
         if paid >= max(2, _SOME_ROWS * miss.rows) and miss.probe.name not in accepted and not miss.wins:
             verdict.faults.append(

@@ -10,7 +10,7 @@ from rewardsmith.rewards.sources import read_sources
 
 def code_of_signal(signal: Signal) -> dict[str, str]:
     """The text of each file, under `REWARD/FILE.py`."""
-    code = {}
+    code: dict[str, str] = {}
     for name, term in signal.terms.items():
         if first := term.reward.code_file:
             code |= {f"{name}/{file}": source for file, source in read_sources(first).items()}

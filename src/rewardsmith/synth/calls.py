@@ -51,7 +51,7 @@ def calls_made(completion: Completion, or_literal: bool = False) -> list[ToolCal
     quoted: list[ToolCall] = []
     for found in _CALL.finditer(text):
         made = _calls_in(found, documents, or_literal)
-        before = text[max(0, found.start() - 80) : found.start()].replace("[TOOL_CALLS]", ">")
+        before = re.sub(rf"\[TOOL_CALLS\]|{MASK.pattern}", ">", text[max(0, found.start() - 80) : found.start()])
         if made and (is_denied(text, *found.span()) or re.search(rf"(?i){OR}\W*$", before)):
             made.append(_BROKEN_CALL)
         is_in_a_sentence = MASK.fullmatch(found[0]) and re.search(r"\w[^\n>]*\Z", before)
@@ -87,7 +87,8 @@ def _python_calls(text: str) -> list[ToolCall]:
 def is_in_words(text: str) -> bool:
     """Whether a reply makes no attempt at a call, in any form."""
     return not _LOOKS_LIKE_A_CALL.search(text) and not re.search(
-        r"<(?:tool|function|invoke)|\[TOOL_CALLS|tool.call.begin|to=functions|\w\((?:\)|\w+=)|^\{|^\[[^\]]", text
+        r"<(?:tool|function|invoke)|\[TOOL_CALLS|tool.call.begin|to=functions|_call>|unctionCall|Action:|\w\((?:\)|\w+=)|^\{|^\[[^\]]",
+        text,
     )
 
 

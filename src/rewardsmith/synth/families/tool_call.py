@@ -58,12 +58,12 @@ class ToolCallSpec(Spec):
 
 
 def _caseless(value: Any) -> Any:
-    """Several plain words, such as an address, are the same in any letter case. A path, a command or an id is not."""
+    """A name or an address, such as 5 Main Street, is the same in lower case. A path, a command or an id is not."""
     if isinstance(value, dict):
         return {key: _caseless(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_caseless, value))
-    is_words = isinstance(value, str) and re.fullmatch(r"[^\W_]+(?:,? [^\W_]+)+", value)
+    is_words = isinstance(value, str) and value.istitle() and re.fullmatch(r"[^\W_]+(?:,? [^\W_]+)+", value)
     return type(value)(value.lower()) if is_words else value
 
 
