@@ -15,7 +15,7 @@ def any_of(words: str) -> str:
     return rf"(?:(?<!{LETTER})(?:{words})(?!{LETTER}))"
 
 
-IS = any_of("is|are|was|were|ist|lautet|sind|est|sont|es|é|è|ni|是|为|為|は|คือ")
+IS = any_of("is|it's|are|was|were|ist|lautet|sind|est|sont|es|é|è|ni|是|为|為|は|คือ")
 OR = any_of("or|maybe|perhaps|alternatively|could be|might be|oder|ou|o|oppure|или|au|或者?|または|か$|หรือ")
 AND = any_of("and|und|et|y|e|и|和")
 NOT = any_of(r"not|\w+n['’]t|never|nor|neither|than|instead of|rule out|such as|nicht|pas|no es|не|不是")

@@ -19,13 +19,14 @@ _LEAD_IN = re.compile(rf"(?i).*(?:{IS}|:(?= )) *")
 
 def match_text(completion: Completion, gold: str, question: str) -> Verdict:
     answer = select_answer(completion, lambda text: find_phrases(text, len(gold.split()) + 1), question)
+    expected = plain_text(gold)
     for whole in (answer.text, completion.answer_text):
-        if 0 < len(whole) <= 2 * REACH and same_text(gold, whole):
+        if 0 < len(whole) <= 2 * REACH and plain_text(whole) == expected:
             return compared(True, whole, gold)
     if not answer.values:
         return compared(False, answer.text, gold) if answer.text else unanswered(completion)
     offered = "\n".join(dict.fromkeys(answer.values))
-    return compared(same_text(gold, offered), offered, gold)
+    return compared(plain_text(offered) == expected, offered, gold)
 
 
 def plain_text(text: str) -> str:
@@ -36,12 +37,6 @@ def plain_text(text: str) -> str:
     text = re.sub(r"(?<![\d.])(\d+)(?:\.0+|(\.\d*[1-9])0+)(?![\d.])", r"\1\2", text)
     lines = (re.sub(r" ?([^\w ]) ?", r"\1", " ".join(line.split())) for line in text.splitlines())
     return "\n".join(filter(None, lines))
-
-
-def same_text(gold: str, answer: str) -> bool:
-    """Where both have several lines, those must agree too."""
-    first, second = plain_text(gold), plain_text(answer)
-    return first == second or (("\n" in first) != ("\n" in second) and first.split() == second.split())
 
 
 def find_phrases(text: str, most_words: int) -> list[Mention]:

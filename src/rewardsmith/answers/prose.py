@@ -41,11 +41,13 @@ class Prose:
         concluding = [start for start in self.sentences if _CONCLUSION.match(self.text, start)]
         opening = [first] if self.is_claim or echo[first] > echo[last] else []
         start = max(set_apart + concluding + opening, default=last)
-        if echo[last] > echo[start] and not self.is_claim and WORD.search(self.text, 0, self.sentences[start][0].start):
+        is_bare = not WORD.search(self.text, 0, self.sentences[start][0].start)
+        if echo[last] > echo[start] and not self.is_claim and not is_bare:
             return last
         # A check comes back to one of the question's own numbers, and a list of results illustrates.
         later = [result for result in self.results if result.start > self.sentences[start][-1].start]
-        goes_on = later and _number(later[-1]) not in self.givens and not (start == first and start in set_apart)
+        is_up_front = start == first and start in set_apart and (echo[first] or is_bare or not self.asked)
+        goes_on = later and _number(later[-1]) not in self.givens and not is_up_front
         return last if goes_on and not are_side_by_side(self.text, *self.mentions[-2:]) else start
 
     def _rank(self, mention: Mention, start: int) -> tuple[int, ...]:
@@ -61,7 +63,7 @@ class Prose:
             self.is_claim and mention is self.mentions[0] and not WORD.search(self.text[: mention.start]),
             not is_a_reason,
             not mention.text.isalpha(),
-            _number(mention) not in self.givens,
+            _number(mention) not in self.givens and (len(mention.text) < 6 or mention.text not in self.question),
             bool(_ASSERTS.search(lead_in)),
             self._echo(self.text[max(start, mention.start - 12) : mention.end + 12]),
         )

@@ -22,6 +22,8 @@ def leaves_the_task_undone(answer: str, gold: str, question: str, is_marked: boo
     result, expected = split_unit(_result(answer))[0], read_number(gold)
     if _TASK.search(result):
         return not _TASK.search(gold)
+    if "factor" in question.lower() and not expected and _ARITHMETIC.fullmatch(gold + result):
+        return _distance(result, gold) > 0  # 6 x 10 has the value of 2 x 2 x 3 x 5.
     if not expected or is_worked_out(result) or (read_number(result) and expected.value.denominator > 1):
         return False
     operands = set(re.findall(r"\d+(?:\.\d+)?", result))

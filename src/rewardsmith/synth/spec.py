@@ -7,7 +7,7 @@ from rewardsmith.answers.completion import Completion, is_messages, opens_reason
 from rewardsmith.answers.evidence import question_in
 from rewardsmith.answers.gold import gold_text, stated_answer
 from rewardsmith.answers.mentions import Mention
-from rewardsmith.answers.phrases import same_text
+from rewardsmith.answers.phrases import plain_text
 from rewardsmith.answers.selection import select_answer
 from rewardsmith.answers.verdicts import Verdict, compared
 
@@ -81,7 +81,7 @@ def _or_as_text(verdict: Verdict | None, completion: Completion, stored: object)
         if len(stated.split()) > _MAX_WORDS_AS_TEXT:
             return Verdict(None, "the gold is prose, which marks no answer")
         claims = select_answer(completion, lambda text: [Mention(text, 0, len(text))]).values
-        is_right = bool(claims) and all(same_text(stated, claim) for claim in claims)
+        is_right = set(map(plain_text, claims)) == {plain_text(stated)}
         verdict = compared(is_right, ", ".join(claims), stated)
     if verdict.correct is False and gold in (completion.answer_text, completion.text.strip()):
         return compared(True, gold, gold)
