@@ -27,7 +27,7 @@ def test_what_a_users_function_prints_stays_out_of_the_results(cli, write):
 
 def test_a_models_text_stays_text_on_a_terminal(cli, recipe, write, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    samples = write("s.jsonl", [{"completion": "\\boxed{[/b]\x1b]0;x}", "answer": "yes"}])
+    samples = write("s.jsonl", [{"completion": "\\boxed{[/b]\x1b]0;x}", "answer": "Paris"}])
     out = cli("score", "--config", recipe, samples)[1]
     assert "[/b]\\x1b]0;x" in out
     assert "\x1b]" not in out

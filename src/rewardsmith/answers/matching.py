@@ -84,7 +84,7 @@ def _without_workers(completion: Completion, gold: Gold) -> Verdict | _Pending:
             verdict = match_labels(completion, wanted, gold.labels, question)
             if verdict is None and (option := read_gold(gold.option, gold.evidence)).kind != "unusable":
                 return _without_workers(completion, option)
-            return verdict or unanswered(completion)
+            return verdict or unanswered(completion, f"{gold.kind} among {', '.join(gold.labels):.60}")
     find, same = _LITERALS[gold.kind]
     values = select_answer(completion, find, question).values
     is_right = all(same(gold.text, value) for value in values)

@@ -30,8 +30,8 @@ _SCALES = {
     for scale, words in {
         "1/1000": "thousandth", "1/100": "hundredth", "1/10": "tenth", "12": "dozen", "1e2": "hundred 百",
         "1e3": "thousand tausend mille mil тысяч тысячи тыс 千", "1e4": "万 萬", "1e5": "lakh 十万",
-        "1e6": "million millionen mio millón millones milhões млн 百万 ล้าน", "1e8": "亿 億", "1e12": "trillion 万亿",
-        "1e7": "crore 千万", "1e9": "billion milliard milliarde milliarden млрд",
+        "1e6": "million millionen mio millón millones milhões млн миллион миллиона миллионов 百万 ล้าน",
+        "1e7": "crore 千万", "1e8": "亿 億", "1e9": "billion milliard milliarden млрд", "1e12": "trillion 万亿",
     }.items()
     for word in words.split()
 }  # fmt: skip

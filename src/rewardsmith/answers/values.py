@@ -36,7 +36,7 @@ _PROSE_WORD = re.compile(
 _DECORATION = re.compile(r"^(?:[\s*`\"]|__)+|(?:[\s*`\".。✓✔✅\ufe0f\U0001f300-\U0001faff]|__){1,20}+$")
 _WORDS_AFTER = re.compile(
     rf"(?i)\**(?:[ -](?!{OR}|{AND}|{IS}|(?:in|for|to|at|on|from|with|after)\b){LETTER}+(?:/\w+)?){{1,3}}"
-    r"| and a half| ?[\u4e00-\u9fff]{1,3}"
+    r"| and a half| ?ล้าน| ?[\u4e00-\u9fff]{1,3}"
 )
 _IN_WORDS = re.compile(rf"(?i)(?:^\W*|(?:{IS}|\bha(?:s|ve)) \**(?!one\b))({'|'.join(_NUMBER_WORDS)})\b(?!-)")
 

@@ -16,8 +16,8 @@ def compared(correct: bool, answer: str, gold: str) -> Verdict:
     return Verdict(correct, f"answer {shown(answer)} {'equals' if correct else 'does not equal'} gold {shown(gold)}")
 
 
-def unanswered(completion: Completion) -> Verdict:
-    return Verdict(False, "no final answer" if completion.finished else "cut off before a final answer")
+def unanswered(completion: Completion, wanted: str = "final answer") -> Verdict:
+    return Verdict(False, f"no {wanted}" if completion.finished else "cut off before a final answer")
 
 
 def copied(answer: str) -> Verdict:
