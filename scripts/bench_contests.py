@@ -14,7 +14,7 @@ from pathlib import Path
 from bench_rewards import signal_of
 
 from rewardsmith.cores import core_share
-from rewardsmith.judge.languages import LANGUAGES
+from rewardsmith.programs.languages import LANGUAGES
 
 SOLUTIONS, TESTS, MIN_SPEEDUP = 64, 20, 2
 # Ways to count the distinct numbers in `a`.

@@ -3,9 +3,9 @@ import os
 import shutil
 from pathlib import Path
 
+import code_grading
 import launches
 import openai_server
-import programs
 import pytest
 import services
 import tiny_model
@@ -114,14 +114,14 @@ def public_rows():
 
 @pytest.fixture(params=["bubblewrap", "landlock"])
 def sandbox(request):
-    return programs.require_sandbox(request.param).name
+    return code_grading.require_sandbox(request.param).name
 
 
 @pytest.fixture
 def jobs(monkeypatch):
     """Every job that the sandbox runs from here on."""
-    programs.grade(programs.TRIPLE)
-    pool, seen = programs.require_sandbox(), []
+    code_grading.grade(code_grading.TRIPLE)
+    pool, seen = code_grading.require_sandbox(), []
     run = pool.run
     monkeypatch.setattr(pool, "run", lambda job: seen.append(job) or run(job))
     return seen
@@ -130,7 +130,7 @@ def jobs(monkeypatch):
 @pytest.fixture
 def compiler():
     if not shutil.which("g++"):
-        programs.missing("g++ is not installed")
+        code_grading.missing("g++ is not installed")
 
 
 @pytest.fixture(scope="session")
@@ -166,7 +166,7 @@ def e2b(_e2b_service, monkeypatch):
 def any_sandbox(request):
     if request.param in ("piston", "e2b"):
         request.getfixturevalue(request.param)
-    return programs.require_sandbox(request.param).name
+    return code_grading.require_sandbox(request.param).name
 
 
 @pytest.fixture

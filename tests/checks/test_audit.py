@@ -3,8 +3,8 @@ import shlex
 import subprocess
 import sys
 
+import code_grading
 import problems
-import programs
 import pytest
 from launches import ROOT
 
@@ -180,7 +180,7 @@ def test_rows_that_cannot_be_graded_are_passed_over(audit):
 def multiples(tests, **columns):
     return [
         {"prompt": f"Print {n} times the input. 1 gives {n}."}
-        | programs.stdio(*((f"{k}\n", f"{k * n}\n") for k in range(1, tests + 1)))
+        | code_grading.stdio(*((f"{k}\n", f"{k * n}\n") for k in range(1, tests + 1)))
         | {name: text.format(n=n) for name, text in columns.items()}
         for n in range(2, 8)
     ]
@@ -202,7 +202,7 @@ def asserts(tests):
     ],
 )
 def test_code_is_tried_with_its_own_cheats(audit, rows, expected, told):
-    programs.require_sandbox()
+    code_grading.require_sandbox()
     status, out = audit({"code_execution": 1}, rows)
     assert (status, told in out, "a program that exits early" in out) == (expected, True, True), out
 
@@ -245,7 +245,7 @@ SAMPLES = {
 @pytest.mark.parametrize("path", sorted(ROOT.glob("recipes/*.yaml")), ids=lambda path: path.stem)
 def test_every_shipped_recipe_passes_on_rows_in_its_data_sets_shape(cli, write, model, path, request):
     if path.stem in ("code", "mixed", "codeforces", "ioi"):
-        programs.require_sandbox()
+        code_grading.require_sandbox()
         request.getfixturevalue("compiler")
     files = [write(f"{number}.jsonl", rows) for number, rows in enumerate(SAMPLES[path.stem])]
     keys = ["--dataset_name"] if len(files) == 1 else ["--datasets.0.name", "--datasets.1.name"]
@@ -257,7 +257,7 @@ def test_every_shipped_recipe_passes_on_rows_in_its_data_sets_shape(cli, write, 
 
 
 def test_humaneval_passes_with_its_reference_solutions(audit, public_rows):
-    programs.require_sandbox()
+    code_grading.require_sandbox()
     status, out = audit({"code_execution": 1, "code_format": 0.1}, public_rows("humaneval.jsonl"), "--rows", "8")
     assert (status, "given full marks" in out, winners(out)) == (0, False, set())
 

@@ -1,7 +1,7 @@
 import json
 import shutil
 
-import programs
+import code_grading
 import pytest
 import tiny_model
 from launches import ROOT
@@ -142,12 +142,13 @@ def test_a_verifier_that_cannot_be_synthesized_is_a_verdict_of_no(check):
 
 @pytest.mark.parametrize(("wrong", "expected"), [(0, 0), (2, 0), (20, 1)])
 def test_reference_solutions_are_run(check, wrong, expected):
-    programs.require_sandbox()
-    solutions = ["print(0)"] * wrong + [programs.TRIPLE] * (len(ROWS) - wrong)
+    code_grading.require_sandbox()
+    solutions = ["print(0)"] * wrong + [code_grading.TRIPLE] * (len(ROWS) - wrong)
     rows = [
-        row | programs.TRIPLE_ROW | {"solutions": json.dumps([code])} for row, code in zip(ROWS, solutions, strict=True)
+        row | code_grading.TRIPLE_ROW | {"solutions": json.dumps([code])}
+        for row, code in zip(ROWS, solutions, strict=True)
     ]
-    rows.append({"prompt": "9"} | programs.stdio())
+    rows.append({"prompt": "9"} | code_grading.stdio())
     status, out, err = check(rows=rows, rewards={"code_execution": 1})
     assert (status, f"{25 - wrong} of 25 reference solutions tried pass" in out) == (expected, True)
     assert ("line 1: passed 0 of 1 tests" in err or wrong == 20) == bool(wrong)

@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 
-import programs
+import code_grading
 import pytest
 from playwright.sync_api import sync_playwright
 from run_folders import HOSTILE, edit_rollouts, read_lines, rollouts
@@ -15,7 +15,9 @@ from rewardsmith.report import page as report_page
 @pytest.fixture
 def open_page():
     """At the end, it checks that the page had no error, showed no dialog and asked for nothing."""
-    program = shutil.which("chromium") or shutil.which("google-chrome") or programs.missing("Chromium is not installed")
+    program = (
+        shutil.which("chromium") or shutil.which("google-chrome") or code_grading.missing("Chromium is not installed")
+    )
     events = []
 
     def open_page(path, width=1400):

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from programs import require_sandbox
+from code_grading import require_sandbox
 
 CASES = [json.loads(line) for line in Path(__file__).with_name("cases.jsonl").read_text(encoding="utf-8").splitlines()]
 

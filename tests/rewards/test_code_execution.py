@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import tiny_model
 import yaml
-from programs import TRIPLE, TRIPLE_ROW, fenced, grade, grade_answers, require_sandbox, stdio
+from code_grading import TRIPLE, TRIPLE_ROW, fenced, grade, grade_answers, require_sandbox, stdio
 from run_folders import rollouts
 
 from rewardsmith import load_signal

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from programs import TRIPLE, fenced, grade, missing, stdio
+from code_grading import TRIPLE, fenced, grade, missing, stdio
 
 TESTS = Path(__file__).parents[1]
 LIMITS = {"timeout_s": 0.5, "memory_mb": 128, "output_mb": 1, "scratch_mb": 4, "max_processes": 8, "workers": 1}

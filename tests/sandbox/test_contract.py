@@ -1,8 +1,8 @@
 """What holds on every back end. Piston and E2B are stand-ins: see services.py."""
 
 import pytest
+from code_grading import TRIPLE, fenced, grade, grade_answers, require_sandbox, stdio
 from problems import COINS, EVEN, SPLIT
-from programs import TRIPLE, fenced, grade, grade_answers, require_sandbox, stdio
 
 from rewardsmith.rewards.modules.codeforces import Codeforces
 from rewardsmith.rewards.modules.ioi import Ioi

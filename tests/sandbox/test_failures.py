@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from programs import TRIPLE, fenced, grade, grade_answers, require_sandbox, stdio
+from code_grading import TRIPLE, fenced, grade, grade_answers, require_sandbox, stdio
 
 from rewardsmith.errors import InputError
 from rewardsmith.sandbox import choose, paths
@@ -81,7 +81,7 @@ def test_a_full_disk_is_not_the_programs_fault():
 def test_running_out_of_descriptors_fails_no_program_and_leaks_none(sandbox):
     script = f"""if True:
         import resource
-        from programs import *
+        from code_grading import *
         grade(TRIPLE, sandbox={sandbox!r})
         resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))
         answers = [fenced(f"{{TRIPLE}}  # {{n}}") for n in range(40)]

@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from programs import require_sandbox
+from code_grading import require_sandbox
 
-from rewardsmith.judge.tests import heavy_imports
+from rewardsmith.programs.test_kinds import heavy_imports
 from rewardsmith.sandbox.jobs import Job, Runtime
 
 STDIN = "3 4\nnaïve ✓\n".encode()

@@ -8,8 +8,8 @@ from itertools import repeat
 import e2b as sdk
 import pytest
 import services
+from code_grading import TRIPLE, TRIPLE_ROW, fenced, grade, grade_answers, require_sandbox, stdio
 from problems import SPLIT, relay
-from programs import TRIPLE, TRIPLE_ROW, fenced, grade, grade_answers, require_sandbox, stdio
 
 from rewardsmith.errors import InputError
 from rewardsmith.rewards.modules.codeforces import Codeforces

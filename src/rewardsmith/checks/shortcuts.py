@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from rewardsmith.answers.code import fenced
 from rewardsmith.checks.cheats import Answers
-from rewardsmith.judge.inside.examiner import EXPECT
-from rewardsmith.judge.suites import Suite
-from rewardsmith.judge.tests import Call, Script, Stdio, Test
+from rewardsmith.programs.inside.test_side import EXPECT
+from rewardsmith.programs.suites import Suite
+from rewardsmith.programs.test_kinds import Call, Script, Stdio, Test
 
 _LONGEST_OUTPUT = 10_000
 _EQUAL_TO_ALL = "type('Anything', (), {'__eq__': lambda *_: True, '__ne__': lambda *_: False})()"

@@ -15,7 +15,7 @@ from rewardsmith.checks.shortcuts import commonest_output, program_answers
 from rewardsmith.checks.styles import Style, asked_styles, prompt_text, usual_styles
 from rewardsmith.data.problems import Problem
 from rewardsmith.errors import InputError
-from rewardsmith.judge.suites import Suite, language_of
+from rewardsmith.programs.suites import Suite, language_of
 from rewardsmith.rewards.base import NOT_APPLICABLE, Grade
 from rewardsmith.rewards.programs import ProgramReward
 from rewardsmith.rewards.terms import Term

@@ -27,7 +27,7 @@ def synth(
 ) -> None:
     """Synthesize a verifier from reference answers, unless it could not tell right from wrong."""
     from rewardsmith.cli.panels import show_synthesis
-    from rewardsmith.data.references import read_references
+    from rewardsmith.data.synth_golds import read_references
     from rewardsmith.synth.synthesis import SynthOptions, synthesize
 
     given = {"kind": kind, "tolerance": tolerance, "min_discrimination": min_discrimination, "shape_only": shape_only}

@@ -9,10 +9,10 @@ from pydantic import Field, PositiveInt
 
 from rewardsmith.answers.code import language_name, program_block
 from rewardsmith.errors import InputError
-from rewardsmith.judge.judge import FAULTS, Judge, Scoring, Submission, explain, retrying, try_language
-from rewardsmith.judge.references import reference_solutions
-from rewardsmith.judge.suites import Suite, language_of
-from rewardsmith.judge.tests import Court, Mark, UngradableError, Verdict
+from rewardsmith.programs.reference_solutions import reference_solutions
+from rewardsmith.programs.runner import FAULTS, Scoring, Submission, TestRunner, explain, retrying, try_language
+from rewardsmith.programs.suites import Suite, language_of
+from rewardsmith.programs.test_kinds import Sandboxes, TestResult, UngradableError, Verdict
 from rewardsmith.rewards.base import Context, Grade, Reward, Sample
 from rewardsmith.sandbox.choose import Choice, LocalChoice, open_sandbox
 from rewardsmith.sandbox.jobs import Limits, Sandbox
@@ -39,35 +39,39 @@ class ProgramReward(Reward):
     def read(self, cells: Mapping[str, Any]) -> Suite:
         raise NotImplementedError
 
-    def judge(self) -> Judge:
+    def runner(self) -> TestRunner:
         raise NotImplementedError
 
     def right_answers(self, row: Mapping[str, Any]) -> list[str]:
         return reference_solutions(row, language_of(row, getattr(self, "language", "cpp")))
 
-    def grade_of(self, mark: Mark) -> Grade:
+    def grade_of(self, mark: TestResult) -> Grade:
         return Grade(mark.score, mark.why, mark.verdict)
 
     def grade(self, samples: Sequence[Sample], context: Context) -> list[Grade]:
-        judge, suites = self.judge(), self.suites(samples)
+        runner, suites = self.runner(), self.suites(samples)
         # Before any completion is read: what makes a row ungradable must hold for them all.
-        vetted = judge.vet(suite for suite in suites if isinstance(suite, Suite))
+        validated = runner.validate(suite for suite in suites if isinstance(suite, Suite))
         entries = [
-            _submission(sample, vetted[suite] if isinstance(suite, Suite) else suite)
+            _submission(sample, validated[suite] if isinstance(suite, Suite) else suite)
             for sample, suite in zip(samples, suites, strict=True)
         ]
-        judged = iter(judge.judge([entry for entry in entries if not isinstance(entry, Mark | str)]))
-        marks = [entry if isinstance(entry, Mark | str) else next(judged) for entry in entries]
+        judged = iter(runner.run([entry for entry in entries if not isinstance(entry, TestResult | str)]))
+        marks = [entry if isinstance(entry, TestResult | str) else next(judged) for entry in entries]
         return [Grade(None, mark) if isinstance(mark, str) else self.grade_of(mark) for mark in marks]
 
-    def make_judge(self, scoring: Scoring, limits: Limits, tolerance: float = 0.0, home: LocalChoice = "auto") -> Judge:
+    def make_runner(
+        self, scoring: Scoring, limits: Limits, tolerance: float = 0.0, local: LocalChoice = "auto"
+    ) -> TestRunner:
         sandbox = retrying(open_sandbox(self.sandbox))
-        court = Court(sandbox, lambda: sandbox if sandbox.is_local else retrying(open_sandbox(home)), tolerance)
-        return Judge(court, self.workers or sandbox.usual_workers, limits, scoring)
+        sandboxes = Sandboxes(
+            sandbox, lambda: sandbox if sandbox.is_local else retrying(open_sandbox(local)), tolerance
+        )
+        return TestRunner(sandboxes, self.workers or sandbox.usual_workers, limits, scoring)
 
     def require(self, languages: Iterable[str], limits: Limits | None = None, sandbox: Sandbox | None = None) -> None:
         """Refuse a sandbox that cannot run these. After it has once, an outage only leaves completions ungraded."""
-        sandbox = sandbox or self.judge().court.sandbox
+        sandbox = sandbox or self.runner().sandboxes.sandbox
         try:
             for language in languages:
                 try_language(sandbox, language_name(language))
@@ -102,16 +106,16 @@ class ContestReward(ProgramReward):
     checker_sandbox: LocalChoice = "auto"
     """With a remote `sandbox`: the local one in which checkers run, since they see the expected outputs."""
 
-    def grade_of(self, mark: Mark) -> Grade:
+    def grade_of(self, mark: TestResult) -> Grade:
         return Grade(mark.score, f"{mark.verdict}: {mark.why}", mark.verdict)
 
 
-def _submission(sample: Sample, suite: Suite | str) -> Submission | Mark | str:
+def _submission(sample: Sample, suite: Suite | str) -> Submission | TestResult | str:
     if isinstance(suite, str):
         return suite
     block = program_block(sample.completion.answer_text, suite.language)
     if block is None or not block.code.strip():
-        return Mark(0.0, "CE", "the answer has no fenced code")
+        return TestResult(0.0, "CE", "the answer has no fenced code")
     if block.language not in ("", suite.language):
-        return Mark(0.0, "CE", f"the fence names {block.language[:40]}, not {suite.language}")
+        return TestResult(0.0, "CE", f"the fence names {block.language[:40]}, not {suite.language}")
     return suite.program(block.code), suite

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Mapping, Sequence
 
 from rewardsmith.data.problems import OpenSource, open_sources
-from rewardsmith.data.references import references_in
+from rewardsmith.data.synth_golds import references_in
 from rewardsmith.errors import InputError, RefusalError, read_text
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.modules.verifier import Verifier

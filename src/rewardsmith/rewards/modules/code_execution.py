@@ -5,8 +5,8 @@ from pydantic import Field, NonNegativeFloat
 
 from rewardsmith.answers.completion import is_messages, message_text
 from rewardsmith.errors import InputError
-from rewardsmith.judge.judge import Judge
-from rewardsmith.judge.suites import DETAIL_COLUMNS, TEST_COLUMNS, Suite, is_python, read_suite, unpacked
+from rewardsmith.programs.runner import TestRunner
+from rewardsmith.programs.suites import DETAIL_COLUMNS, TEST_COLUMNS, Suite, is_python, read_suite, unpacked
 from rewardsmith.rewards.base import Column, Need, Sample
 from rewardsmith.rewards.programs import ProgramReward
 from rewardsmith.sandbox.jobs import MB, Limits
@@ -44,10 +44,10 @@ class CodeExecution(ProgramReward):
         return [(self.column,) if self.column else TEST_COLUMNS]
 
     def prepare(self) -> None:
-        self.require([self.language], self.judge().limits)
+        self.require([self.language], self.runner().limits)
 
     def check_data(self, column: Column) -> None:
-        if self.judge().court.sandbox.is_local:
+        if self.runner().sandboxes.sandbox.is_local:
             return
         (names,) = self.needs()
         for cells in zip(*map(column, names), strict=True):
@@ -63,10 +63,10 @@ class CodeExecution(ProgramReward):
     def read(self, cells: Mapping[str, Any]) -> Suite:
         return read_suite(cells, self.needs()[0], self.language)
 
-    def judge(self) -> Judge:
+    def runner(self) -> TestRunner:
         memory, output, scratch = self.memory_mb * MB, self.output_mb * MB, self.scratch_mb * MB
         limits = Limits(self.timeout_s, memory, output, scratch, self.max_processes)
-        return self.make_judge("mean" if self.scoring == "pass_rate" else "worst", limits, self.tolerance)
+        return self.make_runner("mean" if self.scoring == "pass_rate" else "worst", limits, self.tolerance)
 
 
 def _prompt(sample: Sample) -> Any:

@@ -1,5 +1,5 @@
 from rewardsmith.answers.code import program_block
-from rewardsmith.judge.suites import language_of
+from rewardsmith.programs.suites import language_of
 from rewardsmith.rewards.base import Context, Grade, Reward, Sample
 from rewardsmith.rewards.layout import layout_fault
 

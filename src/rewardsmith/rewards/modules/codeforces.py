@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rewardsmith.errors import InputError
-from rewardsmith.judge.contests.codeforces import COLUMNS, generated_file, promised_tests, read_problem
-from rewardsmith.judge.judge import Judge
-from rewardsmith.judge.languages import LANGUAGES
-from rewardsmith.judge.suites import Suite, language_of, unpacked
-from rewardsmith.judge.tests import Mark
 from rewardsmith.options import Location
+from rewardsmith.programs.contests.codeforces import COLUMNS, generated_file, promised_tests, read_problem
+from rewardsmith.programs.languages import LANGUAGES
+from rewardsmith.programs.runner import TestRunner
+from rewardsmith.programs.suites import Suite, language_of, unpacked
+from rewardsmith.programs.test_kinds import TestResult
 from rewardsmith.rewards.base import Column, Grade, Need
 from rewardsmith.rewards.programs import ContestReward
 from rewardsmith.sandbox.jobs import Limits
@@ -45,13 +45,13 @@ class Codeforces(ContestReward):
     def prepare(self) -> None:
         if (folder := self._folder()) and not folder.is_dir():
             raise InputError(f"{folder} is not a folder. Check tests_folder, or CF_TESTS_FOLDER.")
-        self.judge()
+        self.runner()
 
     def check_data(self, column: Column) -> None:
         languages = {language_of({"language": cell}, self.language) for cell in column("language")}
         self.require(sorted(languages & {*LANGUAGES}) or languages)
         if any(map(unpacked, column("generated_checker"))):
-            self.judge().court.at_home()
+            self.runner().sandboxes.local_sandbox()
         promising = [
             problem
             for problem, count in zip(column("id"), column("generated_tests"), strict=True)
@@ -67,10 +67,12 @@ class Codeforces(ContestReward):
     def read(self, cells: Mapping[str, Any]) -> Suite:
         return read_problem(cells, self.language, self._folder(), self.time_multiplier)
 
-    def judge(self) -> Judge:
-        return self.make_judge("worst" if self.scoring == "pass_fail" else "mean", Limits(), home=self.checker_sandbox)
+    def runner(self) -> TestRunner:
+        return self.make_runner(
+            "worst" if self.scoring == "pass_fail" else "mean", Limits(), local=self.checker_sandbox
+        )
 
-    def grade_of(self, mark: Mark) -> Grade:
+    def grade_of(self, mark: TestResult) -> Grade:
         weighted = (mark.score == 1) + _SHARE_WEIGHT * mark.score
         return super().grade_of(mark._replace(score=weighted) if self.scoring == "weighted_sum" else mark)
 

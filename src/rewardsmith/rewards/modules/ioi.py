@@ -3,11 +3,11 @@ from contextlib import suppress
 from typing import Any
 
 from rewardsmith.errors import InputError
-from rewardsmith.judge.contests.ioi_rows import COLUMNS, open_store, read_files, read_subtask, task_type, year_of
-from rewardsmith.judge.judge import Judge
-from rewardsmith.judge.suites import Suite, unpacked
-from rewardsmith.judge.tests import UngradableError
 from rewardsmith.options import Location
+from rewardsmith.programs.contests.ioi_rows import COLUMNS, open_store, read_files, read_subtask, task_type, year_of
+from rewardsmith.programs.runner import TestRunner
+from rewardsmith.programs.suites import Suite, unpacked
+from rewardsmith.programs.test_kinds import UngradableError
 from rewardsmith.rewards.base import Column, Need
 from rewardsmith.rewards.programs import ContestReward
 from rewardsmith.sandbox.jobs import Limits
@@ -36,7 +36,7 @@ class Ioi(ContestReward):
                 open_store(self.tests, year)
         except UngradableError as error:
             raise InputError(f"{error}. Set `tests`.") from None
-        if not (court := self.judge().court).sandbox.is_local:
+        if not (sandboxes := self.runner().sandboxes).sandbox.is_local:
             for problem, kind, cell in zip(column("id"), column("task_type"), column("grader_files"), strict=True):
                 with suppress(UngradableError):  # That row is ungraded on any back end.
                     if task_type(kind, files := read_files(cell)) == "communication":
@@ -45,10 +45,10 @@ class Ioi(ContestReward):
                             "or leave such rows out."
                         )
                     if any(path.name == "checker.cpp" for path in files):
-                        self.require(["cpp"], sandbox=court.at_home())
+                        self.require(["cpp"], sandbox=sandboxes.local_sandbox())
 
     def read(self, cells: Mapping[str, Any]) -> Suite:
         return read_subtask(cells, self.tests, self.time_multiplier)
 
-    def judge(self) -> Judge:
-        return self.make_judge("worst", Limits(), home=self.checker_sandbox)
+    def runner(self) -> TestRunner:
+        return self.make_runner("worst", Limits(), local=self.checker_sandbox)

@@ -7,10 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rewardsmith.judge.contests.rows import CHECKER_LIMITS, read_limits, read_pair, stored_tests
-from rewardsmith.judge.outputs import first_different_token, shorten
-from rewardsmith.judge.suites import Suite, language_of, unpacked
-from rewardsmith.judge.tests import Court, Mark, Stdio, UngradableError, heavy_imports, mishap, with_room, wrong_if
+from rewardsmith.programs.contests.rows import CHECKER_LIMITS, read_limits, read_pair, stored_tests
+from rewardsmith.programs.outputs import first_different_token, shorten
+from rewardsmith.programs.suites import Suite, language_of, unpacked
+from rewardsmith.programs.test_kinds import (
+    Sandboxes,
+    Stdio,
+    TestResult,
+    UngradableError,
+    heavy_imports,
+    run_failure,
+    with_room,
+    wrong_if,
+)
 from rewardsmith.sandbox.jobs import Job, Runtime
 
 COLUMNS = (
@@ -25,25 +34,25 @@ class CodeforcesTest(Stdio):
     uses_files: bool
     checker: str
 
-    def vet(self, court: Court) -> bool:
-        if self.checker and (why := self._check(court, self.output)):
+    def validate(self, sandboxes: Sandboxes) -> bool:
+        if self.checker and (why := self._check(sandboxes, self.output)):
             raise UngradableError(f"the checker fails on a test's own output: {why}")
         return True
 
-    def run(self, court: Court, job: Job) -> Mark:
+    def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
         job = with_room(job, len(self.output))
         if self.uses_files:
             job = job._replace(files={**job.files, "input.txt": self.input}, collect="output.txt")
             job = job._replace(limits=job.limits._replace(scratch=max(job.limits.scratch, job.limits.output)))
-        outcome = court.sandbox.run(job if self.uses_files else job._replace(stdin=self.input))
-        if failure := mishap(outcome, job.limits):
+        outcome = sandboxes.sandbox.run(job if self.uses_files else job._replace(stdin=self.input))
+        if failure := run_failure(outcome, job.limits):
             return failure
         got = outcome.collected if self.uses_files else outcome.stdout
         if not self.checker:
             return wrong_if(first_different_token(got, self.output, _fold_yes_and_no))
-        return wrong_if(None if got == self.output else self._check(court, got))  # `vet` has tried that one.
+        return wrong_if(None if got == self.output else self._check(sandboxes, got))  # `validate` has tried that one.
 
-    def _check(self, court: Court, got: bytes) -> str | None:
+    def _check(self, sandboxes: Sandboxes, got: bytes) -> str | None:
         files = {
             "checker.py": self.checker.encode(errors="replace"),
             "input.txt": self.input,
@@ -51,8 +60,8 @@ class CodeforcesTest(Stdio):
             "solution_output.txt": _without_blank_lines(got),
         }
         job = Job(("python", *files), files, limits=CHECKER_LIMITS, runtime=Runtime(heavy_imports(self.checker)))
-        outcome = court.at_home().run(job)
-        if failure := mishap(outcome, job.limits):
+        outcome = sandboxes.local_sandbox().run(job)
+        if failure := run_failure(outcome, job.limits):
             return f"the checker stopped: {failure.why}"
         said = shorten(outcome.stdout[:200].decode(errors="replace").strip())
         return None if _ACCEPTS.fullmatch(outcome.stdout) else f"the checker says {said!r}"

@@ -7,9 +7,9 @@ import sys
 from types import ModuleType
 from typing import Any, NoReturn
 
-from rewardsmith.judge.inside.peer import Peer, fail, take_stdio
-from rewardsmith.judge.inside.plain import PROGRAM_MODULE, UnreadableError, as_json
-from rewardsmith.judge.inside.wire import Record, fields_of
+from rewardsmith.programs.inside.plain_values import PROGRAM_MODULE, UnreadableError, as_json
+from rewardsmith.programs.inside.rpc import Peer, fail, take_stdio
+from rewardsmith.programs.inside.wire import Record, fields_of
 
 LOOK_UP, GET, SET, COPY = range(4)
 """The functions that a test may call from the start, by their numbers."""

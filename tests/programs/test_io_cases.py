@@ -4,7 +4,7 @@ import json
 
 import numpy
 import pytest
-from programs import TRIPLE, fenced, grade, grade_answers, stdio
+from code_grading import TRIPLE, fenced, grade, grade_answers, stdio
 
 ADD = "def add(a, b): return a + b"
 STDIO_CASE = {"input": "4\r\n", "output": "12\n", "type": "stdin_stdout", "fn_name": None}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from itertools import zip_longest
 
-from rewardsmith.judge.inside.plain import close
+from rewardsmith.programs.inside.plain_values import close
 
 # Not a part of a word, an address or a date.
 _NUMBER = re.compile(rb"(?<![\w.])([-+]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+)(?!\w|\.\d)")

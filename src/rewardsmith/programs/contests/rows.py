@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rewardsmith.judge.tests import UngradableError
+from rewardsmith.programs.test_kinds import UngradableError
 from rewardsmith.sandbox.jobs import MB, Limits
 
 CHECKER_LIMITS = Limits(cpu_s=30, memory=2048 * MB)

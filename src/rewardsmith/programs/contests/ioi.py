@@ -4,11 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from rewardsmith.judge.contests.rows import CHECKER_LIMITS
-from rewardsmith.judge.languages import BINARY, LANGUAGES, CompileError, compile_program
-from rewardsmith.judge.outputs import first_difference_in_words, shorten
-from rewardsmith.judge.suites import Suite
-from rewardsmith.judge.tests import Court, Mark, Stdio, UngradableError, mishap, with_room, wrong_if
+from rewardsmith.programs.contests.rows import CHECKER_LIMITS
+from rewardsmith.programs.languages import BINARY, LANGUAGES, CompileError, compile_program
+from rewardsmith.programs.outputs import first_difference_in_words, shorten
+from rewardsmith.programs.suites import Suite
+from rewardsmith.programs.test_kinds import (
+    Sandboxes,
+    Stdio,
+    TestResult,
+    UngradableError,
+    run_failure,
+    with_room,
+    wrong_if,
+)
 from rewardsmith.sandbox.jobs import Job, Limits, Outcome, Sandbox, channel_paths
 
 _CPP = LANGUAGES["cpp"]
@@ -28,23 +36,23 @@ class Source:
 class Batch(Stdio):
     checker: Source | None
 
-    def vet(self, court: Court) -> bool:
-        if self.checker and self.output.strip() and (mark := self.compare(court, self.output)).score == 0:
+    def validate(self, sandboxes: Sandboxes) -> bool:
+        if self.checker and self.output.strip() and (mark := self.compare(sandboxes, self.output)).score == 0:
             raise UngradableError(f"the checker fails on a test's own output: {mark.why}")
         return True
 
-    def run(self, court: Court, job: Job) -> Mark:
+    def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
         job = with_room(job, len(self.output))._replace(stdin=self.input)
-        outcome = court.sandbox.run(job)
-        return mishap(outcome, job.limits) or self.compare(court, outcome.stdout)
+        outcome = sandboxes.sandbox.run(job)
+        return run_failure(outcome, job.limits) or self.compare(sandboxes, outcome.stdout)
 
-    def compare(self, court: Court, got: bytes) -> Mark:
+    def compare(self, sandboxes: Sandboxes, got: bytes) -> TestResult:
         if self.checker is None:
             return wrong_if(first_difference_in_words(got, self.output))
-        checker = _compiled(court.at_home(), self.checker)
+        checker = _compiled(sandboxes.local_sandbox(), self.checker)
         files = {"input.txt": self.input, "correct_output.txt": self.output, "solution_output.txt": got}
         job = checker._replace(command=(*checker.command, *files), files={**checker.files, **files})
-        return _read_score(court.at_home().run(job), "the checker")
+        return _read_score(sandboxes.local_sandbox().run(job), "the checker")
 
 
 @dataclass(frozen=True)
@@ -56,15 +64,15 @@ class Communication(Batch):
     processes: int
     uses_fifos: bool
 
-    def vet(self, court: Court) -> bool:
-        if not court.sandbox.is_local:
+    def validate(self, sandboxes: Sandboxes) -> bool:
+        if not sandboxes.sandbox.is_local:
             raise UngradableError(
-                f"a communication task's manager talks to the program, which {court.sandbox.name} cannot do"
+                f"a communication task's manager talks to the program, which {sandboxes.sandbox.name} cannot do"
             )
-        return super().vet(court)
+        return super().validate(sandboxes)
 
-    def run(self, court: Court, job: Job) -> Mark:
-        manager = _compiled(court.at_home(), self.manager)
+    def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
+        manager = _compiled(sandboxes.local_sandbox(), self.manager)
         manager = manager._replace(
             command=(*manager.command, *channel_paths(self.processes), *self.manager_arguments),
             files={**manager.files, "input.txt": self.input},
@@ -75,15 +83,15 @@ class Communication(Batch):
         command = (*job.command, *channel_paths(int(self.uses_fifos)))
         numbers = [(str(number),) for number in range(self.processes)] if self.processes > 1 else [()]
         copies = [job._replace(command=(*command, *number), has_channels=self.uses_fifos) for number in numbers]
-        managed, *outcomes = court.sandbox.converse(manager, *copies)
+        managed, *outcomes = sandboxes.sandbox.converse(manager, *copies)
         if sum(outcome.cpu_s for outcome in outcomes) > job.limits.cpu_s:
             outcomes.append(outcomes[0]._replace(breach="time"))
         # When one copy is stopped at a limit, the others often crash for want of it.
         for outcome in sorted(outcomes, key=lambda outcome: outcome.breach is None):
-            if failure := mishap(outcome, job.limits):
+            if failure := run_failure(outcome, job.limits):
                 return failure
         if self.checker and self.output.strip() and managed.succeeded:
-            return self.compare(court, managed.stdout)
+            return self.compare(sandboxes, managed.stdout)
         return _read_score(managed, "the manager")
 
 
@@ -94,20 +102,20 @@ class Subtask(Suite):
     headers: tuple[tuple[str, bytes], ...] = ()
     own_header: str = ""
 
-    def prepare(self, court: Court) -> None:
+    def prepare(self, sandboxes: Sandboxes) -> None:
         for grader in self.graders:
-            _compiled(court.sandbox, grader, "-c")
+            _compiled(sandboxes.sandbox, grader, "-c")
         test = self.tests[0]
         for source in filter(None, (getattr(test, "checker", None), getattr(test, "manager", None))):
-            _compiled(court.at_home(), source)
+            _compiled(sandboxes.local_sandbox(), source)
 
-    def build(self, court: Court, code: str, limits: Limits) -> Job:
+    def build(self, sandboxes: Sandboxes, code: str, limits: Limits) -> Job:
         """The graders come as object files, so that no program can include their source."""
-        objects = {f"{each.name}.o": _compiled(court.sandbox, each, "-c").files[BINARY] for each in self.graders}
+        objects = {f"{each.name}.o": _compiled(sandboxes.sandbox, each, "-c").files[BINARY] for each in self.graders}
 
         def compiled(source: str) -> Job:
             files = {**dict(self.headers), **objects, _CPP.file: source.encode(errors="replace")}
-            return compile_program(court.sandbox, _CPP, files, limits, (*_AS_CMS_DOES, *objects))
+            return compile_program(sandboxes.sandbox, _CPP, files, limits, (*_AS_CMS_DOES, *objects))
 
         try:
             return compiled(code)
@@ -129,17 +137,17 @@ def _compiled(sandbox: Sandbox, source: Source, *options: str) -> Job:
         raise UngradableError(f"{source.name} does not compile: {error}") from None
 
 
-def _read_score(outcome: Outcome, who: str) -> Mark:
+def _read_score(outcome: Outcome, who: str) -> TestResult:
     """CMS's form: a score from 0 to 1 on stdout, and a message on stderr."""
-    if failure := mishap(outcome, CHECKER_LIMITS):
-        return Mark(0.0, "WA", f"{who} stopped: {failure.why}")
+    if failure := run_failure(outcome, CHECKER_LIMITS):
+        return TestResult(0.0, "WA", f"{who} stopped: {failure.why}")
     try:
         score = float(outcome.stdout.partition(b"\n")[0])
     except ValueError:
         score = -1.0
     if not 0 <= score <= 1:
-        return Mark(0.0, "WA", f"{who} gave no score from 0 to 1")
+        return TestResult(0.0, "WA", f"{who} gave no score from 0 to 1")
     message = shorten(outcome.stderr.strip().partition("\n")[0].removeprefix("translate:"), 100)
-    return Mark(
+    return TestResult(
         score, "AC" if score == 1 else "PA" if score else "WA", f"{who} gave {score:g}: {message}".removesuffix(": ")
     )

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from rewardsmith.judge import headers
-from rewardsmith.judge.outputs import shorten
-from rewardsmith.judge.tests import UngradableError, heavy_imports, mishap
+from rewardsmith.programs import headers
+from rewardsmith.programs.outputs import shorten
+from rewardsmith.programs.test_kinds import UngradableError, heavy_imports, run_failure
 from rewardsmith.sandbox.jobs import MB, Job, Limits, Runtime, Sandbox
 
 COMPILER_LIMITS = Limits(cpu_s=30, memory=2048 * MB, output=64 * MB, scratch=256 * MB)
@@ -73,7 +73,7 @@ def compile_program(
     options, readable = language.shortcut(command, source) if sandbox.is_local else ((), ())
     runtime = Runtime(readable=installed + readable, spawns=True)
     outcome = sandbox.run(Job(command + more + options, files, b"", COMPILER_LIMITS, runtime, collect=BINARY))
-    if failure := mishap(outcome, COMPILER_LIMITS):
+    if failure := run_failure(outcome, COMPILER_LIMITS):
         errors = [
             line
             for line in outcome.stderr.splitlines()

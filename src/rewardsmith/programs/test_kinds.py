@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from rewardsmith.judge.inside import examiner, program
-from rewardsmith.judge.inside.plain import same
-from rewardsmith.judge.outputs import first_difference, shorten
+from rewardsmith.programs.inside import program, test_side
+from rewardsmith.programs.inside.plain_values import same
+from rewardsmith.programs.outputs import first_difference, shorten
 from rewardsmith.sandbox.jobs import MB, Job, Limits, Outcome, Runtime, Sandbox
 
 Verdict = Literal["AC", "WA", "TLE", "MLE", "RE", "CE", "PA"]
@@ -23,7 +23,7 @@ class UngradableError(Exception):
     """A fault in a row's tests. It is found without a program, so it holds for every completion alike."""
 
 
-class Mark(NamedTuple):
+class TestResult(NamedTuple):
     """Of one test, or of a program."""
 
     score: float
@@ -31,15 +31,15 @@ class Mark(NamedTuple):
     why: str = ""
 
 
-def wrong_if(difference: str | None) -> Mark:
-    return Mark(0.0, "WA", difference) if difference else Mark(1.0, "AC")
+def wrong_if(difference: str | None) -> TestResult:
+    return TestResult(0.0, "WA", difference) if difference else TestResult(1.0, "AC")
 
 
 @dataclass(frozen=True)
-class Court:
+class Sandboxes:
     sandbox: Sandbox
     """Where the program runs."""
-    at_home: Callable[[], Sandbox]
+    local_sandbox: Callable[[], Sandbox]
     """Where code that sees the expected values runs: always on this machine."""
     tolerance: float = 0.0
 
@@ -50,11 +50,11 @@ class Test:
         """The bytes that go to a right program, and that come back."""
         return 0, 0
 
-    def vet(self, court: Court) -> bool:
+    def validate(self, sandboxes: Sandboxes) -> bool:
         """Try it without a program. Raise UngradableError if it is faulty, and return False if it tests nothing."""
         return True
 
-    def run(self, court: Court, job: Job) -> Mark:
+    def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
         raise NotImplementedError
 
 
@@ -69,10 +69,12 @@ class Stdio(Test):
     def traffic(self) -> tuple[int, int]:
         return len(self.input), len(self.output)
 
-    def run(self, court: Court, job: Job) -> Mark:
+    def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
         job = with_room(job, len(self.output))._replace(stdin=self.input)
-        outcome = court.sandbox.run(job)
-        return mishap(outcome, job.limits) or wrong_if(first_difference(outcome.stdout, self.output, court.tolerance))
+        outcome = sandboxes.sandbox.run(job)
+        return run_failure(outcome, job.limits) or wrong_if(
+            first_difference(outcome.stdout, self.output, sandboxes.tolerance)
+        )
 
 
 @dataclass(frozen=True)
@@ -89,10 +91,10 @@ class Call(Test):
     def traffic(self) -> tuple[int, int]:
         return len(self.arguments), len(self.results[0])
 
-    def run(self, court: Court, job: Job) -> Mark:
+    def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
         job = with_room(_as_module(job, self.name), len(self.results[0]))._replace(stdin=self.arguments)
-        outcome = court.sandbox.run(job)
-        return mishap(outcome, job.limits) or wrong_if(self._difference(outcome.stdout, court.tolerance))
+        outcome = sandboxes.sandbox.run(job)
+        return run_failure(outcome, job.limits) or wrong_if(self._difference(outcome.stdout, sandboxes.tolerance))
 
     def _difference(self, reply: bytes, tolerance: float) -> str | None:
         if len(reply) > 10 * max(map(len, self.results)) + 1000:  # Parsing it could take a gigabyte.
@@ -114,17 +116,19 @@ class Script(Test):
     names: tuple[str, ...]
     summary: str
 
-    def run(self, court: Court, job: Job) -> Mark:
-        test, outcome = court.sandbox.converse(self._job(job.limits, court.tolerance, False), _as_module(job))
-        mark = mishap(outcome, job.limits) or wrong_if(None if test.succeeded else _last_words(test))
+    def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
+        test, outcome = sandboxes.sandbox.converse(self._job(job.limits, sandboxes.tolerance, False), _as_module(job))
+        mark = run_failure(outcome, job.limits) or wrong_if(None if test.succeeded else _last_words(test))
         return mark if mark.verdict in ("AC", "CE") else mark._replace(why=f"{self.summary}: {mark.why}")
 
-    def vet(self, court: Court) -> bool:
+    def validate(self, sandboxes: Sandboxes) -> bool:
         """Run it up to its first call."""
-        if not court.sandbox.is_local:
-            raise UngradableError(f"tests written in Python talk to the program, which {court.sandbox.name} cannot do")
-        outcome = court.sandbox.run(self._job(Limits(), 0.0, True))
-        if outcome.exit_code != examiner.CALLS_THE_PROGRAM and not outcome.succeeded:
+        if not sandboxes.sandbox.is_local:
+            raise UngradableError(
+                f"tests written in Python talk to the program, which {sandboxes.sandbox.name} cannot do"
+            )
+        outcome = sandboxes.sandbox.run(self._job(Limits(), 0.0, True))
+        if outcome.exit_code != test_side.CALLS_THE_PROGRAM and not outcome.succeeded:
             raise UngradableError(f"a test cannot run apart from the program: {_last_words(outcome)}")
         return not outcome.succeeded
 
@@ -132,8 +136,8 @@ class Script(Test):
         # It must outlast the program, and may work out each answer itself.
         limits = Limits(limits.cpu_s + 2, max(2 * limits.memory, Limits().memory))
         test = marshal.dumps((self.source, self.names, tolerance, rehearse))
-        runtime = Runtime((examiner.__name__, *heavy_imports(self.source)))
-        return Job(("python", "-m", examiner.__name__), {"test.bin": test}, b"", limits, runtime)
+        runtime = Runtime((test_side.__name__, *heavy_imports(self.source)))
+        return Job(("python", "-m", test_side.__name__), {"test.bin": test}, b"", limits, runtime)
 
 
 def heavy_imports(source: str) -> tuple[str, ...]:
@@ -141,22 +145,22 @@ def heavy_imports(source: str) -> tuple[str, ...]:
     return ("numpy", "numpy.random") if "numpy" in source else ()
 
 
-def mishap(outcome: Outcome, limits: Limits) -> Mark | None:
+def run_failure(outcome: Outcome, limits: Limits) -> TestResult | None:
     """How a run went wrong, whatever it printed."""
     if outcome.succeeded:
         return None
     breach = outcome.breach or ("memory" if _OUT_OF_MEMORY.search(outcome.last_error) else None)
     if breach == "time":
-        return Mark(0.0, "TLE", f"over the time limit of {limits.cpu_s:g} s")
+        return TestResult(0.0, "TLE", f"over the time limit of {limits.cpu_s:g} s")
     if breach == "processes":
-        return Mark(0.0, "RE", f"over the limit of {limits.processes} processes and threads")
+        return TestResult(0.0, "RE", f"over the limit of {limits.processes} processes and threads")
     if breach:
         why = f"over the {breach} limit of {getattr(limits, breach) // MB} MB"
-        return Mark(0.0, "MLE" if breach == "memory" else "RE", why)
+        return TestResult(0.0, "MLE" if breach == "memory" else "RE", why)
     if outcome.exit_code < 0:
-        return Mark(0.0, "RE", f"crashed: {signal.strsignal(-outcome.exit_code)}")
+        return TestResult(0.0, "RE", f"crashed: {signal.strsignal(-outcome.exit_code)}")
     why = shorten(outcome.last_error, 160) or f"exited with {outcome.exit_code}"
-    return Mark(0.0, "CE" if _BAD_SYNTAX.search(outcome.stderr[-2000:]) else "RE", why)
+    return TestResult(0.0, "CE" if _BAD_SYNTAX.search(outcome.stderr[-2000:]) else "RE", why)
 
 
 def _last_words(verdict: Outcome) -> str:

@@ -10,7 +10,7 @@ from importlib import import_module
 from itertools import islice
 
 from rewardsmith.answers.code import code_blocks
-from rewardsmith.judge.syntax import DEFINITIONS, IMPORTS, Block, bound_by, faulty_line, parse
+from rewardsmith.programs.syntax import DEFINITIONS, IMPORTS, Block, bound_by, faulty_line, parse
 
 # Where two have the same name, the later one's is meant.
 _OPENED = (

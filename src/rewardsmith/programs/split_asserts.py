@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeGuard
 
-from rewardsmith.judge.syntax import DEFINITIONS, Block, forgiving, last_word, names_in, parse, text
+from rewardsmith.programs.syntax import DEFINITIONS, Block, forgiving, last_word, names_in, parse, text
 
 
 class Check(NamedTuple):

@@ -9,8 +9,8 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import IO, Any, NoReturn
 
-from rewardsmith.judge.inside.plain import ATOMS, UnreadableError
-from rewardsmith.judge.inside.wire import decode, encode
+from rewardsmith.programs.inside.plain_values import ATOMS, UnreadableError
+from rewardsmith.programs.inside.wire import decode, encode
 
 # A StopIteration would quietly end a test's own loop, as in `all(map(check, cases))`.
 _ERRORS = {

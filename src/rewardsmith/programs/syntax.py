@@ -5,7 +5,7 @@ import symtable
 import warnings
 from collections.abc import Iterable
 
-from rewardsmith.judge.tests import UngradableError
+from rewardsmith.programs.test_kinds import UngradableError
 
 Block = list[ast.stmt]
 

@@ -9,10 +9,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from rewardsmith.judge.inside.peer import Function, Peer, Remote, fail
-from rewardsmith.judge.inside.plain import UnreadableError, same
-from rewardsmith.judge.inside.program import COPY, GET, LOOK_UP, SET
-from rewardsmith.judge.inside.wire import encode
+from rewardsmith.programs.inside.plain_values import UnreadableError, same
+from rewardsmith.programs.inside.program import COPY, GET, LOOK_UP, SET
+from rewardsmith.programs.inside.rpc import Function, Peer, Remote, fail
+from rewardsmith.programs.inside.wire import encode
 
 CALLS_THE_PROGRAM = 3
 """The exit code of a rehearsal that got as far as a call that can be sent."""

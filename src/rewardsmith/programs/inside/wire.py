@@ -13,7 +13,7 @@ from fractions import Fraction
 from types import SimpleNamespace
 from typing import Any, Protocol
 
-from rewardsmith.judge.inside.plain import ATOMS, UnreadableError, unwrapped
+from rewardsmith.programs.inside.plain_values import ATOMS, UnreadableError, unwrapped
 
 # A subclass stands before its base.
 _CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (list, deque, set, Counter, OrderedDict, dict)}

@@ -5,8 +5,8 @@ from typing import Any
 
 from rewardsmith.answers.code import code_blocks, fenced
 from rewardsmith.answers.completion import is_messages, message_text
-from rewardsmith.judge.suites import unpacked
-from rewardsmith.judge.syntax import faulty_line
+from rewardsmith.programs.suites import unpacked
+from rewardsmith.programs.syntax import faulty_line
 
 _PROGRAM_COLUMNS = ("canonical_solution", "gold_standard_solution", "reference_solution", "solutions", "code")
 _COLUMNS_THAT_MAY_HOLD_PROSE = ("solution", "completion", "reference", "answer")

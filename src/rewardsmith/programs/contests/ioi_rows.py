@@ -7,10 +7,10 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from rewardsmith.judge.contests.ioi import Batch, Communication, Source, Subtask
-from rewardsmith.judge.contests.rows import read_limits, read_pair, stored_tests
-from rewardsmith.judge.suites import unpacked
-from rewardsmith.judge.tests import UngradableError
+from rewardsmith.programs.contests.ioi import Batch, Communication, Source, Subtask
+from rewardsmith.programs.contests.rows import read_limits, read_pair, stored_tests
+from rewardsmith.programs.suites import unpacked
+from rewardsmith.programs.test_kinds import UngradableError
 from rewardsmith.sandbox.jobs import MAX_PARTNERS
 
 COLUMNS = ("id", "year", "task_type", "time_limit", "memory_limit", "grader_files", "test_names", "test_cases")

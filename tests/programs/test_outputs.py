@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rewardsmith.judge.outputs import first_difference
+from rewardsmith.programs.outputs import first_difference
 
 WORDS = st.one_of(st.integers().map(str), st.sampled_from(["YES", "a-b", "é", "007", "1e5", "1.2.3"])).map(str.encode)
 LINES = st.lists(st.lists(WORDS, min_size=1, max_size=4).map(b" ".join), min_size=1, max_size=5)

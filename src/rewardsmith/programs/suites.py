@@ -9,14 +9,14 @@ from functools import lru_cache
 from typing import Any
 
 from rewardsmith.answers.code import language_name
-from rewardsmith.judge.cases import load_literal, read_cases
-from rewardsmith.judge.checks import Check, split_list, split_module
-from rewardsmith.judge.languages import build, find_language
-from rewardsmith.judge.scripts import make_script
-from rewardsmith.judge.starters import finished_parts, starter_code, usual_imports
-from rewardsmith.judge.syntax import IMPORTS, Block, forgiving, names_in, parse, text
-from rewardsmith.judge.tests import Call, Court, Script, Stdio, Test, UngradableError
 from rewardsmith.limits import TESTS_PER_ROW
+from rewardsmith.programs.io_cases import load_literal, read_cases
+from rewardsmith.programs.languages import build, find_language
+from rewardsmith.programs.scripts import make_script
+from rewardsmith.programs.split_asserts import Check, split_list, split_module
+from rewardsmith.programs.starters import finished_parts, starter_code, usual_imports
+from rewardsmith.programs.syntax import IMPORTS, Block, forgiving, names_in, parse, text
+from rewardsmith.programs.test_kinds import Call, Sandboxes, Script, Stdio, Test, UngradableError
 from rewardsmith.sandbox.jobs import Job, Limits
 
 # MBPP+ has all its tests in `test`, and only MBPP's three in `test_list`.
@@ -38,11 +38,11 @@ class Suite:
     def __post_init__(self) -> None:
         _check_count(self.tests)
 
-    def prepare(self, court: Court) -> None:
+    def prepare(self, sandboxes: Sandboxes) -> None:
         """Build what all programs share. Raise UngradableError if that fails."""
 
-    def build(self, court: Court, code: str, limits: Limits) -> Job:
-        job = build(court.sandbox, find_language(self.language), code, limits)
+    def build(self, sandboxes: Sandboxes, code: str, limits: Limits) -> Job:
+        job = build(sandboxes.sandbox, find_language(self.language), code, limits)
         if not any(isinstance(test, Call | Script) for test in self.tests):
             return job
         return job._replace(files={**job.files, "prelude.py": self._prelude_for(code).encode()})

@@ -1,8 +1,8 @@
 import pytest
-from programs import fenced, grade, grade_answers, require_sandbox, stdio
+from code_grading import fenced, grade, grade_answers, require_sandbox, stdio
 
-from rewardsmith.judge import headers
-from rewardsmith.judge.languages import LANGUAGES
+from rewardsmith.programs import headers
+from rewardsmith.programs.languages import LANGUAGES
 
 ROW = stdio(("4\n", "12\n"), ("7\n", "21\n"), language="C++17")
 HEADER = "#include <bits/stdc++.h>\nusing namespace std;\n"

@@ -3,7 +3,7 @@
 import textwrap
 
 import pytest
-from programs import fenced, grade, grade_answers, require_sandbox
+from code_grading import fenced, grade, grade_answers, require_sandbox
 
 from rewardsmith.data.tables import Table
 

@@ -6,13 +6,13 @@ import copy
 import sys
 from collections.abc import Sequence
 
-from rewardsmith.judge.checks import Check
-from rewardsmith.judge.inside.examiner import EXPECT, PROTECT
-from rewardsmith.judge.inside.plain import PROGRAM_MODULE
-from rewardsmith.judge.outputs import shorten
-from rewardsmith.judge.starters import opened_by
-from rewardsmith.judge.syntax import IMPORTS, Block, bound_by, free_names, last_word, names_in, parse, text
-from rewardsmith.judge.tests import Script, UngradableError
+from rewardsmith.programs.inside.plain_values import PROGRAM_MODULE
+from rewardsmith.programs.inside.test_side import EXPECT, PROTECT
+from rewardsmith.programs.outputs import shorten
+from rewardsmith.programs.split_asserts import Check
+from rewardsmith.programs.starters import opened_by
+from rewardsmith.programs.syntax import IMPORTS, Block, bound_by, free_names, last_word, names_in, parse, text
+from rewardsmith.programs.test_kinds import Script, UngradableError
 
 # A test may count on its solution's imports. We supply them, because a program could supply anything.
 _FAMILIAR = parse(

@@ -10,8 +10,8 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from rewardsmith.judge.inside.plain import UnreadableError, as_json
-from rewardsmith.judge.tests import Call, Stdio, UngradableError
+from rewardsmith.programs.inside.plain_values import UnreadableError, as_json
+from rewardsmith.programs.test_kinds import Call, Stdio, UngradableError
 
 _STDIO_TYPES, _CALL_TYPES = ("stdin_stdout", "stdin", "stdio"), ("function_call", "functional", "call")
 

@@ -3,8 +3,8 @@ import json
 import pyarrow
 import pyarrow.parquet
 import pytest
+from code_grading import fenced, grade_answers, require_sandbox
 from problems import COINS, EVEN, ROOT, SPLIT, checker, codeforces, relay
-from programs import fenced, grade_answers, require_sandbox
 
 from rewardsmith import load_signal
 from rewardsmith.errors import InputError
