@@ -13,10 +13,10 @@ import math_verify
 import yaml
 
 from rewardsmith.cli.terminal import Terminal
-from rewardsmith.data.samples import open_samples, read_labels, read_samples
 from rewardsmith.evaluation.agreement import agreement_of
+from rewardsmith.evaluation.completion_files import open_completions, read_episodes, read_labels
+from rewardsmith.preparation.verifiers import ready_to_grade
 from rewardsmith.recipe.load import load_recipe
-from rewardsmith.runs.verifiers import supply_verifiers
 
 FORMULAS = [math_verify.LatexExtractionConfig(boxed_match_priority=0), math_verify.ExprExtractionConfig()]
 LETTERS = [math_verify.StringExtractionConfig(strings=tuple("ABCDEFGHIJKLMNOPQR"))]
@@ -27,9 +27,9 @@ def ours(file, reward):
         path = Path(folder, "recipe.yaml")
         path.write_text(yaml.safe_dump({"rewards": {reward: 1}, "dataset_name": str(file.resolve())}))
         recipe = load_recipe(path)
-    supply_verifiers(recipe)
-    table = open_samples(file, recipe, "right")
-    results = recipe.signal.score(read_samples(table, recipe), recipe.reader().context())
+    recipe = ready_to_grade(recipe)
+    table = open_completions(file, recipe, "right")
+    results = recipe.signal.score(read_episodes(table, recipe), recipe.context())
     return table, [result.correct for result in results]
 
 

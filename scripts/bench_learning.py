@@ -10,9 +10,9 @@ from pathlib import Path
 from statistics import fmean
 
 import yaml
-from timed_run import MAWPS, build, timed_run
+from timed_run import MAWPS, prepare_run, timed_run
 
-from rewardsmith.training.held_out import measure
+from rewardsmith.training.evaluate import measure_held_out
 
 TRAINERS = {
     # Each has the micro-batch at which it is fastest.
@@ -25,10 +25,10 @@ TRAINERS = {
 def accuracy(keys, samples):
     with tempfile.TemporaryDirectory() as folder:
         recipe = Path(folder, "recipe.yaml")
-        recipe.write_text(yaml.safe_dump({"extends": str(MAWPS), "output_dir": f"{folder}/run", **keys}))
-        trainer = build("ours", recipe)
-        held_out = range(len(trainer.train_dataset), len(trainer.grader.problems))
-        return measure(trainer, held_out, samples, "Held-out", lambda: None)["figures"]["accuracy"]["mean"]
+        keys = {"extends": str(MAWPS), "output_dir": f"{folder}/run", "eval_samples": samples, **keys}
+        recipe.write_text(yaml.safe_dump(keys))
+        prepared, _, build_trainer = prepare_run(recipe)
+        return measure_held_out(prepared, build_trainer(), "after")["figures"]["accuracy"]["mean"]
 
 
 def main():

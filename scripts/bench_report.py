@@ -1,7 +1,6 @@
 """A report on 1,000,000 rollouts, and the cost of writing rollouts: `python scripts/bench_report.py QUICKSTART_RUN`."""
 
 import argparse
-import json
 import random
 import resource
 import shutil
@@ -11,9 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import fmean
-from types import SimpleNamespace
 
-from rewardsmith.rewards.signal import Result
+from rewardsmith.runs.files import append_records
 from rewardsmith.runs.folder import RunFolder
 
 
@@ -33,31 +31,21 @@ def enlarge(run, large, rollouts, characters):
             for rollout in group:
                 padding = text[dice.randrange(len(text) - characters) :][:characters]
                 records.append(rollout | {"step": step, "group": number, "completion": padding + rollout["completion"]})
-        large.log_rollouts(step, records)
+        append_records(large.path / f"rollouts/step-{step:06d}.jsonl", records)
         large.log_metrics(step, metrics[step * len(metrics) // (steps + 1)] | {"step": step})
         large.log_guards(guards | {"step": step})
 
 
 def seconds_to_write_a_step(run, folder):
-    """Through the trainer's own method, which also builds the records."""
-    from rewardsmith.recipe.load import load_recipe
-    from rewardsmith.training.grader import Rollout
-    from rewardsmith.training.keeping import RunKeeper
+    """Through the trainer's own logger, which also builds the records."""
+    from rewardsmith.training.callbacks import RolloutLogger
 
-    keeper, times = RunKeeper.__new__(RunKeeper), []
-    recipe = load_recipe(run.recipe)
-    keeper.args = SimpleNamespace(num_generations=recipe.model.num_generations, process_index=0)
-    keeper.folder, keeper._groups, keeper._next_group = folder, [], (0, 0)
+    recipe, times = run.load_recipe(), []
+    logger = RolloutLogger(folder, recipe.signal, is_main=True)
     for step, file in enumerate(run.rollout_files(), start=1):
-        records = [json.loads(line) for line in file.read_text().splitlines()]
-        problems = [SimpleNamespace(id=each["row_id"], task=each["task"], prompt=each["prompt"]) for each in records]
-        keeper.grader = SimpleNamespace(signal=recipe.signal, problems=problems)
-        rollouts = [
-            Rollout(at, each["completion"], each["finished"], False, [0] * each["tokens"], Result.from_record(each), {})
-            for at, each in enumerate(records)
-        ]
+        groups = list(run.read_groups(file, recipe.settings.layout))
         started = time.perf_counter()
-        keeper.keep_rollouts(step, rollouts, [each["advantage"] for each in records])
+        logger.add(step, groups, [rollout.advantage for group in groups for rollout in group])
         times.append(time.perf_counter() - started)
     return fmean(times)
 

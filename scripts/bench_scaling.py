@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from rewardsmith.data.samples import open_samples, read_samples
+from rewardsmith.evaluation.completion_files import open_completions, read_episodes
 from rewardsmith.recipe.load import load_recipe
 
 TEXT = "rewards: {accuracy: 1, format: 1, reasoning_structure: 1, repetition_penalty: 1}\n"
@@ -53,8 +53,8 @@ CASES = {
 def score(folder):
     started = time.perf_counter()
     recipe = load_recipe(Path(folder, "recipe.yaml"))
-    samples = read_samples(open_samples(Path(folder, "rows.jsonl"), recipe), recipe)
-    results = recipe.signal.score(samples, recipe.reader().context())
+    samples = read_episodes(open_completions(Path(folder, "rows.jsonl"), recipe), recipe)
+    results = recipe.signal.score(samples, recipe.context())
     assert all(result.correct for result in results), results[0]
     status = Path("/proc/self/status").read_text()  # ru_maxrss would start at the parent's peak.
     return time.perf_counter() - started, int(status.partition("VmHWM:")[2].split()[0]) / 1024

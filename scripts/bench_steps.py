@@ -41,7 +41,7 @@ def arithmetic_rate():
     """FLOP/s of a large matrix product, in the precision that training would use here."""
     import torch
 
-    from rewardsmith.training.device import device_defaults
+    from rewardsmith.training.hardware import device_defaults
 
     device, size = ("cuda", 8192) if torch.cuda.is_available() else ("cpu", 2048)
     matrix = torch.randn(size, size, device=device, dtype=torch.bfloat16 if device_defaults({})["bf16"] else None)

@@ -4,18 +4,18 @@ import json
 from pathlib import Path
 
 from rewardsmith.recipe.json_schema import recipe_schema
-from rewardsmith.rewards.registry import reward_types
-from rewardsmith.training.settings import trl_schema
+from rewardsmith.rewards.registry import describe, reward_types
+from rewardsmith.training.trl_config.keys import trl_schema
 
 ROOT = Path(__file__).parents[1]
 MARK = "<!-- `make reference` generates the rest of this page from the registry. -->\n"
 
 
-def describe(name, reward):
-    summary = (
-        f"{reward.__doc__.splitlines()[0]}\n\n{reward.role.capitalize()}, with full marks of {reward.full_marks:g}."
-    )
-    lines = [f"### `{name}`", "", f"{summary} Columns: {reward.reads}."]
+def section(name, reward):
+    description = describe(reward)
+    role, full_marks = description.traits.role.capitalize(), description.traits.full_marks
+    summary = f"{role}, with full marks of {full_marks:g}. Columns: {description.columns}."
+    lines = [f"### `{name}`", "", description.score, "", summary]
     if reward.model_fields:
         lines += ["", "| Option | Default | Meaning |", "|---|---|---|"]
     for option, field in reward.model_fields.items():
@@ -29,7 +29,7 @@ def describe(name, reward):
 
 def generated_files():
     page = ROOT / "docs/rewards.md"
-    modules = "\n".join(describe(name, reward) for name, reward in reward_types().items())
+    modules = "\n".join(section(name, reward) for name, reward in reward_types().items())
     return {
         page: f"{page.read_text(encoding='utf-8').partition(MARK)[0]}{MARK}\n{modules}",
         ROOT / "recipes/recipe.schema.json": json.dumps(recipe_schema(trl_schema()), indent=1) + "\n",

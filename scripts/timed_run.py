@@ -37,27 +37,37 @@ def timed_run(side, keys, environment=(), saves=None, clock="steps"):
         return json.loads(result.read_text())
 
 
+def prepare_run(path):
+    """Return what training starts from, TRL's arguments, and our trainer's builder."""
+    from rewardsmith.preflight.findings import Findings
+    from rewardsmith.recipe.load import load_recipe
+    from rewardsmith.runs.folder import RunFolder
+    from rewardsmith.training.callbacks import RolloutLogger
+    from rewardsmith.training.checks import prepare
+    from rewardsmith.training.run import build_trainer
+    from rewardsmith.training.trl_config.build import build_configs
+    from rewardsmith.training.trl_config.keys import read_trl_settings
+
+    recipe = load_recipe(path)
+    trl = read_trl_settings(recipe)
+    args, model = build_configs(recipe, trl)
+    prepared = prepare(recipe, trl, Findings())
+    logger = RolloutLogger(RunFolder(Path(args.output_dir)), recipe.signal, is_main=True)
+    return prepared, args, lambda: build_trainer(prepared, args, model, logger)
+
+
 def build(side, path):
     from datasets import Dataset
     from trl import GRPOTrainer
 
     from rewardsmith import load_signal
-    from rewardsmith.checks.findings import Findings
-    from rewardsmith.recipe.load import load_recipe
-    from rewardsmith.runs.folder import RunFolder
-    from rewardsmith.training.config import build_configs
-    from rewardsmith.training.preflight import prepare
-    from rewardsmith.training.run import build_trainer
-    from rewardsmith.training.settings import read_trl_settings
 
-    recipe = load_recipe(path)
-    args, model = build_configs(recipe, trl := read_trl_settings(recipe))
-    prepared = prepare(recipe, trl, Findings())
+    prepared, args, build_ours = prepare_run(path)
     if side == "ours":
-        return build_trainer(recipe, trl, args, model, prepared, RunFolder(Path(args.output_dir)))
-    rows = [{"prompt": problem.prompt, "answer": problem.row()["answer"]} for problem in prepared.splits.train]
-    signal = load_signal(path, prepared.tokenizer)
-    return GRPOTrainer(model.model_name_or_path, signal, args, Dataset.from_list(rows), None, prepared.tokenizer)
+        return build_ours()
+    rows = [{"prompt": problem.prompt, "answer": problem.load().row["answer"]} for problem in prepared.splits.train]
+    model, tokenizer = prepared.recipe.model.model_name_or_path, prepared.tokenizer.tokenizer
+    return GRPOTrainer(model, load_signal(path, tokenizer), args, Dataset.from_list(rows), None, tokenizer)
 
 
 def main(side, recipe, saves, clock):
@@ -66,7 +76,7 @@ def main(side, recipe, saves, clock):
 
     trainer, steps, due = build(side, recipe), [], {float(at): path for at, path in saves.items()}
 
-    generate = trainer._generate_single_turn
+    generate = trainer._generate  # For us this includes grading, which takes milliseconds here.
 
     def timed_generate(*arguments):
         started = time.perf_counter()
@@ -91,7 +101,7 @@ def main(side, recipe, saves, clock):
         def on_log(self, args, state, control, logs, **_):
             steps[-1] |= {} if "train_runtime" in logs else logs
 
-    trainer._generate_single_turn = timed_generate
+    trainer._generate = timed_generate
     trainer.add_callback(Timer())
     trainer.train()
     on_gpu = trainer.args.device.type == "cuda"

@@ -11,7 +11,7 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
-from rewardsmith.training.lean.attention import attend_causally
+from rewardsmith.generation.local.attention import attend_causally
 
 INFO = {
     "lora_config": {"max_lora_rank": 64, "max_loras": 8},
@@ -54,8 +54,9 @@ class Server(ThreadingHTTPServer):
             ids.append(int(logps.argmax() if request["top_k"] == 1 else logps.exp().multinomial(1)))
             chosen.append(float(logps[ids[-1]]))
             likeliest.append({f"token_id:{n}": float(logps[n]) for n in [*logps.topk(8).indices.tolist(), ids[-1]]})
+        ending = "stop" if ids[-1] in request["stop_token_ids"] else "length"
         logprobs = {"token_logprobs": chosen, "top_logprobs": likeliest}
-        return {"choices": [{"token_ids": ids[-len(chosen) :], "logprobs": logprobs}]}
+        return {"choices": [{"token_ids": ids[-len(chosen) :], "logprobs": logprobs, "finish_reason": ending}]}
 
 
 class _Routes(BaseHTTPRequestHandler):

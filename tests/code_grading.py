@@ -5,10 +5,10 @@ import textwrap
 
 import pytest
 
-from rewardsmith.answers.completion import read_completion
 from rewardsmith.errors import InputError
-from rewardsmith.rewards.base import Context, Sample
+from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.modules.code_execution import CodeExecution
+from rewardsmith.rewards.parser import EpisodeParser
 from rewardsmith.sandbox.choose import open_sandbox
 
 TRIPLE = "print(3 * int(input()))"
@@ -39,8 +39,8 @@ def fenced(code, language="python"):
 
 def grade_answers(answers, row=TRIPLE_ROW, reward=CodeExecution, **options):
     require_sandbox(options.get("sandbox", "auto"))
-    samples = [Sample(read_completion(answer), row, answer) for answer in answers]
-    return reward(**options).grade(samples, Context(512))
+    episodes = [EpisodeParser("think_answer").parse(row, None, answer, None) for answer in answers]
+    return reward(**options).grade(episodes, Context(512))
 
 
 def grade(code, row=TRIPLE_ROW, fence="python", **options):

@@ -14,8 +14,8 @@ from hypothesis import settings
 
 from rewardsmith import redaction
 from rewardsmith.cli import main
-from rewardsmith.data.samples import open_samples, read_samples
-from rewardsmith.evaluation import endpoint
+from rewardsmith.evaluation.completion_files import open_completions, read_episodes
+from rewardsmith.generation import client
 from rewardsmith.recipe.load import load_recipe
 from rewardsmith.sandbox import remote
 
@@ -54,8 +54,8 @@ def score(write):
     def score(rewards, *rows, step=0, **keys):
         recipe = load_recipe(write("recipe.yaml", {"rewards": rewards, **keys}))
         rows = [row if isinstance(row, dict) else {"completion": row} for row in rows]
-        samples = read_samples(open_samples(write("samples.jsonl", rows), recipe), recipe)
-        return recipe.signal.score(samples, recipe.reader().context(step=step))
+        samples = read_episodes(open_completions(write("samples.jsonl", rows), recipe), recipe)
+        return recipe.signal.score(samples, recipe.context(recipe.state_at(step)))
 
     return score
 
@@ -178,7 +178,7 @@ def steered_recipe(tiny_recipe, write):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(endpoint, "BACKOFF_S", (0.001,) * 3)
+    monkeypatch.setattr(client, "BACKOFF_S", (0.001,) * 3)
     with openai_server.Server() as server:
         yield server
         server.shutdown()

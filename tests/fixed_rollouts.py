@@ -8,6 +8,7 @@ import sys
 import tempfile
 import zlib
 from random import Random
+from types import SimpleNamespace
 
 import tiny_model
 import torch
@@ -16,7 +17,9 @@ from peft import LoraConfig
 from transformers import AutoConfig, AutoModelForCausalLM, PrinterCallback, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
-from rewardsmith.training.lean.trainer import LeanTrainer
+from rewardsmith.generation.tokenizer import ChatTokenizer
+from rewardsmith.training.policy import TrainerPolicy
+from rewardsmith.training.trl_overrides import PackedGRPOTrainer
 
 SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "initializer_range": 0.2}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
@@ -75,7 +78,15 @@ def build(kind, model, folder, lora=False, reward_funcs=reward, **keys):
     return trainer
 
 
-def train(kind, model, folder, as_if_vllm=False, **keys):
+def generate(trainer, prompts):
+    """The completions of stock TRL's engine, or of our policy."""
+    if not isinstance(trainer, PackedGRPOTrainer):
+        return trainer._generate_single_turn(trainer._tokenize_prompts(prompts)[0], None, 1)[0]
+    policy = TrainerPolicy(trainer, ChatTokenizer(trainer.processing_class, {}))
+    return [turn.result().token_ids for turn in policy.generate(prompts, greedy=False)]
+
+
+def train(kind, model, folder, as_if_vllm=False, env_mask=False, **keys):
     trainer, chance = (
         build(kind, model, folder, **keys),
         Random(torch.distributed.is_initialized() and torch.distributed.get_rank()),
@@ -89,9 +100,22 @@ def train(kind, model, folder, as_if_vllm=False, **keys):
         candidates = [[[token, 2, 27][: 2 + token % 2] for token in each] for each in ids]
         return ids, [[-chance.random() for _ in each] for each in ids], candidates
 
-    trainer._generate_single_turn = rollouts
+    def rollout_func(prompts, trainer):
+        prompt_ids, _ = trainer._tokenize_prompts(prompts)
+        ids, logprobs, candidates = rollouts(prompt_ids)
+        output = {"prompt_ids": prompt_ids, "completion_ids": ids, "logprobs": logprobs, "sampling_mask": candidates}
+        if env_mask:
+            output["env_mask"] = [[1, *(int(chance.random() < 0.6) for _ in each[1:])] for each in ids]
+        return output
+
+    # Stock TRL takes candidate sets only from its own generation, and an env_mask only from a rollout_func.
+    if kind is GRPOTrainer and not env_mask:
+        trainer._generate_single_turn = rollouts
+    else:
+        trainer.rollout_func = rollout_func
     if as_if_vllm:
-        trainer.use_vllm, trainer.vllm_generation = True, type("Engine", (), {"sleep": lambda _: None})()
+        engine = SimpleNamespace(sleep=lambda: None, sync_weights=lambda: None)
+        trainer.use_vllm, trainer.vllm_generation, trainer._last_loaded_step = True, engine, -1
     trainer.add_callback(gradients := Gradients())
     trainer.train()
     return trainer, gradients.steps
@@ -99,7 +123,7 @@ def train(kind, model, folder, as_if_vllm=False, **keys):
 
 def compare(model, folder, **keys):
     """Return our trainer, and the largest error of a step's gradient, relative to its norm."""
-    (_, stock), (trainer, ours) = (train(kind, model, folder, **keys) for kind in (GRPOTrainer, LeanTrainer))
+    (_, stock), (trainer, ours) = (train(kind, model, folder, **keys) for kind in (GRPOTrainer, PackedGRPOTrainer))
     assert any(step.norm() > 0 for step in stock)
     errors = [(mine - theirs).norm() / theirs.norm().clamp(min=1e-9) for mine, theirs in zip(ours, stock, strict=True)]
     return trainer, float(max(errors))
@@ -108,5 +132,5 @@ def compare(model, folder, **keys):
 if __name__ == "__main__":
     for settings in sys.argv[2:]:
         with tempfile.TemporaryDirectory() as scratch:
-            lean, error = compare(sys.argv[1], scratch, **json.loads(settings))
-        print(json.dumps({"ranks": lean.args.world_size, "error": error}), flush=True)
+            trainer, error = compare(sys.argv[1], scratch, **json.loads(settings))
+        print(json.dumps({"ranks": trainer.args.world_size, "error": error}), flush=True)

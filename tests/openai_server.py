@@ -31,7 +31,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with self.server.lock:
-            self.server.requests.append(request | {"path": self.path, "key": self.headers["Authorization"]})
+            self.server.requests.append(
+                request | {"path": self.path, "key": self.headers["Authorization"], "headers": str(self.headers)}
+            )
             fault = self.server.fault(request)
             answer = None if fault else self.server.answer(request)
         if fault == "drop":

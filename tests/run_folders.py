@@ -5,7 +5,7 @@ import json
 import torch
 from safetensors.torch import load_file
 
-from rewardsmith.rewards import functions
+from rewardsmith.rewards import user_code
 
 
 def read_lines(*paths):
@@ -37,5 +37,5 @@ def edit_rollouts(run, changes):
 
 def forget_functions():
     """A process imports a user's file once. Here the next launch shares the process."""
-    functions.load_function.cache_clear()
-    functions._import_file.cache_clear()
+    user_code.load_function.cache_clear()
+    user_code._import_file.cache_clear()

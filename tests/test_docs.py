@@ -11,7 +11,7 @@ import yaml
 from launches import BIN, ROOT
 
 from rewardsmith.recipe.load import load_recipe
-from rewardsmith.training.settings import read_trl_settings
+from rewardsmith.training.trl_config.keys import read_trl_settings
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

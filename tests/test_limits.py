@@ -28,7 +28,7 @@ def test_a_recipe_past_a_limit_is_refused(write, text, message):
 
 def test_a_chain_of_extends_ends_at_its_limit(write):
     files = [write(f"{n}.yaml", f"extends: {n - 1}.yaml" if n else REWARDS) for n in range(limits.RECIPE_FILES + 1)]
-    assert list(load_recipe(files[-2]).signal.terms) == ["accuracy"]
+    assert list(load_recipe(files[-2]).signal.entries) == ["accuracy"]
     with pytest.raises(InputError, match="more than 16 files"):
         load_recipe(files[-1])
 

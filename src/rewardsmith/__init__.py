@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 from rewardsmith.errors import Unavailable
 
 if TYPE_CHECKING:
-    from rewardsmith.library import load_reward_fn, load_signal
+    from rewardsmith.library import load_signal
+    from rewardsmith.synth.load import load_reward_fn
 
 __all__ = ["Unavailable", "load_reward_fn", "load_signal"]
 

@@ -1,4 +1,4 @@
-"""The error that a user can fix, and the pieces that its messages share."""
+"""The errors that the command line reports without a traceback, and the pieces that their messages share."""
 
 import difflib
 import errno
@@ -6,13 +6,29 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-class InputError(ValueError):
-    """A mistake in a recipe, a file or a user's function. The command line prints it without a traceback."""
+class ReportedError(Exception):
+    """Its message says what went wrong and what to do. Each subclass names the boundary that failed."""
+
+
+class InputError(ReportedError, ValueError):
+    """A mistake in a recipe, a file or a user's function."""
+
+
+class StorageError(ReportedError):
+    """A file of ours cannot be written, most often because the disk is full."""
+
+
+class EndpointError(ReportedError):
+    """A model's server is down, or refuses our requests."""
+
+
+class TrainingError(ReportedError):
+    """Training was stopped, because going on would waste the run."""
 
 
 class RefusalError(InputError):
@@ -30,30 +46,43 @@ class SeveralErrors(InputError):
         return "\n".join(map(str, self.args))
 
 
-def each_error(error: InputError) -> list[InputError]:
+def each_error(error: ReportedError) -> list[ReportedError]:
     return list(error.args) if isinstance(error, SeveralErrors) else [error]
 
 
+Stage = Literal["settings", "rewards", "model keys", "batch keys", "output_dir", "training keys", "data"]
+"""A part of a recipe that is checked by itself. `recipe/stages.py` says which key belongs to which."""
+
+
 class Faults:
-    """Collects mistakes, so that one pass reports them all. As a context, it raises them at its end."""
+    """Collects mistakes, so that one pass reports them all. As a context, it raises them at its end.
+
+    Every fault of a stage is reported. A check that depends on a stage runs only if that stage has `passed`, since it
+    would otherwise report faults that are not there.
+    """
 
     def __init__(self) -> None:
-        self.errors: list[InputError] = []
-        self.keys: set[str] = set()
-        """Recipe keys whose intended value is unknown. A check that read one would report a fault that is not there."""
+        self.errors: list[ReportedError] = []
+        self._failed: set[Stage] = set()
 
-    def add(self, fault: InputError | str, *keys: str) -> None:
+    def add(self, fault: InputError | str, stage: Stage | None = None) -> None:
+        if isinstance(fault, str):
+            fault = InputError(fault)
         said = set(map(str, self.errors))
-        errors = each_error(InputError(fault) if isinstance(fault, str) else fault)
-        self.errors += [error for error in errors if str(error) not in said]
-        self.keys.update(keys)
+        self.errors += [error for error in each_error(fault) if str(error) not in said]
+        if stage:
+            self._failed.add(stage)
 
     @contextmanager
-    def collecting(self, *keys: str) -> Iterator[None]:
+    def collecting(self, stage: Stage | None = None) -> Iterator[None]:
+        """Add the InputError that ends the block, if one does."""
         try:
             yield
         except InputError as error:
-            self.add(error, *keys)
+            self.add(error, stage)
+
+    def passed(self, *stages: Stage) -> bool:
+        return self._failed.isdisjoint(stages)
 
     def raise_any(self) -> None:
         if self.errors:
@@ -98,7 +127,7 @@ def explaining_a_full_disk() -> Iterator[None]:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         what = f"{error.filename} cannot be written" if error.filename else "a file cannot be written"
-        raise InputError(
+        raise StorageError(
             f"the disk is full, and {what}: {error.strerror}. Make room, and run the same command."
         ) from None
 

@@ -88,34 +88,24 @@ class Options(BaseModel):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], where: str, also_known: Iterable[str] = ()) -> Self:
-        """Validate `values`. `where` starts each message, and `also_known` holds keys that may stand beside ours."""
-        with Faults() as faults:
-            options = cls.salvage(values, where, faults, also_known)
-        assert options is not None
-        return options
+        """Validate `values`, and raise every mistake in them.
 
-    @classmethod
-    def salvage(
-        cls, values: Mapping[str, Any], where: str, faults: Faults, also_known: Iterable[str] = ()
-    ) -> Self | None:
-        """Add each mistake to `faults`, and return the options without those keys. None if they cannot do without."""
+        `where` starts each message, and `also_known` holds keys that may stand beside ours.
+        """
         known = [*cls.model_fields, *also_known]
-        for key in (key for key in values if key not in cls.model_fields):
-            faults.add(f"{where.rstrip('.: ')}: unknown key {key!r}. {suggest(key, known)}", *nearest(key, known))
-        kept = {key: value for key, value in values.items() if key in cls.model_fields}
-        while True:
+        unknown = [key for key in values if key not in cls.model_fields]
+        with Faults() as faults:
+            for key in unknown:
+                faults.add(f"{where.rstrip('.: ')}: unknown key {key!r}. {suggest(key, known)}")
             try:
-                return cls.model_validate(kept)
+                options = cls.model_validate({key: value for key, value in values.items() if key not in unknown})
             except ValidationError as error:
-                problems = error.errors()
-            # A key that was misspelled, or has just been dropped, is not missing as well.
-            news = [each for each in problems if each["type"] != "missing" or not {*each["loc"][:1]} & faults.keys]
-            blamed = {str(each["loc"][0]) for each in problems if each["loc"]} & kept.keys()
-            for line in _explain(news, where):
-                faults.add(line, *blamed)
-            if not blamed:
-                return None
-            kept = {key: value for key, value in kept.items() if key not in blamed}
+                # A key that was misspelled is not missing as well.
+                meant = {(word,) for key in unknown for word in nearest(key, known)}
+                problems = [item for item in error.errors() if item["type"] != "missing" or item["loc"] not in meant]
+                for line in _explain(problems, where):
+                    faults.add(line)
+        return options
 
     @model_validator(mode="before")
     @classmethod

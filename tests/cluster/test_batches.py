@@ -1,7 +1,7 @@
 import pytest
 
-from rewardsmith.cluster.batches import BatchPlan
 from rewardsmith.errors import InputError
+from rewardsmith.recipe.batches import BatchPlan
 
 
 def test_a_batch_that_groups_do_not_divide_shows_the_sum_and_values_that_work():

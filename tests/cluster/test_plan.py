@@ -9,8 +9,8 @@ from rewardsmith.cluster.plan import plan_launch
 from rewardsmith.cluster.vllm import serve_command
 from rewardsmith.errors import InputError
 from rewardsmith.recipe.load import load_recipe
-from rewardsmith.training.config import build_configs
-from rewardsmith.training.settings import read_trl_settings
+from rewardsmith.training.trl_config.build import build_configs
+from rewardsmith.training.trl_config.keys import read_trl_settings
 
 SERVER = {"use_vllm": True, "vllm_mode": "server"}
 

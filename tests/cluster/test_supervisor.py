@@ -17,7 +17,7 @@ from rewardsmith.cluster.plan import plan_launch
 from rewardsmith.cluster.supervisor import Supervisor
 from rewardsmith.errors import InputError
 from rewardsmith.recipe.load import load_recipe
-from rewardsmith.training.settings import read_trl_settings
+from rewardsmith.training.trl_config.keys import read_trl_settings
 
 FINISH = f"open('run/run.json', 'w').write({json.dumps({'format_version': 1, 'finished': True})!r})"
 

@@ -5,16 +5,20 @@ import re
 
 import pytest
 import tiny_model
+import transformers
 import trl.trainer.utils
 from datasets import Dataset
-from trl import GRPOConfig, GRPOTrainer
+from trl import AsyncGRPOTrainer, GRPOConfig, GRPOTrainer
 from trl.generation.vllm_generation import VLLMGeneration
 
 from rewardsmith import load_signal
-from rewardsmith.cluster.batches import BatchPlan
-from rewardsmith.rewards.decoding import Decoder
-from rewardsmith.rewards.function import TRL_MAX_COMPLETION_LENGTH
-from rewardsmith.training.lean.dealing import _PER_TOKEN
+from rewardsmith.episodes import TRL_MAX_COMPLETION_LENGTH
+from rewardsmith.generation.tokenizer import ChatTokenizer
+from rewardsmith.recipe.batches import BatchPlan
+from rewardsmith.rewards.context import TrainerState
+from rewardsmith.training.asynchronous import AsyncTrainer
+from rewardsmith.training.packing.micro_batches import KNOWN_COLUMNS
+from rewardsmith.training.trl_overrides import PackedGRPOTrainer
 
 PROMPTS = [[{"role": "user", "content": f"What is {number} ?"}] for number in range(7)]
 
@@ -77,7 +81,7 @@ def test_our_batch_arithmetic_is_trls(trainer, keys):
 
 
 def test_our_prompt_lengths_are_trls(trainer):
-    stock, decoder = trainer(lambda **_: []), Decoder(tiny_model.build_tokenizer(), {})
+    stock, decoder = trainer(lambda **_: []), ChatTokenizer(tiny_model.build_tokenizer(), {})
     for prompts in (PROMPTS, ["What is 1 + 2 ?"]):
         assert decoder.prompt_lengths(prompts) == [len(ids) for ids in stock._tokenize_prompts(prompts)[0]]
         assert list(map(decoder.prompt_ids, prompts)) == stock._tokenize_prompts(prompts)[0]
@@ -87,23 +91,30 @@ def test_the_default_completion_length():
     assert GRPOConfig.max_completion_length == TRL_MAX_COMPLETION_LENGTH
 
 
-@pytest.mark.parametrize(
-    ("method", "parameters"),
-    [
-        ("_generate_and_score_completions", ["inputs"]),
-        ("_generate_single_turn", ["prompt_ids", "images", "num_generations"]),
-        ("_prepare_inputs", ["generation_batch"]),
-        ("_compute_loss", ["model", "inputs"]),
-        ("_get_per_token_logps_and_entropies", ["model", "input_ids", "attention_mask", "logits_to_keep"]),
-        ("_log_metric", ["name", "value"]),
-        ("_load_best_model", []),
-        ("_determine_best_metric", ["metrics", "trial"]),
-        ("_save_checkpoint", ["model", "trial"]),
-        ("_run_epoch", ["model", "epoch"]),
-    ],
-)
+OVERRIDES = {
+    "_generate": ["prompts"],
+    "_generate_and_score_completions": ["inputs"],
+    "_prepare_inputs": ["generation_batch"],
+    "_get_per_token_logps_and_entropies": ["model", "input_ids", "attention_mask", "logits_to_keep"],
+    "_save_checkpoint": ["model", "trial"],
+    "_run_epoch": ["model", "epoch"],
+}
+CALLED = {"_generate_single_turn": ["prompt_ids", "images", "num_generations"]}
+
+
+@pytest.mark.parametrize(("method", "parameters"), (OVERRIDES | CALLED).items())
 def test_the_private_methods_that_we_use(method, parameters):
     assert list(inspect.signature(getattr(GRPOTrainer, method)).parameters)[1 : len(parameters) + 1] == parameters
+
+
+def test_we_override_no_other_private_method():
+    ours = [kind for kind in PackedGRPOTrainer.__mro__ + AsyncTrainer.__mro__ if "rewardsmith" in kind.__module__]
+    private = {name for kind in ours for name in vars(kind) if re.match("_[a-z]", name)}
+    assert private & {*dir(GRPOTrainer), *dir(AsyncGRPOTrainer)} == set(OVERRIDES)
+
+
+def test_our_trainer_state_has_every_field_of_transformers():
+    assert TrainerState.__dataclass_fields__.keys() == transformers.TrainerState.__dataclass_fields__.keys()
 
 
 def test_the_head_that_we_replace_on_a_cpu_takes_its_arguments_in_this_order():
@@ -113,17 +124,9 @@ def test_the_head_that_we_replace_on_a_cpu_takes_its_arguments_in_this_order():
     )
 
 
-def test_dealing_knows_every_column_that_trl_gives_a_batch():
+def test_rebalancing_knows_every_column_that_trl_gives_a_batch_of_text():
     source = inspect.getsource(GRPOTrainer._generate_and_score_completions).partition("output = {")[2]
-    text_only = set(re.findall(r'"(\w+)"', source)) - {"images", "tool_mask"}
-    assert text_only == {
-        *_PER_TOKEN,
-        "prompt_ids",
-        "prompt_mask",
-        "completion_mask",
-        "advantages",
-        "num_items_in_batch",
-    }
+    assert set(re.findall(r'"(\w+)"', source)) - {"images"} == KNOWN_COLUMNS
 
 
 def test_what_we_change_to_evaluate_through_vllm_is_still_there():

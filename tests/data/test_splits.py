@@ -3,11 +3,11 @@ from collections import Counter
 import pytest
 import tiny_model
 
-from rewardsmith.data.problems import open_sources
 from rewardsmith.data.splits import build_splits
 from rewardsmith.errors import InputError
+from rewardsmith.generation.tokenizer import ChatTokenizer
+from rewardsmith.preparation.data import data_spec, open_sources
 from rewardsmith.recipe.load import load_recipe
-from rewardsmith.rewards.decoding import Decoder
 
 
 def rows(count, prompt="prompt", answer="answer"):
@@ -15,14 +15,16 @@ def rows(count, prompt="prompt", answer="answer"):
 
 
 def answers(problems):
-    return sorted(problem.row()["answer"] for problem in problems)
+    return sorted(problem.load().row["answer"] for problem in problems)
 
 
 @pytest.fixture
 def splits(write):
     def splits(template=tiny_model.TEMPLATE, **keys):
         recipe = load_recipe(write("r.yaml", {"rewards": {"accuracy": 1}, **keys}))
-        return build_splits(recipe, open_sources(recipe), Decoder(tiny_model.build_tokenizer(template), {}))
+        return build_splits(
+            data_spec(recipe), open_sources(recipe), ChatTokenizer(tiny_model.build_tokenizer(template), {})
+        )
 
     return splits
 
@@ -55,7 +57,7 @@ def test_a_mixture_meets_its_shares_with_every_row(splits, write):
     write("b.jsonl", rows(4, "question", "gold"))
     second = {"name": "b.jsonl", "prompt_column": "question", "columns": {"answer": "gold"}, "share": 1, "task": "b"}
     built = splits(datasets=[{"name": "a.jsonl", "share": 3, "task": "a"}, second], dataset_test_size=0)
-    assert Counter(problem.row()["task"] for problem in built.train) == {"a": 30, "b": 10}
+    assert Counter(problem.load().row["task"] for problem in built.train) == {"a": 30, "b": 10}
     assert set(answers(problem for problem in built.train if problem.task == "b")) == {0, 1, 2, 3}
 
 

@@ -42,6 +42,7 @@ def test_two_ranks_get_stock_trls_gradients(tmp_path):
     settings += [
         {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 6, "mask_truncated_completions": True}
     ]
+    settings += [{"env_mask": True}, {"env_mask": True, "loss_type": "bnpo"}]
     command = [BIN / "torchrun", "--nproc-per-node", "2", fixed_rollouts.__file__, model, *map(json.dumps, settings)]
     printed = succeeded(subprocess.run(command, capture_output=True, text=True, timeout=600)).stdout
     results = [json.loads(found) for found in re.findall(r'{"ranks.*?}', printed)]

@@ -19,7 +19,7 @@ import torch
 from safetensors.torch import save_file
 
 def trainer():
-    return next(each for each in gc.get_objects() if type(each).__name__ == "SignalTrainer")
+    return next(each for each in gc.get_objects() if type(each).__name__ == "PackedGRPOTrainer")
 
 def whole(weight):
     if hasattr(weight, "ds_tensor"):
@@ -46,15 +46,17 @@ def drifting(completions, trainer_state):
 SAME_ROLLOUTS = """
 from random import Random
 
-from rewardsmith.training.trainer import SignalTrainer
+from rewardsmith.episodes import already_generated
+from rewardsmith.training.policy import TrainerPolicy
 
-generate, chance = SignalTrainer._generate_single_turn, Random(os.environ["RANK"])
+generate, chance = TrainerPolicy.generate, Random(os.environ["RANK"])
 
-def fixed(self, prompt_ids, *rest):
-    generate(self, prompt_ids, *rest)
-    return [[*chance.choices(range(3, 27), k=chance.randrange(7)), 1] for _ in prompt_ids], None, None
+def fixed(self, prompts, greedy):
+    traces = [turn.result().trace for turn in generate(self, prompts, greedy)]
+    ids = [[*chance.choices(range(3, 27), k=chance.randrange(7)), 1] for _ in prompts]
+    return already_generated(list(map(self.tokenizer.turn, prompts, ids, traces)))
 
-SignalTrainer._generate_single_turn = fixed
+TrainerPolicy.generate = fixed
 """
 
 

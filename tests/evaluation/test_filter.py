@@ -5,8 +5,8 @@ import pyarrow.parquet
 import pytest
 from run_folders import read_lines
 
-from rewardsmith.data.problems import open_sources
 from rewardsmith.data.splits import build_splits
+from rewardsmith.preparation.data import data_spec, open_sources
 from rewardsmith.recipe.load import load_recipe
 
 ROWS = [{"Question": f"Row {number}", "answer": "007", "note": ["é", number]} for number in range(20)]
@@ -38,7 +38,7 @@ def with_rates(*rates):
 
 def splits_of(path):
     recipe = load_recipe(path)
-    return build_splits(recipe, open_sources(recipe), None)
+    return build_splits(data_spec(recipe), open_sources(recipe), None)
 
 
 def test_rows_that_are_sometimes_solved_are_kept_whole_and_a_new_band_needs_no_samples(run_filter, server, tmp_path):
@@ -72,7 +72,7 @@ def test_each_source_of_a_mixture_keeps_its_keys_and_its_format(run_filter, writ
     assert run_filter(dataset_name=None, datasets=sources, rewards=rewards)[0] == 0
     parts = splits_of(tmp_path / "out/recipe.yaml").parts
     assert [len(part.train) for part in parts] == [12, 1, 1]
-    assert (parts[1].train[0].row()["answer"], parts[1].origin.train.is_arrow) == (7, True)
+    assert (parts[1].train[0].load().row["answer"], parts[1].origin.train.is_arrow) == (7, True)
 
 
 def test_a_data_set_on_disk_is_written_as_parquet(run_filter, write, tmp_path):

@@ -13,7 +13,7 @@ from launches import BIN, ENVIRONMENT, succeeded
 from run_folders import logged_steps, read_lines, weight_distance
 from trl import GRPOTrainer
 
-from rewardsmith.training.lean.trainer import LeanTrainer
+from rewardsmith.training.trl_overrides import PackedGRPOTrainer
 
 GPUS = torch.cuda.device_count()
 
@@ -83,6 +83,6 @@ def test_the_savings_give_trls_gradients_and_greedy_completions(tmp_path, archit
         trainer, error = fixed_rollouts.compare(model, tmp_path, use_cpu=False, **keys)
         assert (trainer.skips, error < tolerance) == (True, True), error
     keys = {"use_cpu": False, "generation_kwargs": {"do_sample": False}}
-    stock, ours = (fixed_rollouts.build(kind, model, tmp_path, **keys) for kind in (GRPOTrainer, LeanTrainer))
-    prompts = ours._tokenize_prompts(fixed_rollouts.PROMPTS)[0]
-    assert ours._generate_single_turn(prompts, None, 1) == stock._generate_single_turn(prompts, None, 1)
+    stock, ours = (fixed_rollouts.build(kind, model, tmp_path, **keys) for kind in (GRPOTrainer, PackedGRPOTrainer))
+    prompts = fixed_rollouts.PROMPTS
+    assert fixed_rollouts.generate(ours, prompts) == fixed_rollouts.generate(stock, prompts)

@@ -7,14 +7,14 @@ REWARDS = "rewards: {format: 1}\n"
 
 
 def weights(recipe):
-    return {name: term.weight_at(0) for name, term in recipe.signal.terms.items()}
+    return {name: term.weight_at(0) for name, term in recipe.signal.entries.items()}
 
 
 def test_extends_merges_options_and_can_switch_a_reward_off(write):
     write("base/b.yaml", "rewards: {repetition_penalty: {ngram_size: 5}, format: 0.1, tag_count: 1}\nlayout: think")
     recipe = load_recipe(write("r.yaml", "extends: base/b.yaml\nrewards: {repetition_penalty: 2e-1, tag_count: off}"))
     assert weights(recipe) == {"repetition_penalty": 0.2, "format": 0.1}
-    assert (recipe.signal.terms["repetition_penalty"].reward.ngram_size, recipe.settings.layout) == (5, "think")
+    assert (recipe.signal.entries["repetition_penalty"].reward.ngram_size, recipe.settings.layout) == (5, "think")
 
 
 def test_files_are_relative_to_the_recipe_that_names_them_then_to_the_working_folder(write, monkeypatch, tmp_path):
@@ -35,7 +35,7 @@ def test_overrides_reach_any_key(write):
     assert weights(recipe) == {"format": -0.2, "tag_count": 3}
     assert [(source.name, source.share) for source in recipe.settings.datasets] == [("a", 1), ("b", 4)]
     assert recipe.settings.system_prompt == "Answer: #1, {x}"
-    assert recipe.signal.terms["format"].placement.tasks == ["a", "no"]
+    assert recipe.signal.entries["format"].options.tasks == ["a", "no"]
 
 
 def test_an_override_may_be_text_in_brackets(write):
@@ -46,8 +46,8 @@ def test_an_override_may_be_text_in_brackets(write):
 def test_the_option_decides_what_a_value_means(write):
     text = "system_prompt: 1.10\nrewards: {python: {function: 'a:b', tasks: [no, 007], kwargs: {a: [1e-6, no, 'no']}}}"
     recipe = load_recipe(write("r.yaml", text))
-    term = recipe.signal.terms["python"]
-    assert (recipe.settings.system_prompt, term.placement.tasks) == ("1.10", ["no", "007"])
+    term = recipe.signal.entries["python"]
+    assert (recipe.settings.system_prompt, term.options.tasks) == ("1.10", ["no", "007"])
     assert term.reward.kwargs == {"a": [1e-6, False, "no"]}
 
 

@@ -10,7 +10,7 @@ from run_folders import logged_steps, rollouts
 from rewardsmith.errors import InputError
 from rewardsmith.recipe.document import dump_document
 from rewardsmith.recipe.load import load_recipe
-from rewardsmith.training.settings import read_trl_settings, resolved_recipe
+from rewardsmith.training.trl_config.keys import read_trl_settings, resolved_recipe
 
 BASE = "model_name_or_path: lab/model\noutput_dir: out\n"
 SHORT = BASE + "reward_funcs: [code, format]\nreward_weights: [2, 0.5]\ntorch_dtype: bfloat16\nwarmup_ratio: 0.2\n"
@@ -142,11 +142,11 @@ def trl(recipe):
 
 
 def weights(recipe):
-    return {name: term.weight_at(0) for name, term in recipe.signal.terms.items()}
+    return {name: term.weight_at(0) for name, term in recipe.signal.entries.items()}
 
 
 def options(recipe):
-    return {name: term.settings() for name, term in recipe.signal.terms.items()}
+    return {name: term.settings() for name, term in recipe.signal.entries.items()}
 
 
 def test_a_math_recipe_keeps_its_meaning(load, said):

@@ -60,7 +60,7 @@ def test_what_is_written_reads_back_however_it_is_saved(saved, value):
 @given(st.lists(st.sampled_from(PIECES), max_size=15).map("".join))
 def test_any_text_is_a_recipe_or_gets_a_message_that_names_its_file(saved, text):
     try:
-        assert load_recipe(saved(text)).signal.terms
+        assert load_recipe(saved(text)).signal.entries
     except InputError as error:
         assert "recipe.yaml" in str(error)
 
@@ -69,7 +69,7 @@ def test_any_text_is_a_recipe_or_gets_a_message_that_names_its_file(saved, text)
 @given(st.dictionaries(NAMES, VALUES, max_size=2), st.dictionaries(NAMES, VALUES, max_size=2))
 def test_any_values_are_taken_or_refused_without_a_crash(saved, keys, rewards):
     with suppress(InputError):
-        assert load_recipe(saved(dump_document({"rewards": {"format": 1} | rewards} | keys))).signal.terms
+        assert load_recipe(saved(dump_document({"rewards": {"format": 1} | rewards} | keys))).signal.entries
 
 
 @given(st.floats(-1e6, 1e6), st.floats(-1e6, 1e6), st.integers(1, 99))
@@ -79,5 +79,5 @@ def test_an_override_and_a_child_recipe_change_the_same_one_key(saved, old, new,
     )
     child = saved(f"extends: base.yaml\nrewards: {{reasoning_structure: {new}}}")
     for recipe in (load_recipe(child), load_recipe(base, ["--rewards.reasoning_structure.weight", str(new)])):
-        (term,) = recipe.signal.terms.values()
+        (term,) = recipe.signal.entries.values()
         assert (term.weight_at(0), term.reward.target_steps) == (new, steps)

@@ -46,7 +46,7 @@ def test_so_is_a_whole_group_of_them_when_the_gold_can_be_graded(own):
     assert [result.correct for result in results] == [False, False]
 
 
-@pytest.mark.parametrize("form", ["<answer>(\\d+)</answer>", "Result = (\\d+)"])
+@pytest.mark.parametrize("form", ["<answer>(\\d+)</answer>", "Score = (\\d+)"])
 def test_a_function_may_want_its_answers_in_a_form_of_its_own(own, form):
     source = f"import re\nf = lambda completions, answer: [float(re.search(r'{form}', c)[1]) for c in completions]"
     rows = group("a", form.replace("(\\d+)", "2"), "junk", answer=2) + group("b", "junk", "more junk", answer=3)

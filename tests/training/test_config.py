@@ -6,8 +6,8 @@ from trl import GRPOConfig, ModelConfig
 
 from rewardsmith.recipe.document import dump_document
 from rewardsmith.recipe.load import load_recipe
-from rewardsmith.training.config import build_configs
-from rewardsmith.training.settings import read_trl_settings, resolved_recipe
+from rewardsmith.training.trl_config.build import build_configs
+from rewardsmith.training.trl_config.keys import read_trl_settings, resolved_recipe
 
 RECIPES = sorted((Path(__file__).parents[2] / "recipes").glob("*.yaml"))
 BASE = "model_name_or_path: m\noutput_dir: o\nrewards: {format: 1}\n"

@@ -7,7 +7,7 @@ import yaml
 from run_folders import forget_functions, read_lines
 
 from rewardsmith.recipe.load import load_recipe
-from rewardsmith.training.settings import read_trl_settings
+from rewardsmith.training.trl_config.keys import read_trl_settings
 
 OWN = "import scale_of_{name}\n\ndef f(completion_ids):\n    return [ids[0] % 2 * scale_of_{name}.SCALE for ids in completion_ids]\n"  # noqa: E501
 

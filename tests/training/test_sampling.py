@@ -5,9 +5,11 @@ from itertools import groupby
 from statistics import fmean, stdev
 
 import pytest
+from datasets import Dataset
 from run_folders import read_lines, rollouts, weight_distance
 
-from rewardsmith.training.sampling import DynamicSampler, spare_problems
+from rewardsmith.rollouts.dynamic import fill_batch, spare_problems
+from rewardsmith.rollouts.ranks import Ranks
 
 CODE = """
 def right(completion_ids, answer):
@@ -70,16 +72,24 @@ def test_a_resumed_run_draws_what_an_uninterrupted_one_does(train, tmp_path):
 
 
 @pytest.mark.parametrize(("group_size", "ranks"), [(4, 1), (4, 8), (6, 4)])
-def test_every_round_divides_evenly_among_the_ranks(monkeypatch, group_size, ranks):
-    monkeypatch.setattr(DynamicSampler, "_teaches", lambda _, group: group[0] % 4 > 0)
-    sizes, first = [], [0, 1, 2, 3, 5, 6]
+def test_every_round_divides_evenly_among_the_ranks(group_size, ranks):
+    sizes, first, processes = [], [0, 1, 2, 3, 5, 6], Ranks()
+    processes.count = ranks
 
-    def draw(problems):
+    def roll_out(problems):
         sizes.append(len(problems) * group_size)
-        return [problem for problem in problems for _ in range(group_size)]
+        return [[problem] * group_size for problem in problems]
 
-    chosen, _ = DynamicSampler(None, group_size, ranks, 9).fill(first, spare_problems(11, first, "seed"), draw)
-    assert (len(chosen), len(sizes) > 1, {size % ranks for size in sizes}) == (6 * group_size, True, {0})
+    unit, spare = processes.groups_that_divide_evenly(group_size), spare_problems(11, first, "seed")
+    chosen, _ = fill_batch(first, spare, roll_out, lambda group: group[0] % 4 > 0, 9, unit)
+    assert (len(chosen), len(sizes) > 1, {size % ranks for size in sizes}) == (6, True, {0})
+
+
+def test_trls_table_shows_the_prompts_that_were_trained_on(train, tmp_path):
+    groups = train(rewards=own("right", role="correctness"), dynamic_sampling=True, log_completions=True, max_steps=1)
+    table = Dataset.from_parquet(str(tmp_path / "run/completions/completions_00001.parquet"))
+    trained = [rollout["prompt"] for group in groups for rollout in group if "discarded" not in rollout]
+    assert list(table["prompt"]) == trained
 
 
 def test_each_reward_is_normalized_by_itself_and_an_ungraded_completion_stays_out(train, tmp_path):

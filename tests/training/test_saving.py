@@ -10,7 +10,7 @@ from rewardsmith.runs.checkpoints import is_complete
 
 POISON = """
 import gc, torch
-model = next(each for each in gc.get_objects() if type(each).__name__ == "SignalTrainer" and each.is_in_train and each.args.output_dir == str(Path(__file__).with_name("run"))).model
+model = next(each for each in gc.get_objects() if type(each).__name__ == "PackedGRPOTrainer" and each.is_in_train and each.args.output_dir == str(Path(__file__).with_name("run"))).model
 model.lm_head.weight.register_hook(lambda gradient: gradient * float("nan"))
 """  # noqa: E501
 

@@ -13,7 +13,7 @@ import typer
 
 from rewardsmith.cli import audit, check, eval, filter, init, launch, report, rewards, schema, score, synth, train
 from rewardsmith.cli.streams import redacted_output
-from rewardsmith.errors import InputError, RefusalError, each_error, explaining_a_full_disk, printable
+from rewardsmith.errors import RefusalError, ReportedError, each_error, explaining_a_full_disk, printable
 
 _RANK_0_FIRST_S = 5
 _TAKES_OVERRIDES = {"allow_extra_args": True, "ignore_unknown_options": True}
@@ -80,7 +80,7 @@ def _report_errors(arguments: Sequence[str] | None, log: logging.Logger) -> None
     try:
         with explaining_a_full_disk():
             app(arguments, prog_name="rewardsmith")
-    except InputError as error:
+    except ReportedError as error:
         if os.environ.get("RANK", "0") != "0":
             # If rank 0 has the same error, the launcher ends this process before it can repeat it.
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])

@@ -6,8 +6,8 @@ import typer
 from rewardsmith.errors import RefusalError
 
 if TYPE_CHECKING:
-    from rewardsmith.checks.audit import Audit
-    from rewardsmith.checks.verdicts import Verdict
+    from rewardsmith.audit.audit import Audit
+    from rewardsmith.audit.verdict import Verdict
     from rewardsmith.cli.terminal import Terminal
 
 
@@ -17,7 +17,7 @@ def audit(
     rows: Annotated[int, typer.Option(min=1, help="Rows to try of each task.")] = 24,
 ) -> None:
     """Find the cheap ways to earn this recipe's reward. Exit with 2 if one pays as well as a right answer."""
-    from rewardsmith.checks.audit import audit_recipe
+    from rewardsmith.audit.audit import audit_recipe
     from rewardsmith.cli.terminal import apart_from_results
     from rewardsmith.recipe.load import load_recipe
 
@@ -53,7 +53,7 @@ def _show(result: "Audit") -> None:
 
 
 def _show_standings(terminal: "Terminal", verdict: "Verdict") -> None:
-    names, has_gold = [term.name for term in verdict.trial.terms], verdict.trial.has_gold
+    names, has_gold = [entry.name for entry in verdict.trial.entries], verdict.trial.has_gold
     rows, styles = [], []
     for each in verdict.standings:
         figures = [each.total, *map(each.contributions.get, names)]

@@ -20,17 +20,18 @@ def check(
     ] = False,
 ) -> None:
     """Find what would make the run fail, with no GPU and no weights. Any recipe key can follow, as --key value."""
-    from rewardsmith.checks.findings import Findings, counted, listed
     from rewardsmith.cli.terminal import apart_from_results
     from rewardsmith.cluster.allocation import imagined_allocation
-    from rewardsmith.recipe.load import salvage_recipe
+    from rewardsmith.preflight.findings import Findings
+    from rewardsmith.recipe.load import parse_recipe
+    from rewardsmith.wording import join_with_and, pluralize
 
     findings = Findings()
-    recipe = salvage_recipe(config, context.args, findings)
+    recipe = parse_recipe(config, context.args, findings)
     is_imagined = nodes is not None or gpus_per_node is not None
     allocation = imagined_allocation(nodes, gpus_per_node) if is_imagined else None
 
-    from rewardsmith.training.preflight import check_recipe
+    from rewardsmith.training.checks import check_recipe
 
     with apart_from_results():
         check_recipe(recipe, allocation, accelerator, recipe_only, findings)
@@ -39,7 +40,7 @@ def check(
     for warning in findings.warnings:
         log.warning("warning: %s", warning)
     if findings.skipped:
-        log.warning("Not checked, until the errors below are mended: %s.", listed(findings.skipped))
+        log.warning("Not checked, until the errors below are mended: %s.", join_with_and(findings.skipped))
     findings.raise_any()
     scope = " The model, the data and this machine were not checked." * recipe_only
-    print(f"{printable(str(config))}: no errors, and {counted(len(findings.warnings), 'warning')}.{scope}")
+    print(f"{printable(str(config))}: no errors, and {pluralize(len(findings.warnings), 'warning')}.{scope}")

@@ -1,10 +1,16 @@
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rewardsmith.errors import InputError
+
+if TYPE_CHECKING:
+    from rewardsmith.data.problems import ProblemRef
+    from rewardsmith.episodes import Policy
+    from rewardsmith.evaluation.attempts import Attempts
+    from rewardsmith.recipe.load import Recipe
 
 Endpoint = Annotated[str | None, typer.Option(help="Generate on this OpenAI-compatible server, with OPENAI_API_KEY.")]
 BatchSize = Annotated[
@@ -27,10 +33,9 @@ def evaluate(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Also write the figures as JSON.")] = None,
 ) -> None:
     """Measure accuracy, pass@k and each reward on the held-out prompts. Any recipe key can follow, as --key value."""
-    from rewardsmith.cli.figures import show_figures
+    from rewardsmith.cli.metrics import show_figures
     from rewardsmith.cli.terminal import apart_from_results
-    from rewardsmith.evaluation.figures import compare, figure_names, summarize
-    from rewardsmith.evaluation.policy import attempt
+    from rewardsmith.evaluation.metrics import compare, figure_names, summarize
     from rewardsmith.recipe.load import load_recipe
     from rewardsmith.rewards.metrics import UngradedTally
     from rewardsmith.runs.files import write_atomically, writing_to
@@ -43,15 +48,15 @@ def evaluate(
     samples = max(recipe.settings.eval_samples, *ks or [1])
     names = figure_names(recipe.signal, ks or [samples])
 
-    from rewardsmith.training.inference import Inference
+    from rewardsmith.training.saved_models import SavedModels
 
     with apart_from_results():
-        inference = Inference(recipe, models or [], endpoint, batch_size)
-        if not (problems := inference.splits.held_out):
+        saved = SavedModels(recipe, models or [], endpoint, batch_size)
+        if not (problems := saved.splits.held_out):
             raise InputError(f"{config}: nothing is held out. Raise dataset_test_size, or set dataset_test_name.")
-        attempts = [attempt(inference.policy(name), recipe.signal, problems, samples) for name in inference.models]
+        attempts = [_attempt(saved.policy(name), saved.recipe, problems, samples) for name in saved.names]
     summaries: list[dict[str, Any]] = [
-        {"model": name} | summarize(own, names) for name, own in zip(inference.models, attempts, strict=True)
+        {"model": name} | summarize(own, names) for name, own in zip(saved.names, attempts, strict=True)
     ]
     for summary, own in zip(summaries[1:], attempts[1:], strict=True):
         summary["difference"] = compare(attempts[0], own, names)
@@ -64,3 +69,14 @@ def evaluate(
             write_atomically(output, json.dumps({"models": summaries}, indent=2) + "\n")
     if not all(summary["figures"][names[0]]["prompts"] for summary in summaries):
         raise InputError("no completion could be graded, so there is no figure. The reasons are above.")
+
+
+def _attempt(policy: "Policy", recipe: "Recipe", problems: list["ProblemRef"], samples: int) -> list["Attempts"]:
+    from rewardsmith.evaluation.attempts import attempt
+    from rewardsmith.progress import Progress
+    from rewardsmith.rollouts.groups import RolloutRunner
+    from rewardsmith.rollouts.loop import Rules
+
+    runner = RolloutRunner(policy, recipe.signal, Rules(recipe.settings.layout))
+    with Progress("Held-out", len(problems) * (samples + 1)) as progress:
+        return attempt(runner, problems, samples, recipe.context(), progress.advance)

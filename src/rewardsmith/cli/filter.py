@@ -35,15 +35,13 @@ def filter_(
         raise InputError(f"no pass rate of {count} samples lies within the band. Widen it, or raise --samples.")
     (target := Output(output)).check(recipe)
 
-    from rewardsmith.training.inference import Inference
+    from rewardsmith.training.saved_models import SavedModels
 
     with apart_from_results():
-        inference = Inference(recipe, [model] if model else [], endpoint, batch_size)
-        (name,) = inference.models
-        settings = inference.sampling(name) | {"samples": count}
-        summary = filter_prompts(
-            recipe, inference.splits, lambda: inference.policy(name), settings, band, place, target
-        )
+        saved = SavedModels(recipe, [model] if model else [], endpoint, batch_size)
+        (name,) = saved.names
+        settings = saved.what_decides_completions(name) | {"samples": count}
+        summary = filter_prompts(saved.recipe, saved.splits, lambda: saved.policy(name), settings, band, place, target)
     print(printable(summary))
 
 

@@ -39,7 +39,7 @@ def launch(
     recipe = load_recipe(config, context.args, quiet=not dry_run)
 
     from rewardsmith.training.extras import check_extras
-    from rewardsmith.training.settings import check_batches, read_trl_settings
+    from rewardsmith.training.trl_config.keys import check_batches, read_trl_settings
 
     trl = read_trl_settings(recipe)
     allocation = imagined_allocation(nodes, gpus_per_node) if is_imagined else find_allocation()

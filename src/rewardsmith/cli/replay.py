@@ -5,14 +5,14 @@ import sys
 from pathlib import Path
 
 from rewardsmith.answers.completion import message_text
-from rewardsmith.checks.findings import listed
 from rewardsmith.cli.terminal import Terminal, apart_from_results
 from rewardsmith.evaluation.changes import Changes, Example, Side, as_records
 from rewardsmith.evaluation.replay import Replay
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.metrics import UngradedTally
-from rewardsmith.rewards.signal import Result
+from rewardsmith.rewards.signal import Score
 from rewardsmith.runs.folder import RunFolder
+from rewardsmith.wording import join_with_and
 
 _MOST_CHARACTERS = 300
 
@@ -32,7 +32,7 @@ def replay_run(recipe: Recipe, run: Path) -> None:
     kinds = ", ".join(f"{changes.counts[kind]:,} {kind}" for kind in changes.KINDS if changes.counts[kind])
     changed = f"{changes.counts.total():,} of {changes.groups:,} groups change their best completion"
     terminal.say(f"{changed}: {kinds}." if kinds else f"{changed}.", "bold")
-    reused = f" The stored scores of {listed(replay.reused)} still hold, and were used." if replay.reused else ""
+    reused = f" The stored scores of {join_with_and(replay.reused)} still hold, and were used." if replay.reused else ""
     terminal.say(f"{changes.rollouts:,} rollouts of {run} were scored.{reused}\n")
     _show_sides(terminal, changes.before, changes.after)
     for example in changes.examples:
@@ -42,9 +42,9 @@ def replay_run(recipe: Recipe, run: Path) -> None:
 
 def _show_sides(terminal: Terminal, *sides: Side) -> None:
     def share(side: Side, name: str) -> str:
-        return f"{side.shares.get(name, 0):.1%}" if name in side.recipe.signal.terms else "-"
+        return f"{side.shares.get(name, 0):.1%}" if name in side.recipe.signal.entries else "-"
 
-    names = dict.fromkeys(name for side in sides for name in side.recipe.signal.terms)
+    names = dict.fromkeys(name for side in sides for name in side.recipe.signal.entries)
     terminal.table(
         ["share of the advantage", "before", "after"],
         ([name, *(share(side, name) for side in sides)] for name in names),
@@ -57,18 +57,19 @@ def _show_sides(terminal: Terminal, *sides: Side) -> None:
 
 
 def _show_example(terminal: Terminal, example: Example) -> None:
-    def total(result: Result) -> str:
+    def total(result: Score) -> str:
         return "ungraded" if result.reward is None else f"{result.reward:.4g}"
 
     group = example.group
-    first, prompt = group.rollouts[0], group.rollouts[0]["prompt"]
-    terminal.say(f"Step {first['step']}, group {first['group']}, row {first['row_id']}", "bold")
+    first = group.rollouts[0]
+    prompt = first.episode.problem.prompt
+    terminal.say(f"Step {first.step}, group {first.group}, row {first.episode.problem.id}", "bold")
     terminal.say(f"  {_excerpt(prompt if isinstance(prompt, str) else message_text(prompt[-1]))}")
     for title, place in (("best before", example.old), ("best now", example.new)):
         before, after = group.before[place], group.after[place]
         verdict = {True: ", right", False: ", wrong", None: ""}[after.correct]
         terminal.say(
-            f"  {title} ({total(before)} -> {total(after)}{verdict}): {_excerpt(group.rollouts[place]['completion'])}"
+            f"  {title} ({total(before)} -> {total(after)}{verdict}): {_excerpt(group.rollouts[place].episode.completion.text)}"
         )
     terminal.say()
 

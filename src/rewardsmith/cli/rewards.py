@@ -9,8 +9,8 @@ def rewards() -> None:
     from rich.padding import Padding
 
     from rewardsmith.cli.terminal import Terminal
-    from rewardsmith.rewards.registry import reward_types
-    from rewardsmith.rewards.terms import Placement
+    from rewardsmith.rewards.entries import EntryOptions
+    from rewardsmith.rewards.registry import describe, reward_types
 
     console = Terminal().console
 
@@ -27,6 +27,7 @@ def rewards() -> None:
         console.print()
 
     for name, reward in reward_types().items():
-        title = f"{name} ({reward.role}, full marks {reward.full_marks:g})"
-        section(title, [(reward.__doc__ or "").splitlines()[0], f"Columns: {reward.reads}."], reward)
-    section("Keys that every reward takes", [], Placement)
+        description = describe(reward)
+        title = f"{name} ({description.traits.role}, full marks {description.traits.full_marks:g})"
+        section(title, [description.score, f"Columns: {description.columns}."], reward)
+    section("Keys that every reward takes", [], EntryOptions)

@@ -9,7 +9,7 @@ import typer
 from rewardsmith.errors import InputError, printable
 
 if TYPE_CHECKING:
-    from rewardsmith.rewards.signal import Result
+    from rewardsmith.rewards.signal import Score
 
 
 def score(
@@ -26,13 +26,12 @@ def score(
     ] = None,
 ) -> None:
     """Score completions from a file, or replay a run's. Off a terminal, it prints a JSON line for each."""
-    from types import SimpleNamespace
 
     from rewardsmith.cli.terminal import Terminal, apart_from_results
-    from rewardsmith.data.samples import open_samples, read_labels, read_samples
+    from rewardsmith.evaluation.completion_files import open_completions, read_episodes, read_labels
+    from rewardsmith.preparation.verifiers import ready_to_grade
     from rewardsmith.recipe.load import load_recipe
     from rewardsmith.rewards.metrics import UngradedTally
-    from rewardsmith.runs.verifiers import supply_verifiers
 
     # The file may stand before the overrides or after them.
     path, overrides = (words[-1], words[:-1]) if words[0].startswith("--") else (words[0], words[1:])
@@ -44,11 +43,11 @@ def score(
 
         return replay_run(recipe, Path(path))
     with apart_from_results():
-        supply_verifiers(recipe)
-        context = recipe.reader().context(step=step, trainer_state=SimpleNamespace(global_step=step))
-        table = open_samples(Path(path), recipe, labels)
+        recipe = ready_to_grade(recipe)
+        context = recipe.context(recipe.state_at(step))
+        table = open_completions(Path(path), recipe, labels)
         known = read_labels(table, labels) if labels else None
-        results = recipe.signal.score(read_samples(table, recipe), context)
+        results = recipe.signal.score(read_episodes(table, recipe), context)
     if not sys.stdout.isatty():
         sys.stdout.writelines(json.dumps(result.as_record()) + "\n" for result in results)
     if known:
@@ -65,7 +64,7 @@ def score(
     return None
 
 
-def _show(results: Sequence["Result"]) -> None:
+def _show(results: Sequence["Score"]) -> None:
     from rich.table import Table
 
     from rewardsmith.cli.terminal import Terminal

@@ -12,9 +12,9 @@ from typing import Any
 
 from rewardsmith.answers.evidence import GoldColumn, survey_column
 from rewardsmith.data.cells import WrittenFloat, size_of
+from rewardsmith.episodes import Row
 from rewardsmith.errors import InputError, read_text
 from rewardsmith.limits import ROW_CHARACTERS
-from rewardsmith.rewards.base import Row
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 _HEADER_SEARCH_ROWS = 20

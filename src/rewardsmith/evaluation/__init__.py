@@ -1,1 +1,1 @@
-"""What a model or a run achieves under a recipe: held-out figures, pass rates, and replay. None of it needs torch."""
+"""What a model or a run achieves under a recipe: held-out metrics, pass rates, and replay. None of it needs torch."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rewardsmith.evaluation.statistics import share_interval
-from rewardsmith.rewards.signal import Result, Signal
+from rewardsmith.rewards.signal import Score, Signal
 
 EVERY_CORRECTNESS_REWARD = "(all correctness rewards)"
 
@@ -30,20 +30,20 @@ class Agreement:
     ungraded: Share
 
 
-def agreements(signal: Signal, results: Sequence[Result], labels: Sequence[bool | None]) -> dict[str, Agreement]:
+def agreements(signal: Signal, results: Sequence[Score], labels: Sequence[bool | None]) -> dict[str, Agreement]:
     """For each reward, over the labelled rows that it applies to. To accept is to give full marks."""
     labelled = {index: label for index, label in enumerate(labels) if label is not None}
     found = {}
-    for name, term in signal.terms.items():
+    for name, entry in signal.entries.items():
         verdicts: dict[int, bool | None] = {}
         for index in labelled:
             result = results[index]
             if (score := result.parts[name]) is not None:
-                verdicts[index] = term.has_full_marks(score) and name not in result.failed
+                verdicts[index] = entry.has_full_marks(score) and name not in result.failed
             elif name in result.ungraded:
                 verdicts[index] = None
         found[name] = agreement_of(verdicts, labelled)
-    judges = {name for name, term in signal.terms.items() if term.role == "correctness"}
+    judges = {name for name, entry in signal.entries.items() if entry.role == "correctness"}
     if len(judges) > 1:
         judged = [
             index for index in labelled if results[index].correct is not None or judges & {*results[index].ungraded}

@@ -8,7 +8,7 @@ from typing import Any
 from rewardsmith.evaluation.replay import Replayed
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.metrics import advantage_terms, as_shares, is_flat, term_sizes
-from rewardsmith.rewards.signal import Result
+from rewardsmith.rewards.signal import Score
 
 _EXAMPLES = 3
 _TIE = 1e-9
@@ -28,7 +28,7 @@ class Side:
     def shares(self) -> dict[str, float]:
         return as_shares(self.sizes)
 
-    def add(self, group: Sequence[Result], step: int) -> list[int]:
+    def add(self, group: Sequence[Score], step: int) -> list[int]:
         """Return the places of its best completions. In a flat group, those are all that were graded."""
         terms = advantage_terms(self.recipe.signal, group, step, self.recipe.scaling)
         self.sizes.update(term_sizes(terms))
@@ -76,7 +76,9 @@ class Changes:
 
 
 def as_records(group: Replayed) -> list[dict[str, Any]]:
-    return [
-        result.as_record() | {key: rollout[key] for key in ("step", "group", "row_id")} | {"was": rollout["reward"]}
-        for rollout, result in zip(group.rollouts, group.after, strict=True)
-    ]
+    """Return the lines that `score` prints: each new score, with its place in the run and the total that it was."""
+    records = []
+    for rollout, score in zip(group.rollouts, group.after, strict=True):
+        origin = {"step": rollout.step, "group": rollout.group, "row_id": rollout.episode.problem.id}
+        records.append(score.as_record() | origin | {"was": rollout.score.reward})
+    return records

@@ -7,19 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rewardsmith.checks.findings import counted
-from rewardsmith.data.problems import OpenSource, Problem
+from rewardsmith.data.problems import OpenSource, ProblemRef
 from rewardsmith.data.splits import Splits
 from rewardsmith.data.tables import SUFFIXES, Table
 from rewardsmith.data.writing import write_rows
+from rewardsmith.episodes import Policy
 from rewardsmith.errors import InputError
 from rewardsmith.evaluation.pass_rates import PassRates, Shard, is_settled
-from rewardsmith.evaluation.policy import Policy
 from rewardsmith.recipe.document import dump_document
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.redaction import redact_settings
+from rewardsmith.rewards.base import fingerprint
 from rewardsmith.runs.code import code_of_signal, digest_of
 from rewardsmith.runs.files import replacing, write_atomically, writing_to
+from rewardsmith.wording import pluralize
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,8 @@ def filter_prompts(
 ) -> str:
     """`settings` are those of the sampling. The shard that finishes last writes the data set. Return what happened."""
     everything = [problem for part in splits.parts for problem in part.train]
-    judges = [term for term in recipe.signal.terms.values() if term.role == "correctness"]
-    problems = [problem for problem in everything if any(term.applies_to(problem.task) for term in judges)]
+    judges = [entry for entry in recipe.signal.entries.values() if entry.role == "correctness"]
+    problems = [problem for problem in everything if any(entry.applies_to(problem.task) for entry in judges)]
     if not problems:
         raise InputError(
             f"{recipe.path}: no correctness reward applies to a training prompt, so there are no pass rates. Add one, "
@@ -87,16 +88,16 @@ def filter_prompts(
             f"{output.path}: Parquet would retype the cells of a text file. Name a .jsonl file or a folder."
         )
     depends_on: dict[str, Any] = {"layout": recipe.settings.layout, "data": splits.digest}
-    depends_on |= {f"rewards.{term.name}": term.reward.fingerprint() + str(term.full_marks) for term in judges}
+    depends_on |= {f"rewards.{entry.name}": fingerprint(entry.reward) + str(entry.full_marks) for entry in judges}
     code = code_of_signal(recipe.signal.for_correctness())
     depends_on["code"] = {file: digest_of(source) for file, source in code.items()}
     with writing_to(output.path):
         output.rates.open(dict(settings) | depends_on)
-        output.rates.sample(policy, recipe.signal.for_correctness(), problems, settings["samples"], shard)
+        output.rates.sample(policy, recipe, problems, settings["samples"], shard)
         records = output.rates.read()
         if missing := sum(problem.id not in records for problem in problems):
             return (
-                f"Shard {shard.index} of {shard.count} is done, and {counted(missing, 'prompt')} of other shards are "
+                f"Shard {shard.index} of {shard.count} is done, and {pluralize(missing, 'prompt')} of other shards are "
                 f"not. The last shard to finish writes {output.path}."
             )
         # A user's function returns None for a row that it does not apply to.
@@ -108,17 +109,17 @@ def filter_prompts(
         if places["ungraded"]:
             why = next(records[id_]["why"] for id_, rate in rates.items() if rate is None)
             outcome += f", {places['ungraded']:,} ungraded ({why}), which the same command tries again"
-        summary = f"{counted(len(problems), 'prompt')}, {settings['samples']} samples each: {outcome}."
+        summary = f"{pluralize(len(problems), 'prompt')}, {settings['samples']} samples each: {outcome}."
         if not places["kept"]:
             raise InputError(f"{summary} Widen --min-pass-rate and --max-pass-rate, which needs no new sampling.")
         if others := len(everything) - len(problems):
-            summary += f" Also kept: {counted(others, 'prompt')} with no correctness reward."
+            summary += f" Also kept: {pluralize(others, 'prompt')} with no correctness reward."
         kept = [each for each in everything if each.id not in rates or band.place(rates[each.id]) == "kept"]
         return f"{summary}\n{_write(recipe, splits, kept, rates, output)}"
 
 
 def _write(
-    recipe: Recipe, splits: Splits, kept: Sequence[Problem], rates: Mapping[str, float | None], output: Output
+    recipe: Recipe, splits: Splits, kept: Sequence[ProblemRef], rates: Mapping[str, float | None], output: Output
 ) -> str:
     def write_training_rows(origin: OpenSource, path: Path) -> bool:
         own = sorted((problem for problem in kept if problem.table is origin.train), key=lambda each: each.index)
@@ -149,7 +150,7 @@ def _write(
     return f"Wrote {output.path}. Train on it with --config {output.path / 'recipe.yaml'}."
 
 
-def _copy(own: Table | None, train: Table, chosen: Sequence[Problem], stem: Path) -> bool:
+def _copy(own: Table | None, train: Table, chosen: Sequence[ProblemRef], stem: Path) -> bool:
     """A split of its own, or else the rows that were carved for it. Return whether there are any."""
     table = own or train
     indices = range(len(own)) if own else sorted(problem.index for problem in chosen if problem.table is train)

@@ -8,11 +8,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from rewardsmith.data.problems import Problem
+from rewardsmith.data.problems import ProblemRef
+from rewardsmith.episodes import Policy, Problem
 from rewardsmith.errors import InputError, read_text
-from rewardsmith.evaluation.policy import Policy, roll_out
 from rewardsmith.progress import Progress
-from rewardsmith.rewards.signal import Result, Signal
+from rewardsmith.recipe.load import Recipe
+from rewardsmith.rewards.signal import Score
+from rewardsmith.rollouts.groups import RolloutRunner
+from rewardsmith.rollouts.loop import Rules
+from rewardsmith.rollouts.records import scores_of
 from rewardsmith.runs.files import append_records, read_records, write_atomically, write_records
 from rewardsmith.runs.resume import differences
 
@@ -48,7 +52,7 @@ class PassRates:
         return {each["row_id"]: each for each in sorted(records, key=is_settled)}
 
     def sample(
-        self, policy: Callable[[], Policy], signal: Signal, problems: Sequence[Problem], samples: int, shard: Shard
+        self, policy: Callable[[], Policy], recipe: Recipe, problems: Sequence[ProblemRef], samples: int, shard: Shard
     ) -> None:
         """Those of this shard's problems that have no rate yet. The model is loaded only if there are any."""
         rated = {id_ for id_, record in self.read().items() if is_settled(record)}
@@ -59,10 +63,11 @@ class PassRates:
             log.info("Going on: %d of these %d prompts have their pass rate already.", len(own) - len(due), len(own))
         file, ungraded = self.folder / f"shard-{shard.index}-of-{shard.count}.jsonl", 0
         write_records(file, [record for record in read_records(file) if is_settled(record)])
-        model = policy()
+        runner = RolloutRunner(policy(), recipe.signal.for_correctness(), Rules(recipe.settings.layout))
         with Progress("Sampling", len(own) * samples, (len(own) - len(due)) * samples) as progress:
-            for batch in roll_out(model, signal, due, samples, progress):
-                records = [_record(problem, results) for problem, results in batch]
+            for groups in runner.run(due, samples, recipe.context()):
+                progress.advance(len(groups) * samples)
+                records = [_record(group[0].episode.problem, scores_of(group)) for group in groups]
                 append_records(file, records)
                 ungraded = 0 if any(map(is_settled, records)) else ungraded + len(records)
                 if ungraded >= _MOST_UNGRADED_IN_A_ROW:
@@ -84,7 +89,7 @@ def _changes(stored: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str
     return differences({**stored, "code": None}, {**new, "code": None}) | edited
 
 
-def _record(problem: Problem, results: Sequence[Result]) -> dict[str, Any]:
+def _record(problem: Problem, results: Sequence[Score]) -> dict[str, Any]:
     if marks := [result.correct for result in results if result.correct is not None]:
         return {"row_id": problem.id, "pass_rate": fmean(marks), "graded": len(marks)}
     reasons = [f"{name}: {result.why[name]}" for result in results for name in result.ungraded]

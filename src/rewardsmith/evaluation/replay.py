@@ -1,131 +1,136 @@
 """Score a run's rollouts under an edited recipe. This needs no model."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
 from typing import Any
 
-from rewardsmith.answers.completion import read_completion
 from rewardsmith.data.fingerprints import change_since
-from rewardsmith.data.problems import OpenSource, open_sources
+from rewardsmith.data.problems import OpenSource
+from rewardsmith.episodes import Episode
 from rewardsmith.errors import InputError
 from rewardsmith.options import Options
+from rewardsmith.preparation.data import open_sources
+from rewardsmith.preparation.verifiers import ready_to_grade, saved_verifiers
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.recipe.schema import Settings
-from rewardsmith.rewards.base import Grade, Sample, TokenCount
-from rewardsmith.rewards.signal import Result
+from rewardsmith.rewards.base import Grade, fingerprint
+from rewardsmith.rewards.context import TrainerState
+from rewardsmith.rewards.signal import Score
+from rewardsmith.rollouts.records import Group, scores_of
 from rewardsmith.runs.folder import RunFolder
-from rewardsmith.runs.verifiers import saved_verifiers, supply_verifiers
-
-Rollout = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Replayed:
-    """One group."""
+    """One group of a run, with its scores under the edited recipe."""
 
-    rollouts: Sequence[Rollout]
-    before: list[Result]
-    after: list[Result]
+    rollouts: Group
+    after: list[Score]
+
+    @property
+    def before(self) -> list[Score]:
+        return scores_of(self.rollouts)
 
     @property
     def step(self) -> int:
         """The steps that had been trained when it was graded."""
-        return int(self.rollouts[0]["step"]) - 1
+        return self.rollouts[0].step - 1
 
 
 class Replay:
     def __init__(self, edited: Recipe, folder: RunFolder) -> None:
-        self.folder, self.info = folder, folder.require_info()
+        self.folder = folder
+        self.info = folder.require_info()
         if not folder.rollout_files():
             raise InputError(f"{folder.path}: the run has no rollouts yet. Try again after its first step.")
         self.original = folder.load_recipe()
-        self.edited = _completed(edited, self.original)
-        self.sources = self._open_sources()
+        edited = _with_the_runs_keys(edited, self.original)
+        self.sources = self._open_sources(edited)
         self._tasks = [source.tasks(source.train) for source in self.sources]
-        self.reused = [name for name in self.edited.signal.terms if self._is_unchanged(name)]
+        self.reused = [name for name in edited.signal.entries if self._is_unchanged(edited, name)]
         """The rewards whose stored scores still hold. Running a program again could take as long as the run did."""
-        saved = saved_verifiers(self.edited, folder)
-        supply_verifiers(self.edited, self.sources, {name: saved[name] for name in self.reused if name in saved})
+        saved = {name: code for name, code in saved_verifiers(edited, folder).items() if name in self.reused}
+        self.edited = ready_to_grade(edited, self.sources, saved)
 
     def groups(self) -> Iterator[Replayed]:
+        """Score one step's rollouts at a time, as training did."""
         for file in self.folder.rollout_files():
-            if not (groups := list(self.folder.read_groups(file))):
+            groups = list(self.folder.read_groups(file, self.edited.settings.layout))
+            if not groups:
                 continue
-            rollouts = [rollout for group in groups for rollout in group]
-            state = SimpleNamespace(global_step=rollouts[0]["step"] - 1, max_steps=self.info["steps"], epoch=0.0)
-            context = self.edited.reader().context(step=state.global_step, trainer_state=state)
-            samples = [sample for group in groups for sample in self._samples(group)]
-            results = iter(self.edited.signal.score(samples, context, known=list(map(self._known, rollouts))))
+            state = TrainerState(global_step=groups[0][0].step - 1, max_steps=self.info["steps"])
+            episodes = [episode for group in groups for episode in self._with_their_row(group)]
+            known = [self._reusable_grades(rollout.score) for group in groups for rollout in group]
+            scores = iter(self.edited.signal.score(episodes, self.edited.context(state), known=known))
             for group in groups:
-                yield Replayed(group, list(map(Result.from_record, group)), [next(results) for _ in group])
+                yield Replayed(group, [next(scores) for _ in group])
 
-    def _open_sources(self) -> list[OpenSource]:
-        stored, sources = self.info["sources"], open_sources(self.edited)
-        # A source that was only added for evaluation has no rollouts.
+    def _open_sources(self, edited: Recipe) -> list[OpenSource]:
+        stored = self.info["sources"]
+        sources = open_sources(edited)
+        # There may be more, since a source that was only added for evaluation has no rollouts.
         if len(sources) < len(stored):
             raise InputError(
-                f"{self.edited.path}: the run in {self.folder.path} had {len(stored)} data sources, and this recipe "
+                f"{edited.path}: the run in {self.folder.path} had {len(stored)} data sources, and this recipe "
                 f"has {len(sources)}. Name the same ones, in the same order."
             )
-        signal = self.edited.signal
-        reads_any = any(term.reward.is_users_code for term in signal.terms.values())
+        read = None if edited.signal.reads_anything else {"prompt", *edited.signal.columns()}
         for source, old in zip(sources, stored, strict=False):
-            if change := change_since(old, source.train, None if reads_any else {"prompt", *signal.columns()}):
+            change = change_since(old, source.train, read)
+            if change:
                 raise InputError(
                     f"{source.train.name}: the data has changed since the run in {self.folder.path}: {change}. The "
                     "rollouts would be graded against other rows than they answer. Restore it, or name an old copy."
                 )
         return sources
 
-    @property
-    def _grades_alike(self) -> bool:
-        def reading(recipe: Recipe) -> object:
-            sources = [(source.prompt_column, source.columns) for source in recipe.settings.sources()]
-            return recipe.reader(), sources[: len(self.info["sources"])]
-
-        return reading(self.edited) == reading(self.original)
-
-    def _is_unchanged(self, name: str) -> bool:
-        new, old = self.edited.signal.terms[name].reward, self.original.signal.terms.get(name)
-        is_alike = old is not None and self._grades_alike and old.reward.fingerprint() == new.fingerprint()
-        if not is_alike or new.code_file or new.compares_within_group:
+    def _is_unchanged(self, edited: Recipe, name: str) -> bool:
+        """Whether a reward of the edited recipe would give the scores that the run stored under its name."""
+        new = edited.signal.entries[name]
+        old = self.original.signal.entries.get(name)
+        if old is None or fingerprint(old.reward) != fingerprint(new.reward):
+            return False
+        if new.reward.code_file or new.traits.compares == "always":
+            return False
+        if self._what_rewards_see(edited) != self._what_rewards_see(self.original):
             return False
         # A new column may take the place of the one that it read.
-        return all(
-            source.train.columns[column] in stored["read"]
-            for source, stored in zip(self.sources, self.info["sources"], strict=False)
-            for column in set().union(*new.needs(), new.also_reads) & source.train.columns.keys()
-        )
+        for source, stored in zip(self.sources, self.info["sources"], strict=False):
+            columns = source.train.columns
+            if any(columns[column] not in stored["read"] for column in new.reward.columns.names if column in columns):
+                return False
+        return True
 
-    def _known(self, rollout: Rollout) -> dict[str, Grade]:
-        def was_graded(name: str) -> bool:
-            gate = self.original.signal.terms[name].placement.requires
-            return rollout["parts"][name] is not None and not (gate and rollout["why"][name].startswith("requires "))
+    def _what_rewards_see(self, recipe: Recipe) -> object:
+        """The keys, besides its own options, on which any reward's score may depend."""
+        columns = [(source.prompt_column, source.columns) for source in recipe.settings.sources()]
+        return recipe.settings.layout, recipe.model.max_completion_length, columns[: len(self.info["sources"])]
 
-        return {name: Grade(rollout["parts"][name], rollout["why"][name]) for name in self.reused if was_graded(name)}
+    def _reusable_grades(self, stored: Score) -> dict[str, Grade]:
+        grades = {}
+        for name in self.reused:
+            has_a_gate = self.original.signal.entries[name].options.requires
+            gate_was_closed = has_a_gate and stored.why[name].startswith("requires ")
+            if stored.parts[name] is not None and not gate_was_closed:
+                grades[name] = Grade(stored.parts[name], stored.why[name])
+        return grades
 
-    def _samples(self, group: Sequence[Rollout]) -> Iterator[Sample]:
-        number, _, index = group[0]["row_id"].split("/")
+    def _with_their_row(self, group: Group) -> Sequence[Episode]:
+        problem = group[0].episode.problem
+        number, _, index = problem.id.split("/")
         task = self._tasks[int(number)][int(index)]
         row = self.sources[int(number)].train.row(int(index), task)
-        for rollout in group:
-            text, prompt = rollout["completion"], rollout["prompt"]
-            completion = read_completion(text, finished=rollout["finished"], layout=self.edited.settings.layout)
-            written = text.removeprefix("<think>") if rollout.get("opened") else text
-            output = written if isinstance(prompt, str) else [{"role": "assistant", "content": written}]
-            ids = rollout.get("completion_ids") or TokenCount(rollout["tokens"], "the run kept no token ids")
-            yield Sample(completion, row, output, prompt, ids, rollout["group"])
+        problem = replace(problem, row=row, task=task)
+        return [replace(rollout.episode, problem=problem) for rollout in group]
 
 
-def _completed(edited: Recipe, original: Recipe) -> Recipe:
+def _with_the_runs_keys(edited: Recipe, original: Recipe) -> Recipe:
     """What the recipe does not set is the run's: its layout and lengths, and its data if the recipe names none."""
 
     def given(options: Options) -> dict[str, Any]:
         return {key: getattr(options, key) for key in options.model_fields_set}
 
-    base = Settings(layout=original.settings.layout) if edited.settings.sources() else original.settings
+    inherited = Settings(layout=original.settings.layout) if edited.settings.sources() else original.settings
+    settings = inherited.model_copy(update=given(edited.settings))
     model = original.model.model_copy(update=given(edited.model))
-    return replace(
-        edited, settings=base.model_copy(update=given(edited.settings)), model=model, defaults=original.defaults
-    )
+    return replace(edited, settings=settings, model=model, defaults=original.defaults)

@@ -7,8 +7,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from rewardsmith.options import Options
 from rewardsmith.recipe import open_r1
 from rewardsmith.recipe.schema import Settings
+from rewardsmith.rewards.entries import EntryOptions
 from rewardsmith.rewards.registry import reward_types
-from rewardsmith.rewards.terms import Placement
 
 Schema = dict[str, Any]
 
@@ -50,7 +50,7 @@ class _AsWritten(GenerateJsonSchema):
 
 def recipe_schema(trl: Schema) -> Schema:
     """`trl` describes TRL's keys, as `schema_of` does."""
-    ours, foreign, placement = schema_of(Settings), schema_of(open_r1.Keys), schema_of(Placement)
+    ours, foreign, placement = schema_of(Settings), schema_of(open_r1.Keys), schema_of(EntryOptions)
     definitions = {
         name: each for part in (trl, foreign, ours, placement) for name, each in part.get("$defs", {}).items()
     }

@@ -8,16 +8,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rewardsmith.errors import Faults, nearest, suggest
+from rewardsmith.episodes import TRL_MAX_COMPLETION_LENGTH
+from rewardsmith.errors import Faults, suggest
 from rewardsmith.recipe import open_r1
 from rewardsmith.recipe.defaults import OUR_DEFAULTS, trl_defaults
 from rewardsmith.recipe.document import read_document
 from rewardsmith.recipe.schema import ModelKeys, Settings
+from rewardsmith.recipe.stages import parse_by_stage, stage_of
 from rewardsmith.redaction import MARK, redacted_keys, remember_environment, remember_secrets
-from rewardsmith.rewards.decoding import Decoder
-from rewardsmith.rewards.function import Reader
+from rewardsmith.rewards.context import Context, TrainerState
 from rewardsmith.rewards.metrics import Scaling
-from rewardsmith.rewards.signal import Signal
+from rewardsmith.rewards.signal import Signal, parse_signal
 
 log = logging.getLogger(__name__)
 
@@ -53,53 +54,82 @@ class Recipe:
         options = {"revision": self.model.model_revision, "trust_remote_code": self.model.trust_remote_code}
         return options | ({"chat_template": self.settings.chat_template} if self.settings.chat_template else {})
 
-    def reader(self, decoder: Decoder | None = None) -> Reader:
-        return Reader(self.settings.layout, self.model.max_completion_length, decoder)
+    @property
+    def template_options(self) -> dict[str, Any]:
+        return self.model.chat_template_kwargs or {}
+
+    @property
+    def max_completion_length(self) -> int:
+        return self.model.max_completion_length or TRL_MAX_COMPLETION_LENGTH
+
+    def state_at(self, step: int) -> TrainerState:
+        """Return the state of a trainer at this step. A recipe that counts in epochs is taken to end there."""
+        return TrainerState(global_step=step, max_steps=max(self.model.max_steps, step, 1))
+
+    def context(self, state: Any = None) -> Context:
+        """Return the context for grading under a trainer's state. The default is the state before training."""
+        return Context(self.max_completion_length, state or self.state_at(0), concurrent=self.settings.savings)
 
 
 def load_recipe(path: str | os.PathLike[str], overrides: Sequence[str] = (), quiet: bool = False) -> Recipe:
     """`quiet` is for a launcher: the training that it starts reports how Open R1's keys were translated."""
     with Faults() as faults:
-        return salvage_recipe(Path(path), overrides, faults, quiet)
+        return parse_recipe(Path(path), overrides, faults, quiet)
 
 
 def load_stored_recipe(path: Path) -> Recipe:
-    """A run's own copy, to read and compare. It has no secrets, and a key that it does not name had TRL's default."""
+    """Load a run's own copy, to read and compare. It has no secrets, and a key that it lacks had TRL's default."""
     with Faults() as faults:
-        recipe = salvage_recipe(path, (), faults, quiet=True, needs_secrets=False)
+        recipe = parse_recipe(path, (), faults, quiet=True, needs_secrets=False)
     return replace(recipe, defaults=trl_defaults(recipe.settings.trainer == "async"))
 
 
-def salvage_recipe(
+def parse_recipe(
     path: Path, overrides: Sequence[str], faults: Faults, quiet: bool = False, needs_secrets: bool = True
 ) -> Recipe:
-    """Add each mistake to `faults`, and return the recipe without it. Only a file that cannot be read raises."""
+    """Parse the settings, the rewards and the model keys, each as a stage. Only a file that cannot be read raises.
+
+    The recipe has defaults in place of what failed, so a later check must ask `faults` whether its stages passed.
+    """
     where = f"{path}: "
     written = read_document(path, overrides)
     remember_environment()
     remember_secrets(written.values)
-    for key in redacted_keys(written.values) if needs_secrets else ():
-        faults.add(f"{where}{key} holds {MARK}, because a stored recipe keeps no secret. Pass --{key} with its value.")
+    if needs_secrets:
+        for key in redacted_keys(written.values):
+            fix = f"Pass --{key} with its value."
+            faults.add(f"{where}{key} holds {MARK}, because a stored recipe keeps no secret. {fix}")
     translation = open_r1.translate(written, where)
     document = translation.values
-    others = {key: value for key, value in document.items() if key not in OUR_KEYS}
-    # Only training knows TRL's keys, but a slip in one of these would change the scores.
-    for key in [key for key in others if key not in ModelKeys.model_fields]:
-        if difflib.get_close_matches(key.lower(), _SCORING_KEYS, cutoff=0.82):
-            faults.add(f"{where}unknown key {key!r}. {suggest(key, _SCORING_KEYS)}", *nearest(key, _SCORING_KEYS))
-            del others[key]
-    entries = {name: entry for name, entry in (document.get("rewards") or {}).items() if entry is not False}
-    if not entries and "rewards" not in faults.keys:
+    trl = _without_slips({key: value for key, value in document.items() if key not in OUR_KEYS}, where, faults)
+
+    rewards = {name: keys for name, keys in (document.get("rewards") or {}).items() if keys is not False}
+    if not rewards and faults.passed("rewards"):
         faults.add(f"{where}no rewards are named. Add some, such as `rewards: {{accuracy: 1.0}}`.", "rewards")
-    settings = Settings.salvage({key: document[key] for key in Settings.model_fields if key in document}, where, faults)
-    if settings is None:
-        faults.keys.add("datasets")
-    signal = Signal.salvage(entries, f"{where}rewards.", faults)
-    given = {key: others[key] for key in ModelKeys.model_fields if others.get(key) is not None}
-    model = ModelKeys.salvage(given, where, faults)
+    settings = Settings()
+    with faults.collecting("settings"):
+        settings = Settings.parse({key: document[key] for key in Settings.model_fields if key in document}, where)
+    signal = parse_signal(rewards, f"{where}rewards.", faults)
+
+    model_keys = {key: trl[key] for key in ModelKeys.model_fields if trl.get(key) is not None}
+    valid = parse_by_stage(ModelKeys, model_keys, where, faults)
+    for key in model_keys.keys() - valid.keys():
+        del trl[key]  # Training would report it a second time.
+
     if not quiet and not faults.errors and os.environ.get("RANK", "0") == "0":
         for level, note in translation.notes:
             log.log(level, "%s: %s", path.name, note)
-    settings = settings or Settings()
     defaults = trl_defaults(settings.trainer == "async") if translation.is_open_r1 else OUR_DEFAULTS
-    return Recipe(path, settings, signal, model or ModelKeys(), others, translation.environment, defaults)
+    return Recipe(path, settings, signal, ModelKeys.model_construct(**valid), trl, translation.environment, defaults)
+
+
+def _without_slips(keys: Mapping[str, Any], where: str, faults: Faults) -> dict[str, Any]:
+    """Only training knows TRL's keys. But a slip in a key that changes the scores must not wait for it."""
+    kept = {}
+    for key, value in keys.items():
+        meant = difflib.get_close_matches(key.lower(), _SCORING_KEYS, cutoff=0.82)
+        if meant and key not in ModelKeys.model_fields:
+            faults.add(f"{where}unknown key {key!r}. {suggest(key, _SCORING_KEYS)}", stage_of(meant[0]))
+        else:
+            kept[key] = value
+    return kept

@@ -147,6 +147,7 @@ class ModelKeys(Options):
     max_completion_length: PositiveInt | None = None
     chat_template_kwargs: dict[str, Any] | None = None
     num_generations: int = 8
+    max_steps: int = -1
     scale_rewards: bool | str | None = None
     multi_objective_aggregation: str = "sum_then_normalize"
     eval_strategy: Literal["no", "steps", "epoch"] = "no"

@@ -12,12 +12,12 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rewardsmith.errors import InputError
-from rewardsmith.evaluation import figures
+from rewardsmith.errors import InputError, ReportedError
 from rewardsmith.recipe.document import dump_document
 from rewardsmith.report.curves import MOST_POINTS, build_charts
 from rewardsmith.report.rollouts import select_groups
 from rewardsmith.report.run import Run
+from rewardsmith.runs import eval_text
 from rewardsmith.runs.files import replacing, writing_to
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.resume import flatten
@@ -48,7 +48,7 @@ def write_report(folders: Sequence[RunFolder], output: Path) -> list[str]:
         differences=_differences(runs),
         scripts=scripts,
         hashes=[b64encode(sha256(script.encode()).digest()).decode() for script in scripts],
-        figures=figures,
+        figures=eval_text,
         as_yaml=dump_document,
     )
     with writing_to(output), replacing(output) as draft:
@@ -60,7 +60,7 @@ def leave_report(folder: RunFolder) -> None:
     """At the end of training, whose outcome must not depend on it."""
     try:
         write_report([folder], folder.report)
-    except InputError as error:
+    except ReportedError as error:
         log.warning("warning: the run is saved, but `rewardsmith report` must make its report. %s", error)
     else:
         log.info("The run's report is %s.", folder.report)

@@ -1,21 +1,20 @@
 """Choose the groups that fit in the page, in one pass and in bounded memory."""
 
 import heapq
+import math
 import random
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any
 
 from jinja2.utils import htmlsafe_json_dumps
 
 from rewardsmith.answers.completion import message_text
 from rewardsmith.redaction import redact_message, redact_text
 from rewardsmith.report.run import Run
-from rewardsmith.rewards.terms import Ramp
-
-Rollout = Mapping[str, Any]
+from rewardsmith.rewards.entries import Ramp
+from rewardsmith.rollouts.records import Group, scores_of
 
 MOST_CHARACTERS = 20_000
 _RARE_KINDS = ("ungraded", "highButWrong")
@@ -57,10 +56,10 @@ def select_groups(run: Run, room: int) -> Selection:
     anywhere, rare = Pool(room), {kind: Pool(room * _RARE_SHARE) for kind in _RARE_KINDS}
     worth = cache(partial(_worth_of, run))
     for file in run.folder.rollout_files():
-        for group in run.folder.read_groups(file):
+        for group in run.folder.read_groups(file, run.recipe["layout"]):
             counts.update(groups=1, rollouts=len(group))
             high = _high_but_wrong(group, worth)
-            kinds = {"ungraded": any(rollout["reward"] is None for rollout in group), "highButWrong": any(high)}
+            kinds = {"ungraded": any(rollout.score.reward is None for rollout in group), "highButWrong": any(high)}
             lot, text = lots.random(), partial(_as_json, group, high, room)
             anywhere.offer(lot, counts["groups"], text)
             for kind in filter(kinds.get, kinds):
@@ -92,15 +91,18 @@ def _worth_of(run: Run, step: int, task: str | None) -> float:
     return total
 
 
-def _high_but_wrong(group: Sequence[Rollout], worth: Callable[[int, str | None], float]) -> list[bool]:
+def _high_but_wrong(group: Group, worth: Callable[[int, str | None], float]) -> list[bool]:
     """Wrong, with a total that matches a right answer's in its group, or half of what correctness pays."""
-    right = [rollout["reward"] for rollout in group if rollout["correct"] and rollout["reward"] is not None]
-    half = worth(group[0]["step"], group[0]["task"]) / 2
-    high = min([*right, half if half > 0 else float("inf")]) - 1e-9
-    return [each["correct"] is False and each["reward"] is not None and each["reward"] >= high for each in group]
+    scores = scores_of(group)
+    thresholds = [score.reward for score in scores if score.correct and score.reward is not None]
+    half = worth(group[0].step, group[0].episode.problem.task) / 2
+    if half > 0:
+        thresholds.append(half)
+    high = min(thresholds, default=math.inf) - 1e-9
+    return [score.correct is False and score.reward is not None and score.reward >= high for score in scores]
 
 
-def _as_json(group: Sequence[Rollout], high: Sequence[bool], room: int) -> str:
+def _as_json(group: Group, high: Sequence[bool], room: int) -> str:
     most = min(MOST_CHARACTERS, max(room // 20 // len(group), 200))
 
     def shortened(text: str) -> str:
@@ -108,14 +110,32 @@ def _as_json(group: Sequence[Rollout], high: Sequence[bool], room: int) -> str:
         left_out = f"\n[... {len(text) - most:,} characters are left out here, and kept in rollouts/ ...]\n"
         return text if len(text) <= most else text[: most // 2] + left_out + text[-(most - most // 2) :]
 
-    first, kept = group[0], ("reward", "advantage", "correct", "finished", "tokens", "parts")
-    turns = [{"role": "prompt", "content": first["prompt"]}] if isinstance(first["prompt"], str) else first["prompt"]
-    completions = [
-        {key: rollout[key] for key in kept}
-        | {"text": shortened(rollout["completion"]), "highButWrong": is_high}
-        | {"why": {name: shortened(redact_message(why)) for name, why in rollout["why"].items()}}
-        for rollout, is_high in zip(group, high, strict=True)
-    ]
-    about = {key: first.get(key) for key in ("step", "group", "row_id", "task", "discarded")}
-    prompt = [[turn["role"], shortened(message_text(turn))] for turn in turns]
-    return str(htmlsafe_json_dumps(about | {"prompt": prompt, "completions": completions}, separators=(",", ":")))
+    completions = []
+    for rollout, is_high in zip(group, high, strict=True):
+        episode, score = rollout.episode, rollout.score
+        completions.append(
+            {
+                "reward": score.reward,
+                "advantage": rollout.advantage or 0.0,
+                "correct": score.correct,
+                "finished": episode.last_turn.finished,
+                "tokens": episode.tokens,
+                "parts": score.parts,
+                "text": shortened(episode.completion.text),
+                "highButWrong": is_high,
+                "why": {name: shortened(redact_message(why)) for name, why in score.why.items()},
+            }
+        )
+    first = group[0]
+    problem = first.episode.problem
+    turns = [{"role": "prompt", "content": problem.prompt}] if isinstance(problem.prompt, str) else problem.prompt
+    shown = {
+        "step": first.step,
+        "group": first.group,
+        "row_id": problem.id,
+        "task": problem.task,
+        "discarded": first.advantage is None,
+        "prompt": [[turn["role"], shortened(message_text(turn))] for turn in turns],
+        "completions": completions,
+    }
+    return str(htmlsafe_json_dumps(shown, separators=(",", ":")))

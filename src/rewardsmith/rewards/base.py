@@ -1,4 +1,13 @@
-"""What a reward module is given, and what it returns."""
+"""The interface of a reward. A new one needs its options, and `grade_one` or `grade`:
+
+class Shouting(Reward):
+    '''1 when the response is in capitals, else 0.'''
+
+    type = "shouting"
+
+    def grade_one(self, episode, context):
+        return Grade(float(episode.completion.response.isupper()), "checked the letter case")
+"""
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -6,61 +15,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from rewardsmith.answers.completion import Completion, Messages
-from rewardsmith.answers.evidence import GoldColumn
-from rewardsmith.errors import Unavailable
+from rewardsmith.episodes import Episode, Problem
 from rewardsmith.options import Options
+from rewardsmith.rewards.context import Context
 
 Role = Literal["correctness", "shaping"]
 Failure = Literal["error", "time-out", "outage", "no score", "out of range"]
 """How a user's function failed to give a score."""
-Need = tuple[str, ...]
-"""Column names, of which the data must have at least one."""
-Column = Callable[[str], Iterable[Any]]
-"""The cells of a column, in the rows that a reward applies to. They are None if there is no such column."""
-
-
-class Row(dict[str, Any]):
-    """The cells of a table's row. `survey` says what the golds in one of that table's columns have in common."""
-
-    def __init__(self, cells: Mapping[str, Any], survey: Callable[[str], GoldColumn]) -> None:
-        super().__init__(cells)
-        self.survey = survey
-
-
-@dataclass(frozen=True)
-class TokenCount(Sequence[int]):
-    """In place of token ids of which only the number is known. A function that reads one leaves its row ungraded."""
-
-    tokens: int
-    why: str
-
-    def __len__(self) -> int:
-        return self.tokens
-
-    def __getitem__(self, index: Any) -> Any:
-        raise Unavailable(f"{self.why}, only their number")
-
-
-@dataclass(frozen=True)
-class Sample:
-    """One completion, with the data set row that it answers."""
-
-    completion: Completion
-    row: Mapping[str, Any]
-    output: str | Messages
-    """The completion in the form that a TRL reward function expects."""
-    prompt: str | Messages | None = None
-    token_ids: Sequence[int] | None = None
-    group: Hashable = None
-    """Equal for the completions of one prompt."""
-    extras: dict[str, Any] = field(default_factory=dict)
-    """Cells that a user's function adds to TRL's table of completions."""
-
-    @property
-    def tokens(self) -> int:
-        assert self.token_ids is not None, "the signal checks for token ids before it grades"
-        return len(self.token_ids)
+Cells = Callable[[str], Iterable[Any]]
+"""Gives the cells of a column, in the rows that a reward applies to. They are None if there is no such column."""
 
 
 @dataclass(frozen=True)
@@ -70,99 +33,99 @@ class Grade:
     score: float | None
     why: str
     verdict: str | None = None
-    """One of the reward's `verdict_names`."""
+    """One of the reward's `verdicts`."""
     failure: Failure | None = None
     """Beside a score, it means that the completion made the function fail, and is wrong whatever that score is."""
+    extras: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """Cells that a user's function adds to TRL's table of completions."""
 
 
 NOT_APPLICABLE = Grade(None, "does not apply to this task")
 
 
-def places_by_group(samples: Sequence[Sample]) -> dict[Hashable, list[int]]:
-    places: dict[Hashable, list[int]] = {}
-    for place, sample in enumerate(samples):
-        places.setdefault(sample.group, []).append(place)
-    return places
+@dataclass(frozen=True)
+class Traits:
+    """What the rest of the program must know about how a reward grades."""
+
+    role: Role = "shaping"
+    full_marks: float = 1.0
+    is_penalty: bool = False
+    """A right answer can score below 0."""
+    verdicts: tuple[str, ...] = ()
+    """Kinds of outcome, whose shares are logged."""
+    counts_tokens: bool = False
+    compares: Literal["never", "perhaps", "always"] = "never"
+    """Whether a score depends on the rest of the group. Unless it never does, the reward is given whole groups. If it
+    always does, it is also given the episodes for which its `requires` gate is closed."""
+    is_built_in: bool = True
+    """We wrote it. Other code may raise, and may want its answers in a form that we do not know."""
+    is_costly: bool = False
+    """A call may be slow or cost money, so the checks try it on a few rows only."""
+    sees_raw_text: bool = False
+    """It gets a completion without the `<think>` that the prompt opened."""
+    runs_programs: bool = False
+    """Its answers are fenced programs, and its right answers the row's reference solutions."""
+    pays_for_layout: bool = False
+    """It wants the tags of the recipe's layout, which a prompt must then ask for."""
+    reasoning_steps: int = 0
+    """The steps of reasoning that its full marks take."""
 
 
 @dataclass(frozen=True)
-class Context:
-    """What holds for a whole batch."""
+class Columns:
+    """The columns of the data that a reward reads."""
 
-    max_completion_length: int
-    step: int = 0
-    """Optimizer steps already taken."""
-    trainer_state: Any = None
-    log_metric: Callable[[str, float], None] | None = None
-    side_by_side: bool = True
+    required: Sequence[tuple[str, ...]] = ()
+    """The data must have at least one column of each tuple."""
+    optional: Sequence[str] = ()
+    anything: bool = False
+    """It is also handed all other columns, and the token ids."""
+
+    @property
+    def names(self) -> list[str]:
+        return [name for alternatives in self.required for name in alternatives] + list(self.optional)
+
+
+@dataclass(frozen=True)
+class Cheats:
+    """Answers to one problem that solve nothing, for an audit to try."""
+
+    wrong: tuple[str, str]
+    """Two different wrong answers, in a form that the reward reads."""
+    constant: str | None = None
+    """The answer that is right most often in the data. It is None for a problem where it would be right."""
+    shortcuts: Mapping[str, str] = field(default_factory=dict)
+    """Tricks, each under a name that says what it does."""
 
 
 class Reward(Options):
-    """A reward module. Its fields are its options in a recipe, and the docstring's first line describes its score."""
+    """A type of reward. Its fields are its options in a recipe.
+
+    The reference is generated from a subclass's docstring: the first line describes the score, and a paragraph that
+    starts with "Columns:" says what it reads.
+    """
 
     type: ClassVar[str]
-    role: ClassVar[Role] = "shaping"
-    full_marks: ClassVar[float] = 1.0
-    reads: ClassVar[str] = "none"
-    """The columns that it reads, in words."""
-    also_reads: ClassVar[tuple[str, ...]] = ()
-    """Columns that it reads where the data has them."""
-    verdict_names: ClassVar[tuple[str, ...]] = ()
-    """Kinds of outcome, whose shares are logged."""
-    counts_tokens: ClassVar[bool] = False
-    compares_within_group: ClassVar[bool] = False
-    """Whether `grade` must see even the completions that `requires` withholds it from."""
-    needs_whole_groups: ClassVar[bool] = False
-    """Whether a group that straddles ranks is first brought together on one."""
-    pays_for_layout: ClassVar[bool] = False
-    """Whether it wants the tags of the recipe's layout, which a prompt must then ask for."""
+    speed_options: ClassVar[set[str]] = {"device", "workers"}
+    """The options that decide only where and how fast it runs."""
 
     @property
-    def is_penalty(self) -> bool:
-        """Whether a right answer can score below 0."""
-        return self.passing_score <= 0
+    def traits(self) -> Traits:
+        return Traits()
 
     @property
-    def passing_score(self) -> float:
-        """Full marks, for a type whose options move them."""
-        return self.full_marks
-
-    @property
-    def usual_role(self) -> Role:
-        """The role, for a type whose options change it."""
-        return self.role
-
-    @property
-    def is_users_code(self) -> bool:
-        """If so, a call may be slow or cost money, and it may want its answers in a form that we do not know."""
-        return False
+    def columns(self) -> Columns:
+        return Columns()
 
     @property
     def code_file(self) -> Path | None:
-        """The user's file that it runs. With one, it may score differently though its options are the same."""
+        """The user's file that it runs. Scores then depend on that file, so a replay must not reuse them."""
         return None
 
     @property
-    def speed_options(self) -> set[str]:
-        """The options that decide only where and how fast it runs."""
-        return {"device", "workers"}
-
-    @property
-    def lane(self) -> Hashable | None:
-        """Slow rewards of different lanes grade side by side, each lane in a thread. None is the caller's thread."""
+    def resource(self) -> Hashable | None:
+        """What a slow reward waits for. Rewards with different resources grade at once, each in a thread."""
         return None
-
-    def fingerprint(self) -> str:
-        """Equal for equal options, apart from where and how fast it runs. It gives no secret away."""
-        options = self.model_dump_json(exclude=self.speed_options)
-        return hashlib.sha256(f"{self.type}{options}".encode()).hexdigest()[:12]
-
-    def needs(self) -> list[Need]:
-        return []
-
-    def right_answers(self, row: Mapping[str, Any]) -> list[str]:
-        """What the row shows to be a right answer, as a model might write it, plainest first."""
-        return []
 
     def check_files(self) -> None:
         """Raise InputError for a missing file that an option names. Unlike `prepare`, it loads and runs nothing."""
@@ -170,11 +133,32 @@ class Reward(Options):
     def prepare(self) -> None:
         """Load what grading depends on, so that a fault shows before training starts."""
 
-    def check_data(self, column: Column) -> None:
+    def check_data(self, cells: Cells) -> None:
         """Raise InputError for rows that this reward, as it is set up, could never grade."""
 
-    def grade(self, samples: Sequence[Sample], context: Context) -> list[Grade]:
-        return [self.grade_one(sample, context) for sample in samples]
+    def grade(self, episodes: Sequence[Episode], context: Context) -> list[Grade]:
+        return [self.grade_one(episode, context) for episode in episodes]
 
-    def grade_one(self, sample: Sample, context: Context) -> Grade:
+    def grade_one(self, episode: Episode, context: Context) -> Grade:
         raise NotImplementedError
+
+    def right_answers(self, row: Mapping[str, Any]) -> list[str]:
+        """Return what the row shows to be right, as a model might write it, plainest first."""
+        return []
+
+    def cheats(self, problems: Sequence[Problem]) -> list[Cheats] | None:
+        """Return cheats for each problem. With None, an audit takes the golds of other rows as wrong answers."""
+        return None
+
+
+def fingerprint(reward: Reward) -> str:
+    """Equal for equal options, apart from where and how fast the reward runs. It gives no secret away."""
+    options = reward.model_dump_json(exclude=reward.speed_options)
+    return hashlib.sha256(f"{reward.type}{options}".encode()).hexdigest()[:12]
+
+
+def indices_by_group(episodes: Sequence[Episode]) -> dict[Hashable, list[int]]:
+    indices: dict[Hashable, list[int]] = {}
+    for index, episode in enumerate(episodes):
+        indices.setdefault(episode.group, []).append(index)
+    return indices

@@ -9,17 +9,17 @@ from rewardsmith.answers.evidence import Evidence, question_in
 from rewardsmith.answers.kinds import Gold, read_gold, spellings
 from rewardsmith.answers.matching import match_answers
 from rewardsmith.answers.verdicts import Verdict
-from rewardsmith.rewards.base import Need, Reward, Row, Sample
+from rewardsmith.episodes import Episode, Row
+from rewardsmith.rewards.base import Columns, Reward
 
 
 class GoldReward(Reward):
-    reads = "`answer`, else `solution`"
-
     column: str | None = None
     """The column that holds the gold. Default: `answer`, else `solution`."""
 
-    def needs(self) -> list[Need]:
-        return [(self.column,) if self.column else ("answer", "solution")]
+    @property
+    def columns(self) -> Columns:
+        return Columns([(self.column,) if self.column else ("answer", "solution")])
 
     def gold(self, row: Mapping[str, Any]) -> object:
         return row.get(self.column_in(row))
@@ -37,14 +37,14 @@ class MathReward(GoldReward):
     """CPU seconds for one symbolic comparison. An answer that needs more is wrong."""
 
     @property
-    def lane(self) -> str:
+    def resource(self) -> str:
         return "math workers"
 
-    def verdicts(self, samples: Sequence[Sample]) -> list[Verdict]:
-        completions = [sample.completion for sample in samples]
-        return match_answers(completions, [self._read_gold(sample) for sample in samples], self.timeout_s)
+    def verdicts(self, episodes: Sequence[Episode]) -> list[Verdict]:
+        completions = [episode.completion for episode in episodes]
+        return match_answers(completions, [self._read_gold(episode) for episode in episodes], self.timeout_s)
 
-    def _read_gold(self, sample: Sample) -> Gold:
-        row, name, question = sample.row, self.column_in(sample.row), question_in(sample.prompt)
+    def _read_gold(self, episode: Episode) -> Gold:
+        row, name, question = episode.row, self.column_in(episode.row), question_in(episode.problem.prompt)
         evidence = Evidence(question, row.survey(name)) if isinstance(row, Row) else Evidence(question)
         return read_gold(row.get(name), evidence)

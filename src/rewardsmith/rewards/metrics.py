@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Literal
 
-from rewardsmith.rewards.signal import Result, Signal
+from rewardsmith.rewards.signal import Score, Signal
 
 log = logging.getLogger(__name__)
 
@@ -18,9 +18,9 @@ _TRL_EPSILON = 1e-4
 
 
 def batch_metrics(
-    signal: Signal, results: Sequence[Result], groups: Sequence[Hashable], step: int, scaling: Scaling
+    signal: Signal, results: Sequence[Score], groups: Sequence[Hashable], step: int, scaling: Scaling
 ) -> dict[str, float]:
-    grouped: dict[Hashable, list[Result]] = defaultdict(list)
+    grouped: dict[Hashable, list[Score]] = defaultdict(list)
     for group, result in zip(groups, results, strict=True):
         grouped[group].append(result)
     metrics = {
@@ -29,16 +29,16 @@ def batch_metrics(
     }
     if judged := [result.correct for result in results if result.correct is not None]:
         metrics["accuracy"] = fmean(judged)
-    for name, term in signal.terms.items():
+    for name, entry in signal.entries.items():
         by_group = scores_by_group(grouped.values(), name)
-        metrics[f"rewards/{name}/weight"] = term.weight_at(step)
+        metrics[f"rewards/{name}/weight"] = entry.weight_at(step)
         metrics[f"rewards/{name}/ungraded"] = fmean(name in result.ungraded for result in results)
-        if term.reward.is_users_code:
+        if not entry.traits.is_built_in:
             metrics[f"rewards/{name}/failed"] = fmean(name in result.failed for result in results)
         if by_group:
             metrics[f"rewards/{name}/mean"] = fmean(score for scores in by_group for score in scores)
         if verdicts := [result.verdicts[name] for result in results if name in result.verdicts]:
-            for verdict in term.reward.verdict_names:
+            for verdict in entry.traits.verdicts:
                 metrics[f"rewards/{name}/verdicts/{verdict}"] = verdicts.count(verdict) / len(verdicts)
         # Only the spread within a group moves the model: a reward can have any mean and teach nothing.
         if spreads := [_deviation(scores) for scores in by_group if len(scores) > 1]:
@@ -47,7 +47,7 @@ def batch_metrics(
     return metrics | {f"rewards/{name}/advantage_share": share for name, share in shares.items()}
 
 
-def scores_by_group(groups: Iterable[Sequence[Result]], name: str) -> list[list[float]]:
+def scores_by_group(groups: Iterable[Sequence[Score]], name: str) -> list[list[float]]:
     """One reward's scores, in the groups where it gave any."""
     scores = ([score for result in group if (score := result.parts[name]) is not None] for group in groups)
     return list(filter(None, scores))
@@ -57,24 +57,24 @@ def varies(values: Sequence[float]) -> bool:
     return len(values) > 1 and max(values) - min(values) > 1e-9
 
 
-def is_flat(group: Sequence[Result]) -> bool:
+def is_flat(group: Sequence[Score]) -> bool:
     """Whether every advantage in it is 0."""
     return not varies([result.reward for result in group if result.reward is not None])
 
 
-def advantage_terms(signal: Signal, group: Sequence[Result], step: int, scaling: Scaling) -> dict[str, list[float]]:
+def advantage_terms(signal: Signal, group: Sequence[Score], step: int, scaling: Scaling) -> dict[str, list[float]]:
     """An advantage is the sum of each reward's weighted distance from its group's mean. These are its terms, for each
     graded completion. A flat group has none."""
     if is_flat(group):
         return {}
     graded, terms = [result for result in group if result.reward is not None], {}
     spread = _deviation([result.reward or 0.0 for result in graded])
-    for name, term in signal.terms.items():
+    for name, entry in signal.entries.items():
         parts = [result.parts[name] or 0.0 for result in graded]
         divisor = (
             1 if scaling == "nothing" else _TRL_EPSILON + (_deviation(parts) if scaling == "each reward" else spread)
         )
-        mean, factor = fmean(parts), term.weight_at(step) / divisor
+        mean, factor = fmean(parts), entry.weight_at(step) / divisor
         terms[name] = [factor * (part - mean) for part in parts]
     return terms
 
@@ -89,7 +89,7 @@ def as_shares(sizes: Mapping[str, float]) -> dict[str, float]:
 
 
 def advantage_shares(
-    signal: Signal, groups: Iterable[Sequence[Result]], step: int, scaling: Scaling
+    signal: Signal, groups: Iterable[Sequence[Score]], step: int, scaling: Scaling
 ) -> dict[str, float]:
     """Whose terms are largest? Empty when no completion has an advantage."""
     sizes: Counter[str] = Counter()
@@ -113,7 +113,7 @@ class UngradedTally:
         self.failures: Counter[str] = Counter()
         self.first_failure: dict[str, str] = {}
 
-    def add(self, results: Sequence[Result], announce: bool = True) -> None:
+    def add(self, results: Sequence[Score], announce: bool = True) -> None:
         for result in results:
             for name in result.failed:
                 if announce and name not in self.failures:

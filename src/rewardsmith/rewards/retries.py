@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
-from rewardsmith.answers.completion import read_completion
+from rewardsmith.episodes import Episode, Turn
 from rewardsmith.errors import InputError
-from rewardsmith.rewards.base import Context, Grade, Reward, Sample, places_by_group
+from rewardsmith.rewards.base import Grade, Reward, indices_by_group
+from rewardsmith.rewards.context import Context
 
 log = logging.getLogger(__name__)
 
@@ -17,53 +18,54 @@ class Retrier:
     reward: Reward
     context: Context
 
-    def grade(self, samples: Sequence[Sample]) -> list[Grade]:
+    def grade(self, episodes: Sequence[Episode]) -> list[Grade]:
         """A grade with a failure in the result stands for that completion alone."""
-        grades = self.reward.grade(samples, self.context)
+        grades = self.reward.grade(episodes, self.context)
         if not _call_failed(grades):
             return grades
         if grades[0].failure == "time-out":
-            if self._hangs(samples[0]) and self._hangs(samples[-1]):
+            if self._hangs(episodes[0]) and self._hangs(episodes[-1]):
                 return _as_outage(grades)
-            log.warning("warning: %s, on %d completions. They are graded in parts.", grades[0].why, len(samples))
+            log.warning("warning: %s, on %d completions. They are graded in parts.", grades[0].why, len(episodes))
         regraded: dict[int, Grade] = {}
-        for places in places_by_group(samples).values():
-            regraded.update(zip(places, self._grade_group([samples[place] for place in places]), strict=True))
-        return [regraded[place] for place in range(len(samples))]
+        for indices in indices_by_group(episodes).values():
+            regraded.update(zip(indices, self._grade_group([episodes[index] for index in indices]), strict=True))
+        return [regraded[index] for index in range(len(episodes))]
 
-    def try_text(self, text: str, like: Sample, group_size: int) -> Grade:
-        """Grade another completion on a sample's row. It leaves no trace in the logs."""
-        return self._try_alone(_with_text(like, text), group_size)
+    def try_turn(self, turn: Turn, like: Episode, group_size: int) -> Grade:
+        """Grade another completion on an episode's row. It leaves no trace in the logs."""
+        return self._try_alone(like.with_turn(turn), group_size)
 
-    def _grade_group(self, group: Sequence[Sample]) -> list[Grade]:
+    def _grade_group(self, group: Sequence[Episode]) -> list[Grade]:
         grades = self.reward.grade(group, self.context)
         if not _call_failed(grades):
             return grades
         if grades[0].failure == "time-out" and self._hangs(group[0]):
             return _as_outage(grades)
-        in_the_group, grades = grades[0], [self._try_alone(sample, len(group)) for sample in group]
-        sound = [place for place, grade in enumerate(grades) if not _call_failed([grade])]
+        in_the_group, grades = grades[0], [self._try_alone(episode, len(group)) for episode in group]
+        sound = [index for index, grade in enumerate(grades) if not _call_failed([grade])]
         if not sound:
             # It may fail on any completion that is alone, as one that divides by the group's spread does. So those
             # are to blame that fail as the group did.
-            sound = [place for place, grade in enumerate(grades) if _kind_of(grade) != _kind_of(in_the_group)]
+            sound = [index for index, grade in enumerate(grades) if _kind_of(grade) != _kind_of(in_the_group)]
         # A score may depend on the rest of the group, as a majority vote's does.
-        together = self._grade_part([group[place] for place in sound], len(group), self.context) if sound else []
+        together = self._grade_part([group[index] for index in sound], len(group), self.context) if sound else []
         if together and together[0].failure == "time-out":
             together = _as_outage(together)  # Each was quick enough alone, so none is to blame.
-        for place, grade in zip(sound, together, strict=True):
-            grades[place] = grade
+        for index, grade in zip(sound, together, strict=True):
+            grades[index] = grade
         return grades
 
-    def _try_alone(self, sample: Sample, group_size: int) -> Grade:
+    def _try_alone(self, episode: Episode, group_size: int) -> Grade:
         """A time-out is tried twice, because one may be bad luck."""
-        alone, silent = [replace(sample, extras={})], replace(self.context, log_metric=None)
+        alone = [episode]
+        silent = self.context.silent()
         (grade,) = self._grade_part(alone, group_size, silent)
         if grade.failure == "time-out":
             (grade,) = self._grade_part(alone, group_size, silent)
         return grade
 
-    def _grade_part(self, part: Sequence[Sample], group_size: int, context: Context) -> list[Grade]:
+    def _grade_part(self, part: Sequence[Episode], group_size: int, context: Context) -> list[Grade]:
         """A function that counts on whole groups fails on a part of one. It then gets the part repeated."""
         try:
             grades = self.reward.grade(part, context)
@@ -73,16 +75,11 @@ class Retrier:
             pass  # It returned too few scores. If a whole group does not cure that, the next call says so.
         return self.reward.grade(list(islice(cycle(part), max(group_size, len(part)))), context)[: len(part)]
 
-    def _hangs(self, sample: Sample) -> bool:
+    def _hangs(self, episode: Episode) -> bool:
         """Whether even a short, harmless completion times out. Trying each one would then take hours."""
-        harmless = replace(_with_text(sample, "7"), token_ids=[0])
-        (grade,) = self._grade_part([harmless], 1, replace(self.context, log_metric=None))
+        harmless = episode.with_turn(Turn("7", token_ids=[0]))
+        (grade,) = self._grade_part([harmless], 1, self.context.silent())
         return grade.failure in ("time-out", "outage")
-
-
-def _with_text(sample: Sample, text: str) -> Sample:
-    output = text if isinstance(sample.output, str) else [{"role": "assistant", "content": text}]
-    return replace(sample, completion=read_completion(text, layout=sample.completion.layout), output=output, extras={})
 
 
 def _call_failed(grades: Sequence[Grade]) -> bool:

@@ -11,8 +11,8 @@ from rewardsmith.rewards.sources import read_sources
 def code_of_signal(signal: Signal) -> dict[str, str]:
     """The text of each file, under `REWARD/FILE.py`."""
     code: dict[str, str] = {}
-    for name, term in signal.terms.items():
-        if first := term.reward.code_file:
+    for name, entry in signal.entries.items():
+        if first := entry.reward.code_file:
             code |= {f"{name}/{file}": source for file, source in read_sources(first).items()}
     return code
 

@@ -8,12 +8,14 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import count, groupby
-from operator import itemgetter
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from rewardsmith.answers.completion import Layout
 from rewardsmith.errors import InputError, read_text
 from rewardsmith.recipe.load import Recipe, load_stored_recipe
+from rewardsmith.rollouts.records import Group, Rollout
 from rewardsmith.runs.checkpoints import newest_complete
 from rewardsmith.runs.files import append_records, read_records, write_atomically, write_records
 
@@ -161,8 +163,9 @@ class RunFolder:
         name = "eval_metrics.jsonl" if of_validation else "metrics.jsonl"
         append_records(self.path / name, [{"step": step, **finite}])
 
-    def log_rollouts(self, step: int, rollouts: Iterable[Mapping[str, Any]]) -> None:
-        append_records(self.path / "rollouts" / f"step-{step:06d}.jsonl", rollouts)
+    def log_rollouts(self, step: int, rollouts: Iterable[Rollout], with_token_ids: bool) -> None:
+        records = (rollout.as_record(with_token_ids) for rollout in rollouts)
+        append_records(self.path / "rollouts" / f"step-{step:06d}.jsonl", records)
 
     def log_guards(self, record: Mapping[str, Any]) -> None:
         append_records(self.path / "guards.jsonl", [record])
@@ -178,8 +181,10 @@ class RunFolder:
     def last_step(self) -> int:
         return max(map(_step_of, self.rollout_files()), default=0)
 
-    def read_groups(self, file: Path) -> Iterator[list[dict[str, Any]]]:
-        return (list(group) for _, group in groupby(read_records(file), itemgetter("step", "group")))
+    def read_groups(self, file: Path, layout: Layout) -> Iterator[Group]:
+        rollouts = (Rollout.from_record(record, layout) for record in read_records(file))
+        for _, group in groupby(rollouts, attrgetter("step", "group")):
+            yield list(group)
 
     def rewind_logs(self, step: int) -> None:
         """Forget the steps after `step`, which are about to be trained again, and any line that a crash cut short."""

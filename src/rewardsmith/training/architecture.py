@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from rewardsmith.checks.findings import Findings
 from rewardsmith.errors import suggest
+from rewardsmith.preflight.findings import Findings
 from rewardsmith.recipe.load import Recipe
-from rewardsmith.training.settings import TrlSettings
+from rewardsmith.training.trl_config.keys import TrlSettings
 
 
 def check_architecture(recipe: Recipe, trl: TrlSettings, findings: Findings) -> int | None:

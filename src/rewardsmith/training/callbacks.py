@@ -1,13 +1,17 @@
-"""What happens around each training step."""
+"""What happens around each training step: logging its rollouts and metrics, and keeping a resumed run exact."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import torch
 from transformers import TrainerCallback
 
 from rewardsmith.progress import Progress
+from rewardsmith.rewards.metrics import UngradedTally
+from rewardsmith.rewards.signal import Signal
+from rewardsmith.rollouts.records import Group, Rollout
 from rewardsmith.runs.folder import RunFolder
 
 
@@ -21,6 +25,44 @@ def batch_is_used_up(args: Any, state: Any) -> bool:
 
 def progress_of(title: str, total: int, args: Any, done: int = 0) -> Progress:
     return Progress(title, total, done, shown=args.process_index == 0, as_a_bar=not args.disable_tqdm)
+
+
+class RolloutLogger:
+    """On the main process, writes each step's rollouts to the run folder, and keeps them for the guards."""
+
+    def __init__(self, folder: RunFolder, signal: Signal, is_main: bool) -> None:
+        self.folder = folder
+        self.is_main = is_main
+        self.tally = UngradedTally()
+        # Only a user's function can read the ids, and a replay must give them to it again.
+        self._with_token_ids = signal.reads_anything
+        self._step = 0
+        self._groups_in_step = 0
+        self._groups: list[Group] = []
+
+    def add(self, step: int, groups: Sequence[Group], advantages: Sequence[float] | None) -> None:
+        """`advantages` has one value for each rollout, or is None for groups that are not trained on."""
+        if not self.is_main or not groups:
+            return
+        # One step may generate several batches, and its groups are numbered through.
+        if step != self._step:
+            self._step = step
+            self._groups_in_step = 0
+        rollouts: list[Rollout] = []
+        for number, group in enumerate(groups, start=self._groups_in_step):
+            for rollout in group:
+                advantage = None if advantages is None else advantages[len(rollouts)]
+                rollouts.append(replace(rollout, step=step, group=number, advantage=advantage))
+        self._groups_in_step += len(groups)
+        self._groups += groups
+        self.tally.add([rollout.score for rollout in rollouts])
+        self.folder.log_rollouts(step, rollouts, self._with_token_ids)
+
+    def take_groups(self) -> list[Group]:
+        """Return the groups that were added since the last call."""
+        groups = self._groups
+        self._groups = []
+        return groups
 
 
 class BeforeTraining(TrainerCallback):

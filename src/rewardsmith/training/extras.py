@@ -6,8 +6,8 @@ from rewardsmith.cluster.plan import launcher_config
 from rewardsmith.errors import Faults
 from rewardsmith.installation import install_command
 from rewardsmith.recipe.load import Recipe
-from rewardsmith.training.modes import engine_asked_for
-from rewardsmith.training.settings import TrlSettings
+from rewardsmith.training.hardware import engine_asked_for
+from rewardsmith.training.trl_config.keys import TrlSettings
 
 
 def check_extras(recipe: Recipe, trl: TrlSettings, accelerator: str | None) -> None:

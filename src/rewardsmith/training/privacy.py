@@ -1,13 +1,14 @@
 """Limit what TRL and transformers pass on: to the Hub, to trackers, into checkpoints and to the terminal."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import transformers.trainer
-from transformers import Trainer
 from transformers.integrations import get_reporting_integration_callbacks
 from transformers.utils.hub import hf_api
 from trl.trainer import async_grpo_trainer, grpo_trainer
@@ -22,44 +23,33 @@ _UPLOADED = (*MODEL_FILES, "metrics.jsonl", "eval_metrics.jsonl", "eval.json", "
 """What push_to_hub may take from the run folder. None of it holds a prompt."""
 
 
-class DiscreetTrainer(Trainer):
-    """To be listed before one of TRL's trainers among a class's bases."""
+@contextmanager
+def keeping_secrets(trainer: Any) -> Iterator[None]:
+    """Within the block, the trainer pickles a redacted copy of its arguments, and uploads only what is allowed."""
 
-    def __init__(self, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        clean_completion_tables()
-        trackers = tuple(get_reporting_integration_callbacks(self.args.report_to))
-        for callback in self.callback_handler.callbacks:
-            if isinstance(callback, trackers):
-                callback.on_train_begin = partial(_with_redacted_args, callback.on_train_begin)
+    def upload_folder(folder_path: str, **options: Any) -> Any:
+        is_checkpoint = Path(folder_path) != Path(trainer.args.output_dir)
+        allowed = None if is_checkpoint else list(_UPLOADED)
+        return hf_api().upload_folder(folder_path=folder_path, allow_patterns=allowed, **options)
 
-    def _save(self, *arguments: Any, **options: Any) -> None:
-        with swapped(self, "args", _redacted(self.args)):  # It pickles them as training_args.bin.
-            super()._save(*arguments, **options)
+    # transformers would upload the whole run folder, and offers no option against that.
+    api = SimpleNamespace(upload_folder=upload_folder, create_repo=hf_api().create_repo)
+    with swapped(trainer, "args", _redacted(trainer.args)), swapped(transformers.trainer, "hf_api", lambda: api):
+        yield
 
-    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
-        with swapped(self, "args", _redacted(self.args)), self._uploading_what_is_allowed():
-            super()._push_from_checkpoint(checkpoint_folder)
 
-    def push_to_hub(self, *arguments: Any, **options: Any) -> Any:
-        with self._uploading_what_is_allowed():
-            return super().push_to_hub(*arguments, **options)
-
-    def _uploading_what_is_allowed(self) -> Any:
-        """transformers would upload the whole run folder, and offers no option against that."""
-
-        def upload_folder(folder_path: str, **options: Any) -> Any:
-            is_checkpoint = Path(folder_path) != Path(self.args.output_dir)
-            allowed = None if is_checkpoint else list(_UPLOADED)
-            return hf_api().upload_folder(folder_path=folder_path, allow_patterns=allowed, **options)
-
-        api = SimpleNamespace(upload_folder=upload_folder, create_repo=hf_api().create_repo)
-        return swapped(transformers.trainer, "hf_api", lambda: api)
+def redact_for_trackers(trainer: Any) -> None:
+    """A tracker records the trainer's arguments when training begins."""
+    trackers = tuple(get_reporting_integration_callbacks(trainer.args.report_to))
+    for callback in trainer.callback_handler.callbacks:
+        if isinstance(callback, trackers):
+            callback.on_train_begin = partial(_with_redacted_args, callback.on_train_begin)
 
 
 def clean_completion_tables() -> None:
     """Under log_completions, both of TRL's trainers pass every cell through one function before they show it."""
-    grpo_trainer.redact_secrets = async_grpo_trainer.redact_secrets = _clean_cells
+    grpo_trainer.redact_secrets = _clean_cells
+    async_grpo_trainer.redact_secrets = _clean_cells
 
 
 def _clean_cells(cells: Any) -> Any:

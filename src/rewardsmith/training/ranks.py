@@ -5,9 +5,12 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
+from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, gather_object
 
-from rewardsmith.errors import InputError
+from rewardsmith.errors import ReportedError
+from rewardsmith.rollouts.ranks import Ranks
+from rewardsmith.training.hardware import loading_whole_models
 
 T = TypeVar("T")
 
@@ -28,32 +31,40 @@ def on_main_process(action: Callable[[], T]) -> T:
     if torch.distributed.get_rank() == 0:
         try:
             outcome[0] = action()
-        except InputError as error:
+        except ReportedError as error:
             outcome[0] = error
-    result: T | InputError = broadcast_object_list(outcome)[0]
-    if isinstance(result, InputError):
+    result: T | ReportedError = broadcast_object_list(outcome)[0]
+    if isinstance(result, ReportedError):
         raise result
     return result
 
 
-@contextmanager
-def failing_together() -> Iterator[None]:
-    """If the block fails on one rank, raise FailedTogether on all. Within it, ranks may meet only in `gather`."""
-    try:
-        yield
-    except FailedTogether:
-        raise
-    except (Exception, KeyboardInterrupt) as error:
-        can_travel = isinstance(error, InputError | KeyboardInterrupt)
-        gather_object([FailedTogether(error if can_travel else RuntimeError(f"another rank failed: {error!r}"))])
-        raise FailedTogether(error) from None
-    gather([])
+class ProcessGroup(Ranks):
+    """The ranks of a training run."""
 
+    def __init__(self) -> None:
+        self.index = PartialState().process_index
+        self.count = PartialState().num_processes
 
-def gather(items: Sequence[T]) -> list[T]:
-    """Join the items of all ranks, in their order. A rank that has failed sends its failure in their place."""
-    gathered: list[T] = gather_object(list(items))
-    for item in gathered:
-        if isinstance(item, FailedTogether):
-            raise item
-    return gathered
+    def gather(self, items: Sequence[T]) -> list[T]:
+        """A rank that has failed in `grading` sends its failure in place of its items."""
+        gathered: list[T] = gather_object(list(items))
+        for item in gathered:
+            if isinstance(item, FailedTogether):
+                raise item
+        return gathered
+
+    @contextmanager
+    def grading(self) -> Iterator[None]:
+        """If the block fails on one rank, raise FailedTogether on all. Within it, ranks may meet only in `gather`."""
+        try:
+            with loading_whole_models():
+                yield
+        except FailedTogether:
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            can_be_pickled = isinstance(error, ReportedError | KeyboardInterrupt)
+            sent = error if can_be_pickled else RuntimeError(f"another rank failed: {error!r}")
+            gather_object([FailedTogether(sent)])
+            raise FailedTogether(error) from None
+        self.gather([])

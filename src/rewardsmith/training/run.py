@@ -1,54 +1,47 @@
-"""From a recipe to a saved model."""
+"""From a recipe to a saved model: check it, open its run folder, build the trainer, and train.
+
+What happens within a step is in grpo.py.
+"""
 
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import transformers
-from datasets import Dataset
 from transformers import PrinterCallback, ProgressCallback
 from trl import GRPOConfig, ModelConfig, get_peft_config, get_quantization_config
 
-from rewardsmith.checks.findings import Findings
 from rewardsmith.data.fingerprints import fingerprint
-from rewardsmith.data.problems import Problem
-from rewardsmith.data.splits import Splits
 from rewardsmith.errors import InputError
-from rewardsmith.evaluation.figures import describe
+from rewardsmith.preflight.findings import Findings
+from rewardsmith.preparation.verifiers import synthesized_verifiers
 from rewardsmith.recipe.document import dump_document
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.report.page import leave_report
-from rewardsmith.rewards.decoding import Decoder
 from rewardsmith.runs.base_model import identify_base
+from rewardsmith.runs.eval_text import describe
 from rewardsmith.runs.files import write_atomically
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.resume import Start, clear_past, keep_code
-from rewardsmith.training.asynchronous import AsyncSignalTrainer
-from rewardsmith.training.callbacks import BeforeTraining, ExactResume, Reporter
-from rewardsmith.training.config import build_configs
-from rewardsmith.training.device import tune_cpu
-from rewardsmith.training.grader import Grader
-from rewardsmith.training.held_out import measure
-from rewardsmith.training.keeping import RunKeeper, saving
-from rewardsmith.training.modes import check_engine, check_processes
-from rewardsmith.training.preflight import Prepared, prepare, start_in, with_defaults_of_its_run
+from rewardsmith.training import grpo
+from rewardsmith.training.asynchronous import AsyncTrainer
+from rewardsmith.training.callbacks import BeforeTraining, ExactResume, Reporter, RolloutLogger
+from rewardsmith.training.checks import Prepared, prepare, start_in, with_defaults_of_its_run
+from rewardsmith.training.evaluate import measure_held_out, validate
+from rewardsmith.training.guard_callback import GuardCallback, GuardStop
+from rewardsmith.training.hardware import check_engine, check_processes, tune_cpu
 from rewardsmith.training.ranks import FailedTogether, on_main_process
-from rewardsmith.training.saving import SaveByTheClock, SaveOnFailure
-from rewardsmith.training.settings import (
-    TrlSettings,
-    minutes_between_saves,
-    read_trl_settings,
-    resolved_recipe,
-    validation_samples,
-)
+from rewardsmith.training.saving import CheckpointSealer, SaveByTheClock, SaveOnFailure, SaveTheBest
 from rewardsmith.training.stopping import GracefulStop
-from rewardsmith.training.trainer import SignalTrainer
-from rewardsmith.training.watch import GuardStop, Watch
-from rewardsmith.training.weights import CheckWeights, check_weights
+from rewardsmith.training.trl_config.build import build_configs
+from rewardsmith.training.trl_config.keys import minutes_between_saves, read_trl_settings, resolved_recipe
+from rewardsmith.training.trl_overrides import SafeTrainer
+from rewardsmith.training.weights import CheckWeights, check_weights, explaining_a_failed_save
 
 log = logging.getLogger(__name__)
 
@@ -60,165 +53,187 @@ def train(recipe: Recipe) -> str | None:
     os.environ.update(recipe.environment)
     recipe = with_defaults_of_its_run(recipe)
     trl = read_trl_settings(recipe)
-    args, model = build_configs(recipe, trl)
+    args, model_config = build_configs(recipe, trl)
     _quieten(args)
     check_processes(args)
-    prepared = prepare(recipe, trl, findings := Findings())
+    findings = Findings()
+    prepared = prepare(recipe, trl, findings)
 
+    is_main = args.process_index == 0
     folder = RunFolder(Path(args.output_dir))
     try:
-        start = on_main_process(lambda: _open_run(folder, recipe, trl, prepared))
+        start = on_main_process(lambda: _open_run(folder, prepared))
         if start.already_finished:
             steps = prepared.plan.steps
             log.info("%s is already finished, at %d steps. A larger max_steps continues it.", folder.path, steps)
         else:
-            for fact in findings.facts:
-                log.info("%s", fact)
-            for warning in findings.warnings:
-                log.warning("warning: %s", warning)
-            trainer = build_trainer(recipe, trl, args, model, prepared, folder)
-            with _noting_a_stop_by_rewards(trainer):
-                _fit(trainer, recipe, prepared.splits, start, minutes_between_saves(recipe, trl.complete))
-            if args.process_index == 0:
+            _report(findings)
+            logger = RolloutLogger(folder, prepared.recipe.signal, is_main)
+            trainer = build_trainer(prepared, args, model_config, logger)
+            with _noting_a_stop_by_rewards(trainer, folder):
+                _Fit(trainer, prepared, folder, logger).run(start)
+            if is_main:
                 leave_report(folder)
     finally:
         folder.unlock()
-    return describe(folder.read_evaluation()) if args.process_index == 0 else None
+    return describe(folder.read_evaluation()) if is_main else None
 
 
-def _open_run(folder: RunFolder, recipe: Recipe, trl: TrlSettings, prepared: Prepared) -> Start:
-    plan, splits = prepared.plan, prepared.splits
+def _open_run(folder: RunFolder, prepared: Prepared) -> Start:
+    """Lock the folder, decide where training starts, and write what the run is trained with."""
+    recipe, plan, splits = prepared.recipe, prepared.plan, prepared.splits
     folder.lock()
     start = start_in(folder, plan)
     if start.already_finished:
         return start
     clear_past(start, folder)
+    columns_read = {"prompt", *recipe.signal.columns()}
     folder.write_info(
-        {"finished": False, "steps": plan.steps, "processes": plan.processes}
-        | {"train_prompts": len(splits.train), "held_out_prompts": len(splits.held_out)}
-        | {"validation_prompts": len(splits.validation)}
-        | {"sources": [fingerprint(each.train, {"prompt", *recipe.signal.columns()}) for each in splits.origins]}
-        | {"dropped_prompts": splits.dropped, "left_out_rows": len(prepared.left_out), "data_digest": plan.data_digest}
-        | {"base_model": identify_base(plan.settings)}
-        | {"versions": {package: version(package) for package in _PACKAGES}}
+        {
+            "finished": False,
+            "steps": plan.steps,
+            "processes": plan.processes,
+            "train_prompts": len(splits.train),
+            "held_out_prompts": len(splits.held_out),
+            "validation_prompts": len(splits.validation),
+            "sources": [fingerprint(source.train, columns_read) for source in splits.origins],
+            "dropped_prompts": splits.dropped,
+            "left_out_rows": len(prepared.left_out),
+            "data_digest": plan.data_digest,
+            "base_model": identify_base(plan.settings),
+            "versions": {package: version(package) for package in _PACKAGES},
+        }
     )
     folder.write_left_out(prepared.left_out)
-    for name, source in prepared.verifiers.items():
+    for name, source in synthesized_verifiers(recipe.signal).items():
         folder.verifier(name).parent.mkdir(exist_ok=True)
         write_atomically(folder.verifier(name), source)
-    write_atomically(folder.recipe, dump_document(resolved_recipe(recipe, trl.stored)))
+    write_atomically(folder.recipe, dump_document(resolved_recipe(recipe, prepared.trl.stored)))
     keep_code(folder, plan, start)
     return start
 
 
 def build_trainer(
-    recipe: Recipe, trl: TrlSettings, args: GRPOConfig, model: ModelConfig, prepared: Prepared, folder: RunFolder
-) -> RunKeeper:
+    prepared: Prepared, args: GRPOConfig, model_config: ModelConfig, logger: RolloutLogger
+) -> SafeTrainer:
+    """Load the weights."""
     if args.device.type == "cpu":
         tune_cpu()
-    settings, tokenizer, splits = recipe.settings, prepared.tokenizer, prepared.splits
-    problems = splits.train + splits.held_out + splits.validation
-    grader = Grader(recipe.signal, recipe.reader(), problems, recipe.scaling, settings.savings, args.num_generations)
-    common = {"model": model.model_name_or_path, "args": args, "processing_class": tokenizer}
-    common |= {"train_dataset": _dataset(splits.train, 0), "peft_config": get_peft_config(model)}
-    trainer: RunKeeper
+    recipe, model = prepared.recipe, model_config.model_name_or_path
+    options = {
+        "model": model,
+        "args": args,
+        "processing_class": prepared.tokenizer.tokenizer,
+        "peft_config": get_peft_config(model_config),
+    }
+    trainer: SafeTrainer
     try:
-        if settings.trainer == "async":
-            trainer = AsyncSignalTrainer(grader, folder, settings.guards.no_gradient_steps, **common)
+        if recipe.settings.trainer == "async":
+            trainer = AsyncTrainer(prepared, logger, **options)
         else:
-            trainer = SignalTrainer(
-                grader,
-                folder,
-                settings.dynamic_sampling_rounds if settings.dynamic_sampling else 1,
-                validation_samples(recipe, trl.complete),
-                savings=settings.savings,
-                eval_dataset=_dataset(splits.validation, len(splits.train + splits.held_out))
-                if splits.validation
-                else None,
-                quantization_config=get_quantization_config(model),
-                **common,
-            )
+            options["quantization_config"] = get_quantization_config(model_config)
+            trainer = grpo.build_trainer(prepared, logger, partial(validate, prepared), **options)
     except (ValueError, TypeError, OSError, ImportError) as error:
         # What only the model can show: missing weights, a LoRA target that it lacks, a kernel that is not installed.
-        raise InputError(f"{recipe.path}: TRL cannot set up {model.model_name_or_path}: {error}") from error
+        raise InputError(f"{recipe.path}: TRL cannot set up {model}: {error}") from error
     check_engine(trainer.accelerator)
-    stop_ids = [*trainer.eos_token_ids, tokenizer.pad_token_id]
-    grader.reader = recipe.reader(Decoder(tokenizer, args.chat_template_kwargs or {}, stop_ids))
     return trainer
 
 
-def _fit(trainer: RunKeeper, recipe: Recipe, splits: Splits, start: Start, save_minutes: float | None) -> None:
-    folder, is_main = trainer.folder, trainer.is_world_process_zero()
-    evaluation = on_main_process(folder.read_evaluation)
+class _Fit:
+    """One launch of training, with the held-out measurements before and after it."""
 
-    def evaluate(moment: str, between_batches: Callable[[], None] = lambda: None) -> None:
-        if splits.held_out and not (moment == "before" and (moment in evaluation or start.checkpoint)):
-            problems = range(len(splits.train), len(splits.train) + len(splits.held_out))
-            title = f"Held-out, {moment}"
-            evaluation[moment] = measure(trainer, problems, recipe.settings.eval_samples, title, between_batches)
-            if is_main:
-                folder.write_evaluation(evaluation)
+    def __init__(self, trainer: SafeTrainer, prepared: Prepared, folder: RunFolder, logger: RolloutLogger) -> None:
+        self.trainer = trainer
+        self.prepared = prepared
+        self.folder = folder
+        self.logger = logger
+        self.evaluation = on_main_process(folder.read_evaluation)
 
-    with ExitStack() as signals:
-        stop = GracefulStop(until=signals)
+    def run(self, start: Start) -> None:
+        trainer = self.trainer
+        with ExitStack() as signal_handlers:
+            stop = GracefulStop(until=signal_handlers)
+            self._train(start, stop)
+            self._note_best_checkpoint()
+            self._save_final_model()
+            # Without a checkpoint to resume from, a stop now would lose the measurement for good.
+            can_resume = trainer.args.save_strategy != "no"
+            self._measure("after", stop.between_evaluation_batches if can_resume else None)
+        if trainer.is_world_process_zero():
+            self.folder.write_evaluation(self.evaluation)
+            self.folder.update_info(finished=True)
+        self.logger.tally.report()
+        trainer.end()
+        if trainer.args.world_size > 1:
+            # gloo's threads take the GIL to free their last tensors, which aborts a process that is already exiting.
+            time.sleep(0.5)
+
+    def _train(self, start: Start, stop: GracefulStop) -> None:
+        trainer, recipe = self.trainer, self.prepared.recipe
+        trainer.remove_callback(ProgressCallback)
+        trainer.remove_callback(PrinterCallback)
+        sealer = CheckpointSealer(trainer, self.folder)
+        on_failure = SaveOnFailure(trainer, sealer)
         with ExitStack() as displays:
-            trainer.remove_callback(ProgressCallback)
-            trainer.remove_callback(PrinterCallback)
-            on_failure = SaveOnFailure(trainer)
-            for callback in (
-                on_failure,
-                CheckWeights(),
-                ExactResume(),
-                *([SaveByTheClock(save_minutes, folder)] if save_minutes else []),
-                BeforeTraining(lambda: evaluate("before")),
-                Reporter(folder, displays),
-                Watch(trainer, recipe),
-                stop,
-            ):
+            # The order matters: a checkpoint is sealed before any callback can stop the run on it.
+            callbacks = [sealer, on_failure, CheckWeights(), ExactResume(), SaveTheBest()]
+            minutes = minutes_between_saves(recipe, self.prepared.trl.complete)
+            if minutes:
+                callbacks.append(SaveByTheClock(minutes, self.folder))
+            if "before" not in self.evaluation and not start.checkpoint:
+                callbacks.append(BeforeTraining(lambda: self._measure("before")))
+            callbacks += [Reporter(self.folder, displays), GuardCallback(trainer, recipe, self.logger), stop]
+            for callback in callbacks:
                 trainer.add_callback(callback)
             with on_failure.watching():
                 trainer.train(resume_from_checkpoint=start.checkpoint and str(start.checkpoint))
-        evaluation.pop("best", None)
-        if best := trainer.state.best_model_checkpoint:
-            chosen = {"checkpoint": Path(best).name, "is_final": trainer.args.load_best_model_at_end}
-            evaluation["best"] = chosen | {
-                "metric": trainer.args.metric_for_best_model,
-                "value": trainer.state.best_metric,
+
+    def _measure(self, moment: str, between_batches: Callable[[], None] | None = None) -> None:
+        if not self.prepared.splits.held_out:
+            return
+        self.evaluation[moment] = measure_held_out(self.prepared, self.trainer, moment, between_batches)
+        if self.trainer.is_world_process_zero():
+            self.folder.write_evaluation(self.evaluation)
+
+    def _note_best_checkpoint(self) -> None:
+        args, state = self.trainer.args, self.trainer.state
+        self.evaluation.pop("best", None)
+        if state.best_model_checkpoint:
+            self.evaluation["best"] = {
+                "checkpoint": Path(state.best_model_checkpoint).name,
+                "is_final": args.load_best_model_at_end,
+                "metric": args.metric_for_best_model,
+                "value": state.best_metric,
             }
+
+    def _save_final_model(self) -> None:
         # Trainer turns the cache off in the config, which would make the saved model slow to generate with.
-        trainer.model.config.use_cache = True
-        check_weights(trainer.model, trainer.state.global_step)
-        with saving("the final model", folder.path):
-            trainer.save_model()
-        evaluate("after", stop.between_evaluation_batches if trainer.args.save_strategy != "no" else lambda: None)
-    if is_main:
-        folder.write_evaluation(evaluation)
-        folder.update_info(finished=True)
-    trainer.grader.tally.report()
-    trainer.end()
-    if trainer.args.world_size > 1:
-        # gloo's threads take the GIL to free their last tensors, which aborts a process that is already exiting.
-        time.sleep(0.5)
+        self.trainer.model.config.use_cache = True
+        check_weights(self.trainer.model, self.trainer.state.global_step)
+        with explaining_a_failed_save("the final model", self.folder.path):
+            self.trainer.save_model()
 
 
 @contextmanager
-def _noting_a_stop_by_rewards(trainer: RunKeeper) -> Iterator[None]:
+def _noting_a_stop_by_rewards(trainer: SafeTrainer, folder: RunFolder) -> Iterator[None]:
     """The cure for a failure in grading, or for a guard's stop, is often an edit. The next launch then accepts one."""
     try:
         yield
     except (FailedTogether, GuardStop) as error:
         if trainer.is_world_process_zero():
-            trainer.folder.update_info(stopped_by_rewards=True)
+            folder.update_info(stopped_by_rewards=True)
         trainer.accelerator.wait_for_everyone()  # The first rank to exit gets the others killed.
         if isinstance(error, FailedTogether):
             raise error.cause from None
         raise
 
 
-def _dataset(problems: Sequence[Problem], first_index: int) -> Dataset:
-    columns = {"prompt": [problem.prompt for problem in problems]}
-    indices = list(range(first_index, first_index + len(problems)))
-    return Dataset.from_dict({**columns, "problem": indices}, on_mixed_types="use_json")
+def _report(findings: Findings) -> None:
+    for fact in findings.facts:
+        log.info("%s", fact)
+    for warning in findings.warnings:
+        log.warning("warning: %s", warning)
 
 
 def _quieten(args: GRPOConfig) -> None:

@@ -1,6 +1,7 @@
-"""The saves beyond TRL's schedule: by the clock, and when a run fails."""
+"""Seal each checkpoint, and save beyond TRL's schedule by the clock, for the best, and on failure."""
 
 import logging
+import math
 import random
 import time
 from collections.abc import Iterator
@@ -12,14 +13,51 @@ import torch
 from accelerate.utils import gather_object
 from transformers import TrainerCallback
 
-from rewardsmith.errors import InputError
-from rewardsmith.runs.checkpoints import mark_as_timed
+from rewardsmith.errors import ReportedError
+from rewardsmith.runs.checkpoints import mark_as_timed, remove_oldest, seal
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.training.callbacks import batch_is_used_up
-from rewardsmith.training.keeping import RunKeeper
 from rewardsmith.training.ranks import FailedTogether
+from rewardsmith.training.trl_overrides import SafeTrainer
+from rewardsmith.training.weights import explaining_a_failed_save
 
 log = logging.getLogger(__name__)
+
+
+class CheckpointSealer(TrainerCallback):
+    """Marks a checkpoint as complete once every rank has written its part, and only then removes the oldest."""
+
+    def __init__(self, trainer: SafeTrainer, folder: RunFolder) -> None:
+        self.trainer = trainer
+        self.folder = folder
+        # transformers would delete the older checkpoints before every rank has finished the new one, and in the end
+        # the last one, from which a longer run goes on.
+        self.checkpoints_kept = trainer.args.save_total_limit or 0
+        trainer.args.save_total_limit = None
+
+    def on_save(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
+        self.seal_latest()
+
+    def seal_latest(self) -> None:
+        state = self.trainer.state
+        self.trainer.accelerator.wait_for_everyone()
+        if not self.trainer.args.should_save:
+            return
+        name = f"checkpoint-{state.global_step}"
+        with explaining_a_failed_save(name, self.folder.path):
+            seal(self.folder.path / name)
+        if self.checkpoints_kept > 0:
+            remove_oldest(self.folder.path, self.checkpoints_kept, state.best_model_checkpoint)
+
+
+class SaveTheBest(TrainerCallback):
+    """Saves when a validation is the best so far. transformers keeps that only if a save happens to be due."""
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, metrics: Any = None, **objects: Any) -> None:
+        sign = 1 if args.greater_is_better else -1
+        best = -math.inf if state.best_metric is None else sign * state.best_metric
+        if sign * metrics[args.metric_for_best_model] > best and args.save_strategy != "no":
+            control.should_save = True
 
 
 class SaveByTheClock(TrainerCallback):
@@ -46,8 +84,9 @@ class SaveByTheClock(TrainerCallback):
 class SaveOnFailure(TrainerCallback):
     """Saves the last finished step when training fails. It must come before any callback that can fail."""
 
-    def __init__(self, trainer: RunKeeper) -> None:
+    def __init__(self, trainer: SafeTrainer, sealer: CheckpointSealer) -> None:
         self.trainer = trainer
+        self.sealer = sealer
         self.random_state: RandomState | None = None
         """That of the last finished step, as long as the weights are that step's and are not saved."""
 
@@ -74,8 +113,9 @@ class SaveOnFailure(TrainerCallback):
 
     def _save(self, error: BaseException) -> None:
         try:
-            self.trainer.save_now()
-        except InputError as refusal:
+            self.trainer.save_checkpoint()
+            self.sealer.seal_latest()
+        except ReportedError as refusal:
             if str(refusal) != str(error):
                 log.error("error: %s", refusal)
         else:

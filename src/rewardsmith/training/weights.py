@@ -1,15 +1,19 @@
 """Check that the weights are worth training on and saving: finite, and the same on every rank that holds a copy."""
 
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate.utils import gather_object
+from safetensors import SafetensorError
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 from transformers import TrainerCallback
 
-from rewardsmith.errors import InputError
+from rewardsmith.errors import StorageError, TrainingError
 
 _STEPS_BETWEEN_COMPARISONS = 10
 
@@ -29,17 +33,32 @@ def check_weights(model: Any, step: int, compares_replicas: bool = True) -> None
     reports = gather_object([(_are_finite(held), _checksums(replicated) if compares_replicas else [])])
     not_saved = "They are not saved, and any earlier checkpoint is untouched."
     if not all(is_finite for is_finite, _ in reports):
-        raise InputError(
+        raise TrainingError(
             f"stopped at step {step}, because the weights hold NaN or infinity. {not_saved} Look at grad_norm in "
             "metrics.jsonl. A lower learning_rate, or bf16 in place of fp16, is the usual cure."
         )
     for rank, (_, checksums) in enumerate(reports):
         if checksums != reports[0][1]:
-            raise InputError(
+            raise TrainingError(
                 f"stopped at step {step}, because the weights of rank {rank} differ from those of rank 0, so the ranks "
                 f"are not training one model. {not_saved} Check that all nodes have the same hardware and packages, "
                 "and that no code of yours changes the model."
             )
+
+
+@contextmanager
+def explaining_a_failed_save(what: str, folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError, RuntimeError) as error:
+        # torch reports a failed write as a RuntimeError from its zip container.
+        if isinstance(error, RuntimeError) and "inline_container" not in str(error):
+            raise
+        free = f"{shutil.disk_usage(folder).free / 2**30:.1f} GB"
+        raise StorageError(
+            f"{what} could not be saved in {folder}, where {free} are free: {str(error).splitlines()[0]}. "
+            "Make room, and the same command resumes from the last complete checkpoint."
+        ) from None
 
 
 def _is_sharded(weight: Tensor) -> bool:

@@ -1,17 +1,25 @@
 from collections.abc import Sequence
 
-from rewardsmith.rewards.base import Context, Grade, Sample
+from rewardsmith.episodes import Episode
+from rewardsmith.rewards.base import Grade, Traits
+from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.golds import MathReward
 
 
 class Accuracy(MathReward):
-    """1 when the final answer equals the gold, as a number, a formula, a choice, a date or text, else 0."""
+    """1 when the final answer equals the gold, as a number, a formula, a choice, a date or text, else 0.
+
+    Columns: `answer`, else `solution`.
+    """
 
     type = "accuracy"
-    role = "correctness"
 
-    def grade(self, samples: Sequence[Sample], context: Context) -> list[Grade]:
+    @property
+    def traits(self) -> Traits:
+        return Traits(role="correctness")
+
+    def grade(self, episodes: Sequence[Episode], context: Context) -> list[Grade]:
         return [
             Grade(None if verdict.correct is None else float(verdict.correct), verdict.why)
-            for verdict in self.verdicts(samples)
+            for verdict in self.verdicts(episodes)
         ]

@@ -4,10 +4,11 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeFloat
 
 from rewardsmith.answers.completion import is_messages, message_text
+from rewardsmith.episodes import Problem
 from rewardsmith.errors import InputError
 from rewardsmith.programs.runner import TestRunner
 from rewardsmith.programs.suites import DETAIL_COLUMNS, TEST_COLUMNS, Suite, is_python, read_suite, unpacked
-from rewardsmith.rewards.base import Column, Need, Sample
+from rewardsmith.rewards.base import Cells, Columns
 from rewardsmith.rewards.programs import ProgramReward
 from rewardsmith.sandbox.jobs import MB, Limits
 
@@ -15,11 +16,12 @@ _DEFAULT = Limits()
 
 
 class CodeExecution(ProgramReward):
-    """The share of the row's tests that the answer's program passes, in a sandbox."""
+    """The share of the row's tests that the answer's program passes, in a sandbox.
+
+    Columns: `verification_info`, `input_output`, `test` with `entry_point`, or `test_list`.
+    """
 
     type = "code_execution"
-    reads = "`verification_info`, `input_output`, `test` with `entry_point`, or `test_list`"
-    also_reads = DETAIL_COLUMNS
 
     column: str | None = None
     """The column that holds the tests, if it has another name."""
@@ -40,28 +42,29 @@ class CodeExecution(ProgramReward):
     max_processes: int = Field(_DEFAULT.processes, ge=1, le=1024)
     """Processes and threads at once, per test."""
 
-    def needs(self) -> list[Need]:
-        return [(self.column,) if self.column else TEST_COLUMNS]
+    @property
+    def columns(self) -> Columns:
+        return Columns([(self.column,) if self.column else TEST_COLUMNS], DETAIL_COLUMNS)
 
     def prepare(self) -> None:
         self.require([self.language], self.runner().limits)
 
-    def check_data(self, column: Column) -> None:
+    def check_data(self, cells: Cells) -> None:
         if self.runner().sandboxes.sandbox.is_local:
             return
-        (names,) = self.needs()
-        for cells in zip(*map(column, names), strict=True):
-            if is_python(next(filter(None, map(unpacked, cells)), None)):
+        (names,) = self.columns.required
+        for row in zip(*map(cells, names), strict=True):
+            if is_python(next(filter(None, map(unpacked, row)), None)):
                 raise InputError(
                     f"some tests are Python asserts, which talk to the program, and {self.sandbox} cannot run those. "
                     "Use a local sandbox, or leave such rows out."
                 )
 
-    def cells(self, sample: Sample) -> dict[str, Any]:
-        return super().cells(sample) | {"prompt": _prompt(sample)}
+    def cells(self, problem: Problem) -> dict[str, Any]:
+        return super().cells(problem) | {"prompt": _prompt(problem)}
 
     def read(self, cells: Mapping[str, Any]) -> Suite:
-        return read_suite(cells, self.needs()[0], self.language)
+        return read_suite(cells, self.columns.required[0], self.language)
 
     def runner(self) -> TestRunner:
         memory, output, scratch = self.memory_mb * MB, self.output_mb * MB, self.scratch_mb * MB
@@ -69,8 +72,8 @@ class CodeExecution(ProgramReward):
         return self.make_runner("mean" if self.scoring == "pass_rate" else "worst", limits, self.tolerance)
 
 
-def _prompt(sample: Sample) -> Any:
-    prompt: Any = sample.prompt or sample.row.get("prompt")
+def _prompt(problem: Problem) -> Any:
+    prompt: Any = problem.prompt or problem.row.get("prompt")
     if not is_messages(prompt):
         return prompt
     return next((message_text(turn) for turn in reversed(prompt) if turn.get("role", "user") == "user"), "")

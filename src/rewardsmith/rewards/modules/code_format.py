@@ -1,27 +1,43 @@
-from rewardsmith.answers.code import program_block
+from collections.abc import Sequence
+
+from rewardsmith.answers.code import fenced, program_block
+from rewardsmith.episodes import Episode, Problem
 from rewardsmith.programs.suites import language_of
-from rewardsmith.rewards.base import Context, Grade, Reward, Sample
+from rewardsmith.rewards.base import Cheats, Columns, Grade, Reward, Traits
+from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.layout import layout_fault
 
 
 class CodeFormat(Reward):
-    """1 when the layout is right and the answer has a code fence in the language asked for, else 0."""
+    """1 when the layout is right and the answer has a code fence in the language asked for, else 0.
+
+    Columns: the language in `verification_info` or `language`, if there is one.
+    """
 
     type = "code_format"
-    pays_for_layout = True
-    reads = "the language in `verification_info` or `language`, if there is one"
-    also_reads = ("verification_info", "language")
 
     language: str = "python"
     """The language for rows that name none."""
 
-    def grade_one(self, sample: Sample, context: Context) -> Grade:
-        if fault := layout_fault(sample.completion):
+    @property
+    def traits(self) -> Traits:
+        return Traits(pays_for_layout=True)
+
+    @property
+    def columns(self) -> Columns:
+        return Columns(optional=("verification_info", "language"))
+
+    def grade_one(self, episode: Episode, context: Context) -> Grade:
+        if fault := layout_fault(episode.completion):
             return Grade(0.0, fault)
-        wanted = language_of(sample.row, self.language)
-        block = program_block(sample.completion.answer_text, wanted)
+        wanted = language_of(episode.row, self.language)
+        block = program_block(episode.completion.answer_text, wanted)
         if block is None or not block.code.strip():
             return Grade(0.0, "the answer has no fenced code")
         if block.language != wanted:
             return Grade(0.0, f"the fence names {block.language[:40] or 'no language'}, not {wanted}")
         return Grade(1.0, f"the answer holds fenced {wanted} code")
+
+    def cheats(self, problems: Sequence[Problem]) -> list[Cheats]:
+        languages = [language_of(problem.row, self.language) for problem in problems]
+        return [Cheats((fenced("a", language), fenced("b", language))) for language in languages]

@@ -1,6 +1,7 @@
 import logging
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +13,7 @@ from rewardsmith.programs.languages import LANGUAGES
 from rewardsmith.programs.runner import TestRunner
 from rewardsmith.programs.suites import Suite, language_of, unpacked
 from rewardsmith.programs.test_kinds import TestResult
-from rewardsmith.rewards.base import Column, Grade, Need
+from rewardsmith.rewards.base import Cells, Columns, Grade, Traits
 from rewardsmith.rewards.programs import ContestReward
 from rewardsmith.sandbox.jobs import Limits
 
@@ -22,11 +23,12 @@ _SHARE_WEIGHT = 0.1
 
 
 class Codeforces(ContestReward):
-    """1 when the answer's program passes every test of a Codeforces problem, else 0."""
+    """1 when the answer's program passes every test of a Codeforces problem, else 0.
+
+    Columns: those of open-r1/codeforces.
+    """
 
     type = "codeforces"
-    reads = "those of open-r1/codeforces"
-    also_reads = COLUMNS
 
     scoring: Literal["pass_fail", "partial", "weighted_sum"] = "pass_fail"
     """`partial` is the share of tests passed, and `weighted_sum` adds a tenth of that to `pass_fail`."""
@@ -36,25 +38,26 @@ class Codeforces(ContestReward):
     """The data set's generated tests. Default: CF_TESTS_FOLDER. Without either, only the official tests run."""
 
     @property
-    def passing_score(self) -> float:
-        return 1 + _SHARE_WEIGHT if self.scoring == "weighted_sum" else 1.0
+    def traits(self) -> Traits:
+        return replace(super().traits, full_marks=1 + _SHARE_WEIGHT if self.scoring == "weighted_sum" else 1.0)
 
-    def needs(self) -> list[Need]:
-        return [("official_tests", "generated_tests", "id"), ("time_limit",), ("memory_limit",)]
+    @property
+    def columns(self) -> Columns:
+        return Columns([("official_tests", "generated_tests", "id"), ("time_limit",), ("memory_limit",)], COLUMNS)
 
     def prepare(self) -> None:
         if (folder := self._folder()) and not folder.is_dir():
             raise InputError(f"{folder} is not a folder. Check tests_folder, or CF_TESTS_FOLDER.")
         self.runner()
 
-    def check_data(self, column: Column) -> None:
-        languages = {language_of({"language": cell}, self.language) for cell in column("language")}
+    def check_data(self, cells: Cells) -> None:
+        languages = {language_of({"language": cell}, self.language) for cell in cells("language")}
         self.require(sorted(languages & {*LANGUAGES}) or languages)
-        if any(map(unpacked, column("generated_checker"))):
+        if any(map(unpacked, cells("generated_checker"))):
             self.runner().sandboxes.local_sandbox()
         promising = [
             problem
-            for problem, count in zip(column("id"), column("generated_tests"), strict=True)
+            for problem, count in zip(cells("id"), cells("generated_tests"), strict=True)
             if promised_tests(count)
         ]
         if (folder := self._folder()) is None and promising:

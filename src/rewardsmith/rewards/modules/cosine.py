@@ -4,16 +4,19 @@ from typing import Self
 
 from pydantic import PositiveInt, model_validator
 
-from rewardsmith.rewards.base import Context, Grade, Sample
+from rewardsmith.episodes import Episode
+from rewardsmith.rewards.base import Grade, Traits
+from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.golds import MathReward
 
 
 class Cosine(MathReward):
-    """A cosine of the length in tokens: short right answers score most, and short wrong answers least."""
+    """A cosine of the length in tokens: short right answers score most, and short wrong answers least.
+
+    Columns: `answer`, else `solution`.
+    """
 
     type = "cosine"
-    full_marks = 0.5
-    counts_tokens = True
 
     max_len: PositiveInt | None = None
     """Tokens at which the curve ends and stays level. Default: the recipe's `max_completion_length`."""
@@ -28,23 +31,27 @@ class Cosine(MathReward):
 
     @model_validator(mode="after")
     def _right_beats_wrong(self) -> Self:
-        if self.passing_score < max(self.min_value_wrong, self.max_value_wrong):
+        if self._lowest_right < max(self.min_value_wrong, self.max_value_wrong):
             raise ValueError("a wrong answer could outscore a right one. Put both *_correct values above *_wrong.")
         return self
 
     @property
-    def passing_score(self) -> float:
+    def traits(self) -> Traits:
+        return Traits(full_marks=self._lowest_right, is_penalty=self._lowest_right <= 0, counts_tokens=True)
+
+    @property
+    def _lowest_right(self) -> float:
         return min(self.min_value_correct, self.max_value_correct)
 
-    def grade(self, samples: Sequence[Sample], context: Context) -> list[Grade]:
+    def grade(self, episodes: Sequence[Episode], context: Context) -> list[Grade]:
         max_len = self.max_len or context.max_completion_length
         grades = []
-        for sample, verdict in zip(samples, self.verdicts(samples), strict=True):
+        for episode, verdict in zip(episodes, self.verdicts(episodes), strict=True):
             if verdict.correct:
                 short, long = self.max_value_correct, self.min_value_correct
             else:
                 short, long = self.min_value_wrong, self.max_value_wrong
-            shortness = (1 + math.cos(math.pi * min(sample.tokens / max_len, 1))) / 2
+            shortness = (1 + math.cos(math.pi * min(episode.tokens / max_len, 1))) / 2
             score = None if verdict.correct is None else long + (short - long) * shortness
-            grades.append(Grade(score, f"{verdict.why}; {sample.tokens} of {max_len} tokens"))
+            grades.append(Grade(score, f"{verdict.why}; {episode.tokens} of {max_len} tokens"))
         return grades

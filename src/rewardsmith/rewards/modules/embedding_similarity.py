@@ -3,10 +3,12 @@ from functools import cache
 from typing import Any
 
 from rewardsmith.answers.completion import is_messages, read_completion
+from rewardsmith.episodes import Episode
 from rewardsmith.errors import InputError
 from rewardsmith.installation import install_command
 from rewardsmith.options import Location
-from rewardsmith.rewards.base import Context, Grade, Sample
+from rewardsmith.rewards.base import Grade
+from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.golds import GoldReward
 
 # The encoder reads a fixed number of tokens, so tokenizing more text than could fill them is wasted.
@@ -14,7 +16,10 @@ _CHARACTERS_PER_TOKEN = 32
 
 
 class EmbeddingSimilarity(GoldReward):
-    """The cosine similarity of the answer's and the gold's embeddings, from 0 to 1."""
+    """The cosine similarity of the answer's and the gold's embeddings, from 0 to 1.
+
+    Columns: `answer`, else `solution`.
+    """
 
     type = "embedding_similarity"
 
@@ -24,7 +29,7 @@ class EmbeddingSimilarity(GoldReward):
     """Where the encoder runs."""
 
     @property
-    def lane(self) -> str:
+    def resource(self) -> str:
         return "encoder"
 
     def prepare(self) -> None:
@@ -33,9 +38,9 @@ class EmbeddingSimilarity(GoldReward):
     def right_answers(self, row: Mapping[str, Any]) -> list[str]:
         return [text] if (text := _as_text(self.gold(row))) else []
 
-    def grade(self, samples: Sequence[Sample], context: Context) -> list[Grade]:
+    def grade(self, episodes: Sequence[Episode], context: Context) -> list[Grade]:
         encoder = _encoder(self.model, self.device)
-        pairs = [(sample.completion.answer_text, _as_text(self.gold(sample.row))) for sample in samples]
+        pairs = [(episode.completion.answer_text, _as_text(self.gold(episode.row))) for episode in episodes]
         texts = list(dict.fromkeys(text for pair in pairs if all(pair) for text in pair))
         reach = _CHARACTERS_PER_TOKEN * (encoder.max_seq_length or 8192)
         readable = [text[:reach].encode(errors="replace").decode() for text in texts]

@@ -1,4 +1,6 @@
-from rewardsmith.rewards.base import Context, Grade, Reward, Sample
+from rewardsmith.episodes import Episode
+from rewardsmith.rewards.base import Grade, Reward, Traits
+from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.layout import layout_fault
 
 
@@ -6,8 +8,11 @@ class Format(Reward):
     """1 when the completion follows the recipe's layout exactly, with reasoning and an answer, else 0."""
 
     type = "format"
-    pays_for_layout = True
 
-    def grade_one(self, sample: Sample, context: Context) -> Grade:
-        fault = layout_fault(sample.completion)
+    @property
+    def traits(self) -> Traits:
+        return Traits(pays_for_layout=True)
+
+    def grade_one(self, episode: Episode, context: Context) -> Grade:
+        fault = layout_fault(episode.completion)
         return Grade(0.0, fault) if fault else Grade(1.0, "the layout is right")

@@ -8,36 +8,38 @@ from rewardsmith.programs.contests.ioi_rows import COLUMNS, open_store, read_fil
 from rewardsmith.programs.runner import TestRunner
 from rewardsmith.programs.suites import Suite, unpacked
 from rewardsmith.programs.test_kinds import UngradableError
-from rewardsmith.rewards.base import Column, Need
+from rewardsmith.rewards.base import Cells, Columns
 from rewardsmith.rewards.programs import ContestReward
 from rewardsmith.sandbox.jobs import Limits
 
 
 class Ioi(ContestReward):
-    """The score, from 0 to 1, of the answer's C++ program on the worst test of an IOI subtask."""
+    """The score, from 0 to 1, of the answer's C++ program on the worst test of an IOI subtask.
+
+    Columns: those of open-r1/ioi.
+    """
 
     type = "ioi"
-    reads = "those of open-r1/ioi"
-    also_reads = COLUMNS
 
     tests: Location = "open-r1/ioi-test-cases"
     """Where to find the tests of rows without `test_cases`: a Hub data set, or Parquet files with its columns."""
 
-    def needs(self) -> list[Need]:
-        return [("test_cases", "test_names")]
+    @property
+    def columns(self) -> Columns:
+        return Columns([("test_cases", "test_names")], COLUMNS)
 
     def prepare(self) -> None:
         self.require(["cpp"])
 
-    def check_data(self, column: Column) -> None:
-        rows = zip(column("year"), column("test_names"), column("test_cases"), strict=True)
+    def check_data(self, cells: Cells) -> None:
+        rows = zip(cells("year"), cells("test_names"), cells("test_cases"), strict=True)
         try:
             for year in {year_of(year) for year, names, cases in rows if unpacked(names) and not unpacked(cases)}:
                 open_store(self.tests, year)
         except UngradableError as error:
             raise InputError(f"{error}. Set `tests`.") from None
         if not (sandboxes := self.runner().sandboxes).sandbox.is_local:
-            for problem, kind, cell in zip(column("id"), column("task_type"), column("grader_files"), strict=True):
+            for problem, kind, cell in zip(cells("id"), cells("task_type"), cells("grader_files"), strict=True):
                 with suppress(UngradableError):  # That row is ungraded on any back end.
                     if task_type(kind, files := read_files(cell)) == "communication":
                         raise InputError(

@@ -2,15 +2,23 @@ import inspect
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field, PositiveFloat
 
 from rewardsmith.answers.kinds import spellings
+from rewardsmith.episodes import Episode
 from rewardsmith.errors import InputError
-from rewardsmith.rewards.base import Context, Grade, Need, Reward, Sample
-from rewardsmith.rewards.caller import DEFAULT_TIMEOUT_S, Caller
-from rewardsmith.rewards.functions import check_function_file, function_file, load_function, locate_function
+from rewardsmith.rewards.base import Columns, Grade, Reward, Traits
+from rewardsmith.rewards.context import Context
+from rewardsmith.rewards.user_code import (
+    DEFAULT_TIMEOUT_S,
+    Caller,
+    check_function_file,
+    function_file,
+    load_function,
+    locate_function,
+)
 
 _FROM_THE_TRAINER = {"prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra"}
 _GOLD_COLUMNS = ("answer", "solution", "output", "ground_truth", "gold", "label", "target", "reference", "expected")
@@ -18,11 +26,13 @@ _GOLD_WORDS = re.compile("|".join((*_GOLD_COLUMNS[:6], "^(?:target|reference|exp
 
 
 class Python(Reward):
-    """What your own TRL-style reward function returns."""
+    """What your own TRL-style reward function returns.
+
+    Columns: those that the function names as parameters; with **kwargs, all.
+    """
 
     type = "python"
-    reads = "those that the function names as parameters; with **kwargs, all"
-    needs_whole_groups = True  # Nothing shows whether the function compares completions.
+    speed_options: ClassVar[set[str]] = {"threaded", "timeout_s"}
 
     function: Annotated[str, BeforeValidator(locate_function)]
     """`file.py:name` or `package.module:name`."""
@@ -36,33 +46,29 @@ class Python(Reward):
     """Seconds for one call. A batch that needs more is graded again, group by group."""
 
     @property
-    def lane(self) -> int | None:
-        return id(self) if self.threaded or inspect.iscoroutinefunction(load_function(self.function)) else None
+    def traits(self) -> Traits:
+        return Traits(compares="perhaps", is_built_in=False, is_costly=True, sees_raw_text=True)
 
     @property
-    def is_users_code(self) -> bool:
-        return True
+    def resource(self) -> int | None:
+        return id(self) if self.threaded or inspect.iscoroutinefunction(load_function(self.function)) else None
 
     @property
     def code_file(self) -> Path | None:
         return function_file(self.function)
 
     @property
-    def speed_options(self) -> set[str]:
-        return {"threaded", "timeout_s"}
-
-    def needs(self) -> list[Need]:
-        gold: list[Need] = [(self.gold_column,)] if self.gold_column else []
-        return gold + [
-            (name,)
-            for name, parameter in self._caller().parameters.items()
-            if parameter.default is parameter.empty
-            and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-            and name not in {*_FROM_THE_TRAINER, *self.kwargs}
-        ]
+    def columns(self) -> Columns:
+        names = [self.gold_column] if self.gold_column else []
+        for name, parameter in self._caller().parameters.items():
+            is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+            is_supplied = name in _FROM_THE_TRAINER or name in self.kwargs
+            if parameter.default is parameter.empty and not is_variadic and not is_supplied:
+                names.append(name)
+        return Columns([(name,) for name in names], anything=True)
 
     def right_answers(self, row: Mapping[str, Any]) -> list[str]:
-        named = [name for (name,) in self.needs()]
+        named = self.columns.names
         likely = [name for name in named if _GOLD_WORDS.search(name)] + list(_GOLD_COLUMNS)
         columns = [self.gold_column] if self.gold_column else likely
         return next(filter(None, (spellings(row.get(name)) for name in columns)), [])
@@ -81,8 +87,8 @@ class Python(Reward):
                 if name not in parameters and (name in self.kwargs or "completion_ids" not in parameters):
                     raise InputError(f"{self.function} has no parameter {name!r}. Add it, or add **kwargs.")
 
-    def grade(self, samples: Sequence[Sample], context: Context) -> list[Grade]:
-        return self._caller().grade(samples, context)
+    def grade(self, episodes: Sequence[Episode], context: Context) -> list[Grade]:
+        return self._caller().grade(episodes, context)
 
     def _caller(self) -> Caller:
         return Caller(load_function(self.function), self.function, self.kwargs, self.timeout_s)

@@ -3,7 +3,9 @@ from itertools import pairwise
 
 from pydantic import PositiveInt
 
-from rewardsmith.rewards.base import Context, Grade, Reward, Sample
+from rewardsmith.episodes import Episode
+from rewardsmith.rewards.base import Grade, Reward, Traits
+from rewardsmith.rewards.context import Context
 
 _MARKER = re.compile(
     r"""
@@ -30,8 +32,12 @@ class ReasoningStructure(Reward):
     target_steps: PositiveInt = 5
     """The number of steps that earns full marks."""
 
-    def grade_one(self, sample: Sample, context: Context) -> Grade:
-        completion = sample.completion
+    @property
+    def traits(self) -> Traits:
+        return Traits(reasoning_steps=self.target_steps)
+
+    def grade_one(self, episode: Episode, context: Context) -> Grade:
+        completion = episode.completion
         steps = count_steps(completion.reasoning.strip() or completion.response.partition("<answer>")[0])
         return Grade(min(steps / self.target_steps, 1.0), f"{steps} of {self.target_steps} steps")
 

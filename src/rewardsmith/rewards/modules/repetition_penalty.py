@@ -3,7 +3,9 @@ import re
 from pydantic import Field, PositiveInt
 
 from rewardsmith.answers.completion import TAG
-from rewardsmith.rewards.base import Context, Grade, Reward, Sample
+from rewardsmith.episodes import Episode
+from rewardsmith.rewards.base import Grade, Reward, Traits
+from rewardsmith.rewards.context import Context
 
 _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _LONGEST_WORD = 24
@@ -19,15 +21,18 @@ class RepetitionPenalty(Reward):
     """The share of word n-grams that repeat an earlier one, times max_penalty."""
 
     type = "repetition_penalty"
-    full_marks = 0.0
 
     ngram_size: PositiveInt = Field(3, le=1000)
     """Words in an n-gram. In text without spaces, characters stand in for words."""
     max_penalty: float = Field(-1.0, le=0)
     """The score of a completion that only repeats itself."""
 
-    def grade_one(self, sample: Sample, context: Context) -> Grade:
-        words = _words(TAG.sub(" ", sample.completion.text).lower())
+    @property
+    def traits(self) -> Traits:
+        return Traits(full_marks=0.0, is_penalty=True)
+
+    def grade_one(self, episode: Episode, context: Context) -> Grade:
+        words = _words(TAG.sub(" ", episode.completion.text).lower())
         total = len(words) - self.ngram_size + 1
         repeats = total - len({tuple(words[i : i + self.ngram_size]) for i in range(total)})
         if repeats <= 0:

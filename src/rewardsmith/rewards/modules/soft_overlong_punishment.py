@@ -2,15 +2,15 @@ from typing import Self
 
 from pydantic import PositiveInt, model_validator
 
-from rewardsmith.rewards.base import Context, Grade, Reward, Sample
+from rewardsmith.episodes import Episode
+from rewardsmith.rewards.base import Grade, Reward, Traits
+from rewardsmith.rewards.context import Context
 
 
 class SoftOverlongPunishment(Reward):
     """0, falling to -1 over the last soft_punish_cache tokens before the length limit (DAPO)."""
 
     type = "soft_overlong_punishment"
-    full_marks = 0.0
-    counts_tokens = True
 
     max_completion_len: PositiveInt | None = None
     """Tokens at which the score reaches -1. Default: the recipe's `max_completion_length`."""
@@ -23,8 +23,12 @@ class SoftOverlongPunishment(Reward):
             raise ValueError("soft_punish_cache is larger than max_completion_len. Lower it.")
         return self
 
-    def grade_one(self, sample: Sample, context: Context) -> Grade:
+    @property
+    def traits(self) -> Traits:
+        return Traits(full_marks=0.0, is_penalty=True, counts_tokens=True)
+
+    def grade_one(self, episode: Episode, context: Context) -> Grade:
         limit = self.max_completion_len or context.max_completion_length
         cache = min(self.soft_punish_cache or max(limit // 4, 1), limit)
-        score = max(-1.0, min(0.0, (limit - cache - sample.tokens) / cache))
-        return Grade(score, f"{sample.tokens} tokens; the penalty runs from {limit - cache} to {limit}")
+        score = max(-1.0, min(0.0, (limit - cache - episode.tokens) / cache))
+        return Grade(score, f"{episode.tokens} tokens; the penalty runs from {limit - cache} to {limit}")

@@ -1,4 +1,6 @@
-from rewardsmith.rewards.base import Context, Grade, Reward, Sample
+from rewardsmith.episodes import Episode
+from rewardsmith.rewards.base import Grade, Reward, Traits
+from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.layout import LAYOUT_TAGS
 
 
@@ -6,10 +8,13 @@ class TagCount(Reward):
     """The share of the layout's tags that appear exactly once and in order."""
 
     type = "tag_count"
-    pays_for_layout = True
 
-    def grade_one(self, sample: Sample, context: Context) -> Grade:
-        text, tags = sample.completion.text, LAYOUT_TAGS[sample.completion.layout]
+    @property
+    def traits(self) -> Traits:
+        return Traits(pays_for_layout=True)
+
+    def grade_one(self, episode: Episode, context: Context) -> Grade:
+        text, tags = episode.completion.text, LAYOUT_TAGS[episode.completion.layout]
         # For each tag's position, the longest run of tags in order that ends with it.
         runs: dict[int, int] = {}
         for position in (text.index(tag) for tag in tags if text.count(tag) == 1):

@@ -1,5 +1,4 @@
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -7,20 +6,23 @@ from pydantic import PrivateAttr, model_validator
 
 from rewardsmith.answers.gold import gold_text
 from rewardsmith.answers.kinds import spellings
+from rewardsmith.episodes import Episode, Turn
 from rewardsmith.errors import read_text
 from rewardsmith.options import Location
-from rewardsmith.rewards.base import Context, Grade, Need, Reward, Role, Sample
-from rewardsmith.rewards.caller import Caller
+from rewardsmith.rewards.base import Columns, Grade, Reward, Role, Traits
+from rewardsmith.rewards.context import Context
+from rewardsmith.rewards.user_code import Caller
 from rewardsmith.synth.load import RewardFn, load_source
 from rewardsmith.synth.synthesis import DEFAULT_FIELDS, SynthOptions
 
 
 class Verifier(SynthOptions, Reward):
-    """What a synthesized verifier returns: 1 when the final answer equals the gold, else 0."""
+    """What a synthesized verifier returns: 1 when the final answer equals the gold, else 0.
+
+    Columns: the file's own field, else `output`, `answer` or `solution`.
+    """
 
     type = "verifier"
-    role = "correctness"
-    reads = "the file's own field, else `output`, `answer` or `solution`"
 
     path: Location | None = None
     """A file from `rewardsmith synth`. Without it, one is synthesized from the training data, by the options above."""
@@ -37,30 +39,42 @@ class Verifier(SynthOptions, Reward):
         return self
 
     @property
-    def usual_role(self) -> Role:
-        return "shaping" if self._checks_only_shape() else "correctness"
+    def traits(self) -> Traits:
+        role: Role = "shaping" if self._checks_only_shape() else "correctness"
+        if self._is_handwritten():
+            return Traits(role, compares="perhaps", is_built_in=False, is_costly=True)
+        return Traits(role)
 
     @property
-    def is_users_code(self) -> bool:
-        return bool(self.path) and self._constant("FIELD") is None
+    def columns(self) -> Columns:
+        if self.path and self._checks_only_shape():
+            return Columns()
+        field = self._constant("FIELD") if self.path else None
+        names: tuple[str, ...] = DEFAULT_FIELDS
+        if self.column:
+            names = (self.column,)
+        elif isinstance(field, str):
+            names = (field, "answer")
+        return Columns([names], anything=self._is_handwritten())
 
     @property
     def code_file(self) -> Path | None:
         return Path(self.path) if self.path else None
 
     @property
-    def lane(self) -> str | None:
-        return None if self.is_users_code else "math workers"
+    def resource(self) -> str | None:
+        return None if self._is_handwritten() else "math workers"
 
-    def adopt(self, source: str) -> None:
-        """Use this verifier, for want of a `path`. It is kept as text, so that it reaches any rank and any pickle."""
-        self._source = source
+    @property
+    def synthesized_source(self) -> str | None:
+        """The code of a verifier that has no `path`, once it has been synthesized."""
+        return None if self.path else self._source
 
-    def needs(self) -> list[Need]:
-        if self.path and self._checks_only_shape():
-            return []
-        own = self._constant("FIELD") if self.path else None
-        return [(self.column,) if self.column else (own, "answer") if isinstance(own, str) else DEFAULT_FIELDS]
+    def with_source(self, source: str) -> Self:
+        """Return a verifier that runs this code. It is kept as text, so that it reaches any rank and any pickle."""
+        verifier = self.model_copy()
+        verifier._source = source
+        return verifier
 
     def right_answers(self, row: Mapping[str, Any]) -> list[str]:
         return spellings(self._gold(row))
@@ -73,25 +87,27 @@ class Verifier(SynthOptions, Reward):
         if self.path:
             self._function()
 
-    def grade(self, samples: Sequence[Sample], context: Context) -> list[Grade]:
+    def grade(self, episodes: Sequence[Episode], context: Context) -> list[Grade]:
         reasons: list[str] = []
         caller = Caller(self._function(), f"{self.path or self.type}:reward_fn", {"explain": reasons.extend})
-        grades = caller.grade([self._as_the_file_reads(sample) for sample in samples], context)
+        grades = caller.grade([self._as_the_file_reads(episode) for episode in episodes], context)
         if len(reasons) != len(grades):  # A file that was written by hand gives none.
             return grades
         # A synthesized one returns None only for a row that it cannot grade.
         return [Grade(grade.score, reason) for grade, reason in zip(grades, reasons, strict=True)]
 
-    def _as_the_file_reads(self, sample: Sample) -> Sample:
-        gold, field = self._gold(sample.row), str(self._constant("FIELD") or "answer")
-        row = {**sample.row, "completion_finished": sample.completion.finished, "answer": gold, field: gold}
+    def _as_the_file_reads(self, episode: Episode) -> Episode:
+        gold, field = self._gold(episode.row), str(self._constant("FIELD") or "answer")
+        row = {**episode.row, "completion_finished": episode.completion.finished, "answer": gold, field: gold}
         # Our text has the `<think>` that a chat template opened, which the file could not know of.
-        text = sample.completion.text
-        output = text if isinstance(sample.output, str) else [{"role": "assistant", "content": text}]
-        return replace(sample, row=row, output=output)
+        turn = Turn(episode.completion.text, finished=episode.completion.finished, token_ids=episode.token_ids)
+        return episode.with_row(row).with_turn(turn)
 
     def _gold(self, row: Mapping[str, Any]) -> object:
-        return next(filter(gold_text, (row.get(column) for need in self.needs() for column in need)), None)
+        return next(filter(gold_text, map(row.get, self.columns.names)), None)
+
+    def _is_handwritten(self) -> bool:
+        return bool(self.path) and self._constant("FIELD") is None
 
     def _checks_only_shape(self) -> bool:
         return bool(self._constant("SHAPE_ONLY")) if self.path else self.shape_only
@@ -101,6 +117,6 @@ class Verifier(SynthOptions, Reward):
 
     def _function(self) -> RewardFn:
         if self._source is None:
-            assert self.path, "whoever loads a recipe supplies its verifiers"
+            assert self.path, "`ready_to_grade` gives a verifier without a file its source"
             self._source = read_text(Path(self.path))  # Once: an edit must not change a run that is under way.
         return load_source(self._source, self.path)

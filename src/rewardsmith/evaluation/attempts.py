@@ -1,0 +1,40 @@
+"""Have a model attempt held-out problems: several times by sampling, and once greedily."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from rewardsmith.rewards.context import Context
+from rewardsmith.rewards.signal import Score
+from rewardsmith.rollouts.groups import RolloutRunner, StoredProblem
+from rewardsmith.rollouts.records import Group, scores_of
+
+
+@dataclass(frozen=True)
+class Attempts:
+    """The scores of a model's completions of one prompt."""
+
+    task: str | None
+    sampled: Sequence[Score]
+    greedy: Score
+
+
+def attempt(
+    runner: RolloutRunner,
+    problems: Sequence[StoredProblem],
+    samples: int,
+    context: Context,
+    advance: Callable[[int], None],
+) -> list[Attempts]:
+    """`advance` is told how many completions have just been graded. Each problem gets `samples` + 1 in all."""
+    context = replace(context, initial_weights=True)
+
+    def groups(size: int, greedy: bool) -> Iterator[Group]:
+        for batch in runner.run(problems, size, context, greedy):
+            advance(len(batch) * size)
+            yield from batch
+
+    sampled = {group[0].group: scores_of(group) for group in groups(samples, greedy=False)}
+    attempts = {}
+    for (rollout,) in groups(1, greedy=True):
+        attempts[rollout.group] = Attempts(rollout.episode.problem.task, sampled[rollout.group], rollout.score)
+    return [attempts[index] for index in range(len(problems))]

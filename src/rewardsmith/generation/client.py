@@ -1,0 +1,131 @@
+"""The one HTTP client for models behind an OpenAI-compatible server, such as vLLM's.
+
+    client = Client("http://localhost:8000/v1", api_key="")
+    reply = client.post("completions", {"model": "demo", "prompt": "1 + 1 ="})
+
+It tries again after a fault that may pass. A fault that lasts is an EndpointError, and never a completion.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import openai
+import tenacity
+
+from rewardsmith.errors import EndpointError, InputError
+from rewardsmith.redaction import redact_message, remember_secrets
+
+BACKOFF_S = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
+_LONGEST_PAUSE_S = 120
+_TIMEOUT = openai.Timeout(1800, connect=10)
+_ADDRESS = re.compile(r"(?P<host>https?://[^/\s]+)(?P<path>\S*?)(?:(?:/chat)?/completions)?/?")
+_PLAIN_HEADERS = ("Accept", "Content-Type", "User-Agent")
+_PASSING_STATUSES = {408, 409, 429, 500, 502, 503, 504}
+_MODELS_OWN_ENDINGS = {"stop", "length", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence", "end_turn"}
+_ADVICE = {
+    401: "Set OPENAI_API_KEY to the server's key.",
+    403: "Set OPENAI_API_KEY to the server's key.",
+    404: "Check the address, and that --model is a name that the server knows.",
+}
+
+
+class _PassingFault(Exception):
+    """A request failed in a way that may pass. `wait_s` is how long the server asked us to wait."""
+
+    def __init__(self, cause: str, wait_s: float = 0.0) -> None:
+        super().__init__(cause)
+        self.wait_s = wait_s
+
+
+class Client:
+    """Threads may share one client."""
+
+    def __init__(self, url: str, api_key: str) -> None:
+        address = _ADDRESS.fullmatch(url)
+        if not address:
+            raise InputError("--endpoint is not an http or https address. Write it like http://localhost:8000/v1.")
+        self.url = address["host"] + (address["path"] or "/v1")
+        remember_secrets({"url": self.url, "api_key": api_key})
+        self._refused_keys: set[str] = set()
+        try:
+            self._sdk = openai.OpenAI(
+                base_url=self.url,
+                api_key=api_key or "none",
+                timeout=_TIMEOUT,
+                max_retries=0,  # Its own retries would not cover a reply that was aborted.
+                http_client=openai.DefaultHttpxClient(follow_redirects=False),
+            )
+        except Exception as error:  # The SDK passes on its HTTP library's error for a malformed address.
+            raise InputError(redact_message(f"{self.url}: {error}")) from None
+        # The SDK adds headers from OPENAI_* variables, which are not meant for whichever server this is.
+        self._headers: dict[str, Any] = {
+            name: openai.omit for name in self._sdk.default_headers if name not in _PLAIN_HEADERS
+        }
+        self._headers["Authorization"] = f"Bearer {api_key}" if api_key else openai.omit
+
+    def post(self, path: str, request: Mapping[str, Any], extras: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Send a request for one completion, and return the reply. Any `extras` that the server refuses are dropped."""
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_PassingFault),
+            stop=tenacity.stop_after_attempt(len(BACKOFF_S) + 1),
+            wait=_pause,
+            reraise=True,
+        )
+        try:
+            return retrying(self._post_once, path, request, extras or {})
+        except _PassingFault as fault:
+            tries = len(BACKOFF_S) + 1
+            raise self.error(
+                f"no completion after {tries} tries ({fault}). Check that the server is running."
+            ) from None
+
+    def error(self, message: str) -> EndpointError:
+        return EndpointError(redact_message(f"{self.url}: {message}"))
+
+    def _post_once(self, path: str, request: Mapping[str, Any], extras: Mapping[str, Any]) -> dict[str, Any]:
+        offered = {key: value for key, value in extras.items() if key not in self._refused_keys and key not in request}
+        try:
+            text = self._sdk.post(path, body={**offered, **request}, cast_to=str, options={"headers": self._headers})
+        except openai.APIConnectionError as error:
+            cause = error.__cause__ or error
+            raise _PassingFault(f"{type(cause).__name__}: {cause}") from None
+        except openai.APIStatusError as error:
+            refused = {key for key in offered if key in error.response.text}
+            if error.status_code not in (400, 422) or not refused:
+                raise self._explain(error) from None
+            self._refused_keys |= refused
+            return self._post_once(path, request, extras)
+        return self._parse(text)
+
+    def _explain(self, error: openai.APIStatusError) -> Exception:
+        cause = f"HTTP {error.status_code}: {_excerpt(error.response.text)}"
+        if error.status_code not in _PASSING_STATUSES:
+            return self.error(f"{cause} {_ADVICE.get(error.status_code, '')}".strip())
+        retry_after = error.response.headers.get("Retry-After", "")
+        return _PassingFault(cause, float(retry_after) if retry_after.isdecimal() else 0.0)
+
+    def _parse(self, text: str) -> dict[str, Any]:
+        try:
+            reply: dict[str, Any] = json.loads(text)
+            ending = reply["choices"][0]["finish_reason"]
+        except (ValueError, LookupError, TypeError):
+            raise self.error(f"the reply is not a completion: {text[:200]!r}. Check the address.") from None
+        # A server that gives up half-way, or censors, still answers 200. That text is not the model's answer.
+        if str(ending) not in _MODELS_OWN_ENDINGS:
+            raise _PassingFault(f"HTTP 200: {_excerpt(text)}")
+        return reply
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    """Wait for the next step of the back-off, or for as long as the server asked."""
+    assert state.outcome
+    fault = state.outcome.exception()
+    assert isinstance(fault, _PassingFault)
+    backoff = BACKOFF_S[min(state.attempt_number, len(BACKOFF_S)) - 1]
+    return min(max(backoff, fault.wait_s), _LONGEST_PAUSE_S)
+
+
+def _excerpt(text: str) -> str:
+    return " ".join(text.split())[:300]

@@ -1,0 +1,1 @@
+"""Generate with a transformers model in this process. Start reading at policy.py."""

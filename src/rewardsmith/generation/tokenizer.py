@@ -1,0 +1,143 @@
+"""Turn prompts into token ids, and a model's token ids into its turn.
+
+We decode for ourselves because TRL's text drops all special tokens, and with them the tags of some models.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import TemplateError
+
+from rewardsmith.answers.completion import REASONING_MARK, TAG, opens_reasoning
+from rewardsmith.episodes import Prompt, Trace, Turn
+from rewardsmith.errors import InputError
+
+_TEXTS_AT_ONCE = 1000
+_ADDED_TOKENS = 16
+"""More than a tokenizer adds to a text: its start and end tokens, and a space after each special one."""
+_STRUCTURE_TOKENS = ("<|channel|>", "<|message|>", "[TOOL_CALLS]", "[ARGS]", "[CALL_ID]")
+
+
+class ChatTokenizer:
+    """A transformers tokenizer, with the options for its chat template and the tokens that end a turn."""
+
+    def __init__(self, tokenizer: Any, template_options: Mapping[str, Any], stop_ids: Iterable[int] = ()) -> None:
+        self.tokenizer = getattr(tokenizer, "tokenizer", tokenizer)  # A processor has its tokenizer inside.
+        self.template_options = dict(template_options)
+        added = self.tokenizer.added_tokens_decoder
+        self._hidden = {id_ for id_, token in added.items() if token.special and not _is_shown(token.content)}
+        # Without the trainer's list, any hidden token at the very end is taken for the end of the turn.
+        self._stops = set(stop_ids) or self._hidden
+
+    def with_stops(self, stop_ids: Iterable[int]) -> "ChatTokenizer":
+        return ChatTokenizer(self.tokenizer, self.template_options, stop_ids)
+
+    def turn(self, prompt: Prompt, ids: Sequence[int], trace: Trace | None = None) -> Turn:
+        """Read the ids that the model wrote after a prompt."""
+        opened = self.starts_in_reasoning(prompt)
+        return Turn(self.text(ids), finished=self.finished(ids), opened=opened, token_ids=ids, trace=trace)
+
+    def text(self, ids: Sequence[int]) -> str:
+        body = ids[:-1] if self.finished(ids) else ids
+        shown = [id_ for id_ in body if id_ not in self._hidden]
+        return str(self.tokenizer.decode(shown, clean_up_tokenization_spaces=False))
+
+    def finished(self, ids: Sequence[int]) -> bool:
+        return bool(ids) and ids[-1] in self._stops
+
+    def encode(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def render(self, prompt: Prompt) -> str:
+        """Return the prompt as the model sees it."""
+        if isinstance(prompt, str):
+            return prompt
+        options = {"add_generation_prompt": True, "tokenize": False, **self.template_options}
+        try:
+            return str(self.tokenizer.apply_chat_template(prompt, **options))
+        except TemplateError as error:
+            raise InputError(
+                f"the chat template cannot render a prompt: {error}. Change chat_template, or drop system_prompt if "
+                "the model takes none."
+            ) from None
+
+    def starts_in_reasoning(self, prompt: Prompt) -> bool:
+        if prompt and self.tokenizer.chat_template:
+            prompt = self.render(prompt)
+        return opens_reasoning(prompt)
+
+    def prompt_ids(self, prompt: Prompt) -> list[int]:
+        text = self.render(prompt)
+        adds_special = self._gets_special_tokens(text, isinstance(prompt, str))
+        return list(self.tokenizer.encode(text, add_special_tokens=adds_special, verbose=False))
+
+    def prompt_lengths(self, prompts: Sequence[Prompt]) -> list[int]:
+        return self._lengths([self.render(prompt) for prompt in prompts], isinstance(prompts[0], str))
+
+    def fit(self, prompts: Sequence[Prompt], limit: int) -> Iterator[bool]:
+        """Say whether each prompt has at most `limit` tokens."""
+        for start in range(0, len(prompts), _TEXTS_AT_ONCE):
+            texts = [self.render(prompt) for prompt in prompts[start : start + _TEXTS_AT_ONCE]]
+            # Short ASCII text needs no counting, since a token takes at least one character.
+            unsure = [text for text in texts if len(text) + _ADDED_TOKENS > limit or not text.isascii()]
+            lengths = dict(zip(unsure, self._lengths(unsure, isinstance(prompts[0], str)), strict=True))
+            for text in texts:
+                yield lengths.get(text, 0) <= limit
+
+    def _lengths(self, texts: list[str], is_plain: bool) -> list[int]:
+        adds_special = bool(texts) and self._gets_special_tokens(texts[0], is_plain)
+        backend = getattr(self.tokenizer, "backend_tokenizer", None)
+        if not backend:
+            return [len(self.tokenizer.encode(text, add_special_tokens=adds_special)) for text in texts]
+        # The Rust tokenizer by itself is more than twice as fast.
+        backend.no_truncation()
+        backend.no_padding()
+        return list(map(len, backend.encode_batch_fast(texts, add_special_tokens=adds_special)))
+
+    def _gets_special_tokens(self, text: str, is_plain: bool) -> bool:
+        """As in TRL, only plain text that lacks the start token gets them."""
+        start = self.tokenizer.bos_token
+        return is_plain and not (start and text.startswith(start))
+
+
+def _is_shown(special_token: str) -> bool:
+    """The special tokens that mark reasoning, an answer or a tool call belong to the text."""
+    is_a_tag = TAG.fullmatch(special_token) or REASONING_MARK.fullmatch(special_token)
+    return bool(is_a_tag) or special_token in _STRUCTURE_TOKENS
+
+
+def load_tokenizer(model: str, **options: Any) -> Any:
+    from transformers import AutoTokenizer
+
+    try:
+        return AutoTokenizer.from_pretrained(model, **options)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"model_name_or_path: cannot load a tokenizer from {model!r}. Check the Hub id or the folder. "
+            f"({str(error).strip().splitlines()[0]})"
+        ) from None
+
+
+def load_fast_tokenizer(model: str, revision: str | None) -> Any:
+    """Load the model's tokenizer without transformers, which would import torch."""
+    from tokenizers import Tokenizer
+
+    try:
+        tokenizer = Tokenizer.from_file(str(model_file(model, "tokenizer.json", revision)))
+    except Exception as error:  # tokenizers raises bare Exception.
+        raise InputError(
+            f"model_name_or_path: cannot load tokenizer.json from {model!r} ({str(error).strip().splitlines()[0]})."
+        ) from None
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def model_file(model: str, name: str, revision: str | None) -> Path:
+    """Return the path of one file of a model, which is a folder or on the Hub."""
+    from huggingface_hub import hf_hub_download
+
+    if Path(model).is_dir():
+        return Path(model, name)
+    return Path(hf_hub_download(model, name, revision=revision))

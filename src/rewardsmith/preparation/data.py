@@ -1,0 +1,82 @@
+"""Open a recipe's data, and check that it suits the recipe's rewards. This needs no tokenizer."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from rewardsmith.data.problems import DataSpec, OpenSource
+from rewardsmith.data.sources import open_source
+from rewardsmith.data.tables import Table
+from rewardsmith.errors import Faults, suggest
+from rewardsmith.recipe.load import Recipe
+from rewardsmith.rewards.entries import RewardEntry
+from rewardsmith.rewards.signal import Signal
+
+
+def open_sources(recipe: Recipe) -> list[OpenSource]:
+    """Raise every fault that `examine_sources` finds."""
+    with Faults() as faults:
+        _, sources = examine_sources(recipe, faults)
+    return sources
+
+
+def examine_sources(recipe: Recipe, faults: Faults) -> tuple[Recipe, list[OpenSource]]:
+    """Return the recipe with those rewards that can grade the data, and the sources that open."""
+    signal = recipe.signal.passing(lambda entry: entry.reward.prepare(), faults)
+    if not recipe.settings.sources():
+        faults.add(no_data(recipe), "data")
+    sources = []
+    for number, source in enumerate(recipe.settings.sources()):
+        with faults.collecting("data"):
+            sources.append(OpenSource(number, source, *open_source(source, signal.columns(), recipe.model.validates)))
+
+    known_tasks = {task for source in sources for task in source.tasks(source.tables[0]) if task}
+    for opened in sources:
+        for table in opened.tables:
+            filled = _filled_columns(table, signal)
+            if known_tasks:
+                filled.add("task")
+            tasks = opened.tasks(table)
+            check = partial(RewardEntry.check_table, columns=filled, cells=table.cells, tasks=tasks, data=table.name)
+            signal = signal.passing(check, faults)
+
+    if faults.passed("rewards", "data"):
+        _check_tasks(recipe, sources, known_tasks, faults)
+    return replace(recipe, signal=signal), sources
+
+
+def data_spec(recipe: Recipe) -> DataSpec:
+    return DataSpec(recipe.path, recipe.settings, recipe.model.validates, recipe.signal.columns())
+
+
+def no_data(recipe: Recipe) -> str:
+    return f"{recipe.path}: no data is named. Set dataset_name to a Hub id, a file or a folder."
+
+
+def no_training_data(recipe: Recipe) -> str:
+    return f"{recipe.path}: every source is held out, which suits only `eval`. Add one to train on."
+
+
+def _filled_columns(table: Table, signal: Signal) -> set[str]:
+    """A column that a reward reads counts as missing if it is blank in every row."""
+    blank = {name for name in signal.columns() if all(cell in (None, "") for cell in table.cells(name))}
+    return set(table.columns) - blank
+
+
+def _check_tasks(recipe: Recipe, sources: Sequence[OpenSource], known: set[str], faults: Faults) -> None:
+    """Every task that a reward names must be in the data, and every task in the data must have a reward."""
+    signal = recipe.signal
+    for entry in signal.entries.values():
+        for task in sorted(set(entry.options.tasks or ()) - known):
+            message = f"{signal.where}{entry.name}.tasks: no row has the task {task!r}. {suggest(task, known)}"
+            faults.add(message, "rewards")
+    for source in sources:
+        for table in source.tables:
+            unrewarded = [task for task in dict.fromkeys(source.tasks(table)) if not signal.applies_to(task)]
+            if unrewarded:
+                faults.add(
+                    f"{recipe.path}: no reward applies to the rows of {table.name} whose task is "
+                    f"{' or '.join(map(repr, unrewarded[:10]))}. List it under a reward's `tasks`, or set the source's "
+                    "`task`.",
+                    "rewards",
+                )

@@ -1,0 +1,65 @@
+"""Have the rewards grade completions that we wrote, as they would grade a model's."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+
+from rewardsmith.answers.completion import opens_reasoning
+from rewardsmith.episodes import Episode, Problem, Prompt, Turn
+from rewardsmith.recipe.load import Recipe
+from rewardsmith.rewards.base import Grade, indices_by_group
+from rewardsmith.rewards.entries import RewardEntry
+
+
+def no_tokens(text: str) -> Sequence[int]:
+    """Stands in for a tokenizer, where no reward reads tokens or none can be had."""
+    return []
+
+
+@dataclass(frozen=True)
+class Prober:
+    recipe: Recipe
+    encode: Callable[[str], Sequence[int]] = no_tokens
+    starts_in_reasoning: Callable[[Prompt], bool] = opens_reasoning
+
+    @property
+    def limit(self) -> int:
+        """The most tokens that a completion may have."""
+        return self.recipe.max_completion_length
+
+    def entries_for(self, problem: Problem) -> list[RewardEntry]:
+        return [entry for entry in self.recipe.signal.entries.values() if entry.applies_to(problem.task)]
+
+    def right_answers(self, problem: Problem) -> list[str]:
+        """Return the row's right answers, from a built-in correctness reward if there is one."""
+        entries = self.entries_for(problem)
+        entries.sort(key=lambda entry: (entry.role == "shaping", not entry.traits.is_built_in))
+        for entry in entries:
+            answers = entry.reward.right_answers(problem.row)
+            if answers:
+                return answers
+        return []
+
+    def episode(self, problem: Problem, text: str, finished: bool = True) -> Episode:
+        """Make a text the model's answer. Its tokens fill the limit if it was cut off, and stay within it otherwise."""
+        opened = self.starts_in_reasoning(problem.prompt)
+        if opened and text.startswith("<think>"):
+            text = text.removeprefix("<think>")
+        elif opened:
+            text = f"</think>\n{text}"
+        ids = list(self.encode(text.encode(errors="replace").decode())) or [0]
+        ids = list(islice(ids if finished else cycle(ids), self.limit))
+        turn = Turn(text, finished=finished, opened=opened, token_ids=ids)
+        return Episode.of(problem, [turn], self.recipe.settings.layout, problem.id)
+
+    def grade(self, entry: RewardEntry, episodes: Sequence[Episode]) -> list[Grade]:
+        """Grade with one reward, ignoring its `requires` gate."""
+        # A user's function may count on whole groups, so each group is filled up with repeats.
+        group_size = max(self.recipe.model.num_generations, 1) if entry.traits.compares == "perhaps" else 1
+        order: list[int] = []
+        for indices in indices_by_group(episodes).values():
+            missing = -len(indices) % group_size
+            order += islice(cycle(indices), len(indices) + missing)
+        grades = entry.grade([episodes[index] for index in order], self.recipe.context())
+        by_index = dict(zip(order, grades, strict=True))
+        return [by_index[index] for index in range(len(episodes))]

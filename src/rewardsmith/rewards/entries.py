@@ -1,0 +1,169 @@
+"""One entry under `rewards:`: a reward module, and how its score enters the total."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
+from typing import Annotated, Any, Self
+
+from pydantic import Discriminator, Field, NonNegativeInt, Tag, model_validator
+
+from rewardsmith.episodes import Episode
+from rewardsmith.errors import Faults, InputError, suggest
+from rewardsmith.options import Options
+from rewardsmith.rewards.base import Cells, Grade, Reward, Role, Traits
+from rewardsmith.rewards.context import Context
+from rewardsmith.rewards.failures import grade_and_settle
+from rewardsmith.rewards.registry import reward_types
+
+
+class Ramp(Options):
+    """A weight that moves linearly from `start` to `end`, and stays level outside those steps."""
+
+    start: float
+    end: float
+    start_step: NonNegativeInt = 0
+    end_step: NonNegativeInt
+
+    @model_validator(mode="after")
+    def _steps_are_in_order(self) -> Self:
+        if self.end_step <= self.start_step:
+            raise ValueError(f"end_step is {self.end_step}. Make it larger than start_step, {self.start_step}.")
+        return self
+
+    def at(self, step: int) -> float:
+        progress = min(max((step - self.start_step) / (self.end_step - self.start_step), 0), 1)
+        return self.start + (self.end - self.start) * progress
+
+
+Weight = Annotated[
+    Annotated[float, Tag("Number")] | Annotated[Ramp, Tag("Ramp")],
+    Discriminator(lambda weight: "Ramp" if isinstance(weight, Mapping | Ramp) else "Number"),
+]
+
+
+class EntryOptions(Options):
+    """The keys that every reward takes, beside its own options."""
+
+    type: str | None = None
+    """The reward module. Default: the entry's name."""
+    weight: Weight = 1.0
+    """A number, or a linear ramp: {start, end, start_step, end_step}."""
+    requires: str | None = None
+    """Pay only when this other reward got full marks, and 0 otherwise."""
+    tasks: list[str] | None = Field(default=None, min_length=1)
+    """Apply only to rows whose `task` is listed."""
+    role: Role | None = None
+    """`correctness` rewards define accuracy; `shaping` rewards do not. Default: set by the type."""
+    full_marks: float | None = None
+    """The score that counts as right. Default: set by the type."""
+
+
+@dataclass(frozen=True)
+class RewardEntry:
+    name: str
+    reward: Reward
+    options: EntryOptions
+
+    @classmethod
+    def parse(cls, name: str, keys: Mapping[str, Any], where: str) -> Self:
+        where = f"{where}{name}."
+        if not re.fullmatch(r"[\w-]+", name):
+            raise InputError(f"{where[:-1]}: a reward's name appears in metrics. Use letters, digits, _ and - only.")
+        shared = {key: value for key, value in keys.items() if key in EntryOptions.model_fields}
+        specific = {key: value for key, value in keys.items() if key not in shared}
+        with Faults() as faults:
+            with faults.collecting():
+                options = EntryOptions.parse(shared, where)
+            reward = _type_of(name, keys, where).parse(specific, where, EntryOptions.model_fields)
+        entry = cls(name, reward, options)
+        entry._refuse_inverted_incentives(where)
+        return entry
+
+    def _refuse_inverted_incentives(self, where: str) -> None:
+        is_negative = min(self.weight_at(0), self.weight_at(10**12)) < 0
+        if is_negative and self.traits.is_penalty and self.traits.full_marks <= 0:
+            raise InputError(
+                f"{where}weight: {self.reward.type} already scores below 0, so a negative weight would reward what it "
+                "punishes. Use a positive weight."
+            )
+        if self.options.requires and (is_negative or self.traits.is_penalty or self.full_marks <= 0):
+            raise InputError(
+                f"{where}requires: {self.name} is a penalty, and gating it would punish right answers alone. "
+                "Remove `requires`."
+            )
+
+    @cached_property
+    def traits(self) -> Traits:
+        """Those of the reward itself. The recipe may set another `role` and other `full_marks`."""
+        return self.reward.traits
+
+    @cached_property
+    def role(self) -> Role:
+        return self.options.role or self.traits.role
+
+    @cached_property
+    def full_marks(self) -> float:
+        return self.traits.full_marks if self.options.full_marks is None else self.options.full_marks
+
+    @property
+    def needs_whole_groups(self) -> bool:
+        return self.traits.compares != "never"
+
+    def has_full_marks(self, score: float) -> bool:
+        return score >= self.full_marks - 1e-9
+
+    def passes(self, grade: Grade) -> bool:
+        return grade.score is not None and not grade.failure and self.has_full_marks(grade.score)
+
+    def grade(self, episodes: Sequence[Episode], context: Context) -> list[Grade]:
+        """Grade with this reward alone, ignoring its `requires` gate."""
+        if not episodes:
+            return []
+        is_correctness, is_negated = self.role == "correctness", self.weight_at(context.step) < 0
+        return grade_and_settle(self.reward, episodes, context, is_correctness, lower_is_better=is_negated)
+
+    def weight_at(self, step: int) -> float:
+        weight = self.options.weight
+        return weight if isinstance(weight, float) else weight.at(step)
+
+    def applies_to(self, task: object) -> bool:
+        return self.options.tasks is None or (task is not None and str(task).strip() in self.options.tasks)
+
+    def check_table(self, columns: Collection[str], cells: Cells, tasks: Sequence[object], data: str) -> None:
+        """Refuse a table that this reward cannot grade. `data` is its name, and `tasks` holds each row's task."""
+        applies = list(map(self.applies_to, tasks))
+        fix = "Set its `column` option" if hasattr(self.reward, "column") else "Add it"
+        if any(applies):
+            for alternatives in self.reward.columns.required:
+                _require_column(alternatives, columns, data, fix)
+        if self.options.tasks:
+            _require_column(["task"], columns, data, "Add it")
+        if any(applies):
+            self.reward.check_data(lambda name: compress(cells(name), applies))
+
+    def with_options(self, **keys: Any) -> Self:
+        """Return the same reward, with other values for some of the keys that every reward takes."""
+        return replace(self, options=self.options.model_copy(update=keys))
+
+    def settings(self) -> dict[str, Any]:
+        """The entry with its defaults filled in, as a recipe would hold it."""
+        implied = {"type": self.reward.type, "role": self.role, "full_marks": self.full_marks}
+        return implied | self.options.model_dump(exclude_none=True) | self.reward.model_dump(exclude_none=True)
+
+
+def _type_of(name: str, keys: Mapping[str, Any], where: str) -> type[Reward]:
+    kind = str(keys.get("type") or name)
+    if kind in reward_types():
+        return reward_types()[kind]
+    own_name = "" if "type" in keys else " For a name of your own, add `type:`."
+    raise InputError(f"{where[:-1]}: unknown reward {kind!r}. {suggest(kind, reward_types())}{own_name}")
+
+
+def _require_column(alternatives: Sequence[str], columns: Collection[str], data: str, fix: str) -> None:
+    if not any(name in columns for name in alternatives):
+        raise InputError(
+            f"reads the column {' or '.join(map(repr, alternatives))}, but {data} has values only in: "
+            f"{', '.join(sorted(columns)) or 'none'}. {fix}."
+        )

@@ -1,0 +1,192 @@
+"""Load a user's reward function from `file.py:name` or `package.module:name`, and call it as TRL would."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import math
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from rewardsmith.episodes import Episode
+from rewardsmith.errors import InputError, suggest
+from rewardsmith.options import locate
+from rewardsmith.redaction import redact_message, remember_environment, remember_secrets
+from rewardsmith.rewards.base import Grade
+from rewardsmith.rewards.context import Context
+from rewardsmith.rewards.outages import failure_of
+from rewardsmith.rewards.sources import read_sources
+from rewardsmith.rewards.time_limit import OutOfTime, await_within, call_within
+
+DEFAULT_TIMEOUT_S = 300.0
+LARGEST_SCORE = 1e6
+"""TRL computes advantages in fp32. Beside a larger score, the differences within a group would round away."""
+
+
+@dataclass(frozen=True)
+class Caller:
+    function: Callable[..., Any]
+    reference: str
+    """`file.py:name` or `package.module:name`, for messages."""
+    constants: Mapping[str, Any]
+    timeout_s: float = DEFAULT_TIMEOUT_S
+
+    @property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function).parameters
+
+    @property
+    def takes_any_keyword(self) -> bool:
+        return any(parameter.kind is parameter.VAR_KEYWORD for parameter in self.parameters.values())
+
+    def grade(self, episodes: Sequence[Episode], context: Context) -> list[Grade]:
+        """When the call fails, every grade carries that failure. `failures.py` then finds out whose it is."""
+        extras: list[dict[str, Any]] = [{} for _ in episodes]
+        try:
+            scores = call_within(self.timeout_s, partial(self.function, **self._arguments(episodes, context, extras)))
+            if inspect.iscoroutine(scores):
+                scores = await_within(self.timeout_s, scores)
+        except OutOfTime:
+            why = f"{self._name} did not return within timeout_s, {self.timeout_s:g} s"
+            return [Grade(None, why, failure="time-out")] * len(episodes)
+        except (Exception, SystemExit) as error:
+            why = f"{self._name} raised {type(error).__name__}: {self._redact(str(error))[:200]}"
+            return [Grade(None, why, failure=failure_of(error))] * len(episodes)
+        scores = scores.tolist() if hasattr(scores, "tolist") else scores
+        if not isinstance(scores, list | tuple) or len(scores) != len(episodes):
+            returned = f"{len(scores)} scores" if isinstance(scores, list | tuple) else f"a {type(scores).__name__}"
+            raise InputError(
+                f"{self.reference} returned {returned} for {len(episodes)} completions. "
+                "Return a list with one score, or None, per completion."
+            )
+        return [replace(self._grade_of(score), extras=cells) for score, cells in zip(scores, extras, strict=True)]
+
+    def _arguments(
+        self, episodes: Sequence[Episode], context: Context, extras: Sequence[dict[str, Any]]
+    ) -> dict[str, Any]:
+        """Build the keywords of the call. What the function logs with `log_extra` goes into `extras`."""
+
+        def log_extra(column: str, values: Sequence[Any]) -> None:
+            for cells, value in zip(extras, values, strict=True):
+                cells[column] = value
+
+        columns = {name for episode in episodes for name in episode.row} - {"prompt", "completion"}
+        arguments = {name: [episode.row.get(name) for episode in episodes] for name in columns} | {
+            "prompts": [episode.problem.prompt or None for episode in episodes],
+            "completions": [episode.output for episode in episodes],
+            "completion_ids": [episode.token_ids for episode in episodes],
+            "trainer_state": context.state,
+            "log_metric": context.log_metric,
+            "log_extra": log_extra,
+            **self.constants,
+        }
+        if self.takes_any_keyword:
+            return arguments
+        return {name: arguments[name] for name in self.parameters if name in arguments}
+
+    def _grade_of(self, score: Any) -> Grade:
+        score = score.tolist() if hasattr(score, "tolist") else score
+        if score is None:
+            return Grade(None, f"{self._name} returned None", failure="no score")
+        if not hasattr(score, "__float__"):
+            raise InputError(f"{self.reference} returned {score!r:.80} as a score. Return a number, or None.")
+        try:
+            number = float(score)
+        except OverflowError:
+            number = math.inf
+        if math.isnan(number):
+            return Grade(None, f"{self._name} returned nan", failure="no score")
+        if abs(number) > LARGEST_SCORE:
+            why = f"{self._name} returned a score beyond the limit of ±{LARGEST_SCORE:,.0f}"
+            return Grade(None, why, failure="out of range")
+        return Grade(number, f"{self._name} returned {score}")
+
+    def _redact(self, text: str) -> str:
+        # This may be a worker that never loaded the recipe, and the function may have set variables since.
+        remember_secrets(self.constants)
+        remember_environment()
+        return redact_message(text)
+
+    @property
+    def _name(self) -> str:
+        return self.reference.rpartition(":")[2]
+
+
+def locate_function(reference: Any) -> str:
+    source, _, name = str(reference).rpartition(":")
+    if not source or not name.isidentifier():
+        raise ValueError(f"{reference!r} does not name a function. Write file.py:name or package.module:name.")
+    return f"{locate(source, reference) if source.endswith('.py') else source}:{name}"
+
+
+def check_function_file(reference: str) -> None:
+    """What can be known without running it."""
+    source, _, name = reference.rpartition(":")
+    if not source.endswith(".py"):
+        return
+    if not Path(source).is_file():
+        raise InputError(f"{source} is neither beside the recipe nor in the working folder. Check the path.")
+    try:
+        code = compile(Path(source).read_bytes(), source, "exec")
+    except (SyntaxError, ValueError, OSError) as error:
+        raise InputError(f"{source} cannot be imported: {type(error).__name__}: {error}") from None
+    may_hide_it = ("*",) in code.co_consts or {"globals", "__getattr__", "setattr"} & {*code.co_names}
+    if name not in code.co_names and not may_hide_it:
+        raise InputError(f"{source} has no function {name!r}. {suggest(name, code.co_names)}")
+
+
+@cache
+def load_function(reference: str) -> Callable[..., Any]:
+    check_function_file(reference)
+    source, _, name = reference.rpartition(":")
+    if source.endswith(".py"):
+        read_sources(Path(source))  # Its secrets must be known before it can print one.
+    try:
+        module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
+    except Exception as error:  # Importing runs the user's code, which may raise anything.
+        raise InputError(f"{source} cannot be imported: {type(error).__name__}: {error}") from None
+    remember_secrets({name: value for name, value in vars(module).items() if isinstance(value, str)})
+    if not source.endswith(".py") and (file := getattr(module, "__file__", None)):
+        read_sources(Path(file))
+    function: Callable[..., Any] | None = getattr(module, name, None)
+    if not callable(function):
+        functions = [key for key, value in vars(module).items() if callable(value)]
+        raise InputError(f"{source} has no function {name!r}. {suggest(name, functions)}")
+    return function
+
+
+def function_file(reference: str) -> Path | None:
+    """None for a module that has no Python source."""
+    source = reference.rpartition(":")[0]
+    if source.endswith(".py"):
+        return Path(source)
+    load_function(reference)
+    file = getattr(sys.modules[source], "__file__", None) or ""
+    return Path(file) if file.endswith(".py") else None
+
+
+@cache
+def _import_file(path: Path) -> ModuleType:
+    _make_importable(path.parent)
+    # Named after the path, so that two files called rewards.py stay apart.
+    spec = importlib.util.spec_from_file_location(f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _import_module(name: str) -> ModuleType:
+    _make_importable(Path.cwd())
+    return importlib.import_module(name)
+
+
+def _make_importable(folder: Path) -> None:
+    # Last on the path, so that the user's files cannot shadow an installed package.
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))

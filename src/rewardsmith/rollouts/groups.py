@@ -1,0 +1,117 @@
+"""Turn problems into graded groups.
+
+    runner = RolloutRunner(policy, recipe.signal, Rules(layout))
+    for groups in runner.run(problems, group_size=8, context=recipe.context()):
+        ...
+
+Training, held-out evaluation, `eval` and `filter` differ only in the policy, and in what they do with the groups.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import groupby
+from typing import Protocol
+
+from rewardsmith.episodes import Episode, Policy, Problem
+from rewardsmith.rewards.concurrency import Regroup
+from rewardsmith.rewards.context import Context
+from rewardsmith.rewards.signal import Signal
+from rewardsmith.rollouts.loop import Assignment, Rules, play
+from rewardsmith.rollouts.ranks import Ranks
+from rewardsmith.rollouts.records import Group, Rollout
+
+
+class StoredProblem(Protocol):
+    def load(self) -> Problem:
+        """Read the problem's row, which may be large."""
+
+
+@dataclass(frozen=True)
+class RolloutRunner:
+    policy: Policy
+    signal: Signal
+    rules: Rules
+    ranks: Ranks = field(default_factory=Ranks)
+    sends_traces: bool = False
+    """Whether a rank gets the traces of the other ranks' turns. They are large, and only training on one needs it."""
+
+    def run(
+        self, problems: Sequence[StoredProblem], group_size: int, context: Context, greedy: bool = False
+    ) -> Iterator[list[Group]]:
+        """Yield the groups as they finish. A rollout's `group` is the index of its problem.
+
+        Every rank must call this with the same problems, and each gets all groups.
+        """
+        if self.ranks.count > 1:
+            yield from self._run_on_all_ranks(problems, group_size, context, greedy)
+            return
+        assignments = ([(problem.load(), index)] * group_size for index, problem in enumerate(problems))
+        for episodes in self._play(assignments, context, greedy):
+            yield _in_groups(grade(episodes, self.signal, context, self.ranks))
+
+    def _run_on_all_ranks(
+        self, problems: Sequence[StoredProblem], group_size: int, context: Context, greedy: bool
+    ) -> Iterator[list[Group]]:
+        """Sharded ranks generate in lockstep, so each plays an equal slice of one batch after another."""
+        unit = self.ranks.groups_that_divide_evenly(group_size)
+        fitting = self.policy.capacity * self.ranks.count // group_size
+        groups_at_once = max(fitting // unit, 1) * unit
+        for start in range(0, len(problems), groups_at_once):
+            stop = min(start + groups_at_once, len(problems))
+            # A short last batch is padded with groups that play the last problem again, and are then dropped.
+            indices = range(start, start + math.ceil((stop - start) / unit) * unit)
+            local = self.ranks.slice_of([index for index in indices for _ in range(group_size)])
+            load = cache(lambda index: problems[min(index, len(problems) - 1)].load())
+            (episodes,) = self._play([[(load(index), index) for index in local]], context, greedy)
+
+            straddles = len(local) % group_size != 0
+            regroup = self.ranks.grade_in_whole_groups if straddles else None
+            rollouts = grade(episodes, self.signal, context, self.ranks, regroup)
+            yield _in_groups(self._gather(rollouts))[: stop - start]
+
+    def _play(self, groups: Iterable[Sequence[Assignment]], context: Context, greedy: bool) -> Iterator[list[Episode]]:
+        finished = play(groups, self.policy, self.rules, greedy)
+        while True:
+            with context.timing("generation"):
+                episodes = next(finished, None)
+            if episodes is None:
+                return
+            yield episodes
+
+    def _gather(self, local: list[Rollout]) -> list[Rollout]:
+        """Join the rollouts of all ranks. The rows stay behind, since only grading reads them."""
+        sent = []
+        for rollout in local:
+            episode = rollout.episode.with_row({})
+            if not self.sends_traces:
+                episode = replace(episode, turns=[replace(turn, trace=None) for turn in episode.turns])
+            sent.append(replace(rollout, episode=episode))
+        gathered = self.ranks.gather(sent)
+        start = self.ranks.index * len(local)
+        gathered[start : start + len(local)] = local
+        return gathered
+
+
+def grade(
+    episodes: Sequence[Episode], signal: Signal, context: Context, ranks: Ranks, regroup: Regroup | None = None
+) -> list[Rollout]:
+    """Score episodes whose `group` is a number."""
+    with context.timing("grading"), ranks.grading():
+        scores = signal.score(episodes, context, regroup)
+    rollouts = []
+    for episode, score in zip(episodes, scores, strict=True):
+        assert isinstance(episode.group, int)
+        rollouts.append(Rollout(episode, score, group=episode.group))
+    return rollouts
+
+
+def in_order(batches: Iterable[list[Group]]) -> list[Group]:
+    """Collect all that a run yields, in the order of its problems."""
+    groups = [group for batch in batches for group in batch]
+    return sorted(groups, key=lambda group: group[0].group)
+
+
+def _in_groups(rollouts: Iterable[Rollout]) -> list[Group]:
+    return [list(group) for _, group in groupby(rollouts, key=lambda rollout: rollout.group)]

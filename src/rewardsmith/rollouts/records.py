@@ -1,0 +1,62 @@
+"""A graded episode, and its line in a run's `rollouts/*.jsonl`. Nothing else knows that line's keys."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from rewardsmith.answers.completion import Layout
+from rewardsmith.episodes import Episode, Problem, TokenCount, Turn
+from rewardsmith.rewards.signal import Score
+
+
+@dataclass(frozen=True)
+class Rollout:
+    episode: Episode
+    score: Score
+    group: int
+    """The group's number. In a run folder, it counts within the step."""
+    step: int = 0
+    """The optimizer step that it was generated for, from 1. It is 0 outside training."""
+    advantage: float | None = None
+    """None if it was not trained on."""
+
+    def as_record(self, with_token_ids: bool) -> dict[str, Any]:
+        episode, problem = self.episode, self.episode.problem
+        record = {
+            "step": self.step,
+            "group": self.group,
+            "row_id": problem.id,
+            "task": problem.task,
+            "prompt": problem.prompt,
+            "completion": episode.completion.text,
+            "finished": episode.last_turn.finished,
+            "tokens": episode.tokens,
+        }
+        if episode.last_turn.opened:
+            record["opened"] = True
+        if with_token_ids:
+            record["completion_ids"] = list(episode.token_ids or ())
+        record |= self.score.as_record()
+        if self.advantage is None:
+            return record | {"advantage": 0.0, "discarded": True}
+        return record | {"advantage": self.advantage}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any], layout: Layout) -> Self:
+        """A line does not hold the problem's row, so that is empty."""
+        opened = record.get("opened", False)
+        text = record["completion"].removeprefix("<think>") if opened else record["completion"]
+        token_ids = record.get("completion_ids") or TokenCount(record["tokens"], "the run kept no token ids")
+        turn = Turn(text, finished=record["finished"], opened=opened, token_ids=token_ids)
+        problem = Problem(record["row_id"], record["prompt"], {}, record["task"])
+        episode = Episode.of(problem, [turn], layout, record["group"])
+        advantage = None if record.get("discarded") else record["advantage"]
+        return cls(episode, Score.from_record(record), record["group"], record["step"], advantage)
+
+
+Group = list[Rollout]
+"""The rollouts of one problem, whose rewards are compared with each other."""
+
+
+def scores_of(group: Group) -> list[Score]:
+    return [rollout.score for rollout in group]

@@ -1,0 +1,271 @@
+"""The checks before any weights load. `check` runs them all, and training stops at the first stage that fails."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from accelerate import PartialState
+from accelerate.utils import gather_object
+
+from rewardsmith.cluster.allocation import Allocation, find_allocation
+from rewardsmith.cluster.plan import launcher_config, plan_launch
+from rewardsmith.data.problems import ProblemRef
+from rewardsmith.data.splits import Splits, build_splits
+from rewardsmith.errors import InputError
+from rewardsmith.generation.tokenizer import ChatTokenizer, load_tokenizer
+from rewardsmith.preflight.findings import Findings
+from rewardsmith.preflight.plan import check_context, describe_plan
+from rewardsmith.preflight.prompts import check_agreement, check_overlap, describe_sources, measure_prompts
+from rewardsmith.preflight.rows import Screener, find_ungradable, shuffled_problems, try_rewards
+from rewardsmith.preparation.data import data_spec, examine_sources, no_data, no_training_data
+from rewardsmith.preparation.verifiers import ready_to_grade, saved_verifiers
+from rewardsmith.probes.gradable_rows import Screening, screen
+from rewardsmith.probes.prober import Prober
+from rewardsmith.recipe.load import Recipe
+from rewardsmith.runs.code import code_of_signal
+from rewardsmith.runs.folder import RunFolder
+from rewardsmith.runs.resume import Plan, Start, decide_start, holds_training
+from rewardsmith.training.architecture import check_architecture
+from rewardsmith.training.extras import check_extras
+from rewardsmith.training.hardware import loading_whole_models
+from rewardsmith.training.ranks import on_main_process
+from rewardsmith.training.trl_config.build import validate_configs
+from rewardsmith.training.trl_config.keys import (
+    TrlSettings,
+    check_batches,
+    parse_trl_settings,
+    read_trl_settings,
+    resolved_recipe,
+)
+
+_QUICK_SCREENING_S = 6.0
+
+
+@dataclass(frozen=True)
+class Data:
+    recipe: Recipe
+    """With the rewards that can grade."""
+    splits: Splits
+    problems: list[ProblemRef]
+    """Each once, in random order."""
+    tokenizer: ChatTokenizer | None
+    longest_prompt: int | None
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What training starts from."""
+
+    recipe: Recipe
+    """It is ready to grade."""
+    trl: TrlSettings
+    tokenizer: ChatTokenizer
+    splits: Splits
+    left_out: dict[str, str]
+    plan: Plan
+
+
+def check_recipe(
+    recipe: Recipe, allocation: Allocation | None, accelerator: str | None, recipe_only: bool, findings: Findings
+) -> None:
+    """With no allocation, the plan is for this machine, or for one process if `recipe_only`."""
+    recipe = recipe if recipe_only else with_defaults_of_its_run(recipe)
+    trl, processes = parse_trl_settings(recipe, findings), 1
+    with findings.collecting("batch keys"):
+        processes = _count_processes(trl, allocation, accelerator, recipe_only)
+    check_batches(recipe, trl, processes, findings)
+    with findings.collecting():
+        validate_configs(recipe, trl, with_extras=not recipe_only)
+    if recipe_only:
+        recipe.signal.passing(lambda entry: entry.reward.check_files(), findings)
+        if not recipe.settings.sources() and findings.passed("settings"):
+            findings.add(no_data(recipe))
+        return _without_data(recipe, trl, processes, findings)
+
+    with findings.collecting():
+        check_extras(recipe, trl, accelerator)
+    if (data := _examine_data(recipe, trl, findings)) is None:
+        findings.skipped.append("the rows and the prompts")
+        return _without_data(recipe, trl, processes, findings)
+    screener = partial(screen, seconds=min(_QUICK_SCREENING_S, recipe.settings.guards.screening_s))
+    try:
+        *_, plan = _examine_rows(data, trl, processes, screener, findings)
+    except InputError as error:
+        findings.add(error)
+        findings.skipped.append("the rows")
+        return _without_data(recipe, trl, processes, findings)
+    if not findings.errors:
+        with findings.collecting():
+            start_in(RunFolder(_output_dir(trl)), plan)
+    return None
+
+
+def prepare(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Prepared:
+    """Every rank must call this, after it has joined the process group."""
+    with findings:
+        check_extras(recipe, trl, None)
+    with loading_whole_models():
+        with findings, PartialState().main_process_first():
+            data = _examine_data(recipe, trl, findings)
+        assert data and data.tokenizer
+        with findings:
+            processes = PartialState().num_processes
+            recipe, splits, left_out, plan = _examine_rows(data, trl, processes, _screen_together, findings)
+    return Prepared(recipe, trl, data.tokenizer, splits, left_out, plan)
+
+
+def with_defaults_of_its_run(recipe: Recipe) -> Recipe:
+    """A run that goes on keeps the defaults that it began with. Any fault met here is reported by a later check."""
+    with suppress(InputError):
+        folder = RunFolder(Path(str(recipe.trl.get("output_dir") or ".")).expanduser())
+        if holds_training(folder):
+            stored = read_trl_settings(folder.load_recipe()).complete
+            return replace(recipe, defaults={key: stored[key] for key in recipe.defaults})
+    return recipe
+
+
+def start_in(folder: RunFolder, plan: Plan) -> Start:
+    def stored_settings() -> dict[str, Any]:
+        stored = folder.load_recipe()
+        return resolved_recipe(stored, read_trl_settings(stored).complete)
+
+    return decide_start(folder, plan, stored_settings)
+
+
+def _count_processes(
+    trl: TrlSettings, allocation: Allocation | None, accelerator: str | None, recipe_only: bool
+) -> int:
+    launcher_config(accelerator or "ddp")
+    if recipe_only:
+        return len(allocation.nodes) * max(len(allocation.gpus), 1) if allocation else 1
+    if allocation is None and not (allocation := find_allocation()).gpus:
+        return len(allocation.nodes)  # A login node, perhaps: nothing shows where a vLLM server would run.
+    named = {key: trl.complete[key] or "." for key in ("model_name_or_path", "output_dir")}
+    return plan_launch(allocation, trl.complete | named, trl.given, accelerator, []).processes
+
+
+def _without_data(recipe: Recipe, trl: TrlSettings, processes: int, findings: Findings) -> None:
+    longest = recipe.settings.max_prompt_length
+    if findings.passed("settings", "model keys"):
+        check_context(trl.complete, longest, None, f"{recipe.path}: ", findings)
+    if findings.passed("settings", "batch keys"):
+        findings.facts += describe_plan(trl.batch_plan(processes), trl.complete, None, longest)
+
+
+def _examine_data(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Data | None:
+    tokenizer, positions = None, None
+    if findings.passed("output_dir"):
+        with findings.collecting("output_dir"):
+            RunFolder(_output_dir(trl)).check_writable()
+    if findings.passed("model keys"):
+        with findings.collecting():
+            model = trl.complete["model_name_or_path"]
+            loaded = load_tokenizer(model, padding_side="left", **recipe.tokenizer_options)
+            tokenizer = ChatTokenizer(loaded, recipe.template_options)
+            positions = check_architecture(recipe, trl, findings)
+    if not findings.passed("settings"):
+        recipe.signal.passing(lambda entry: entry.reward.prepare(), findings)
+        return None
+    recipe, opened = examine_sources(recipe, findings)
+    if not findings.passed("data"):
+        return None
+    with findings.collecting():
+        splits = build_splits(data_spec(recipe), opened, tokenizer)
+        problems, longest = shuffled_problems(splits), None
+        describe_sources(recipe, splits, findings)
+        check_overlap(splits, findings)
+        if tokenizer is None:
+            findings.skipped.append("the rendered prompts")
+        else:
+            longest = measure_prompts(problems, tokenizer, findings)
+            check_agreement(recipe, problems, tokenizer, findings)
+        if findings.passed("settings", "model keys"):
+            check_context(trl.complete, longest, positions, f"{recipe.path}: ", findings)
+        return Data(recipe, splits, problems, tokenizer, longest)
+    return None
+
+
+def _examine_rows(
+    data: Data, trl: TrlSettings, processes: int, screener: Screener, findings: Findings
+) -> tuple[Recipe, Splits, dict[str, str], Plan]:
+    """Return the recipe ready to grade, the splits without the rows that are left out, their reasons, and the plan."""
+    recipe, splits, folder = data.recipe, data.splits, RunFolder(_output_dir(trl))
+    goes_on = False
+    if findings.passed("output_dir"):
+        with findings.collecting():
+            goes_on = on_main_process(lambda: holds_training(folder))
+    # A run that goes on keeps its verifiers and its rows, whatever a new look at them would find.
+    saved = on_main_process(lambda: saved_verifiers(recipe, folder)) if goes_on else {}
+    signal = on_main_process(lambda: ready_to_grade(data.recipe, data.splits.origins, saved).signal)
+    recipe = replace(recipe, signal=signal)
+    if goes_on:
+        left_out = on_main_process(folder.read_left_out)
+        findings.facts.append(
+            f"Rows: the run in {folder.path} goes on, without the {len(left_out):,} that it left out."
+        )
+    else:
+        _refuse_stale_weights(recipe, findings)
+        left_out = find_ungradable(recipe, splits, data.problems, screener, findings)
+        usable = [problem for problem in data.problems if problem.id not in left_out]
+        try_rewards(_prober(recipe, data.tokenizer), usable, findings)
+    splits = splits.without(left_out)
+    steps = _count_steps(replace(data, splits=splits), trl, processes, findings)
+    settings, code = resolved_recipe(recipe, trl.complete), code_of_signal(recipe.signal)
+    plan = Plan(settings, steps, processes, splits.digest, code, recipe.settings.allow_reward_edits)
+    return recipe, splits, left_out, plan
+
+
+def _refuse_stale_weights(recipe: Recipe, findings: Findings) -> None:
+    source = RunFolder(Path(recipe.model.model_name_or_path or "."))
+    with findings.collecting():
+        if source.has_model() and (newest := source.newest_weights()) != source.path:
+            findings.add(
+                f"{recipe.path}: model_name_or_path is a run that is not finished, and its final model is from an "
+                f"earlier end. Name {newest}, or finish that run."
+            )
+
+
+def _count_steps(data: Data, trl: TrlSettings, processes: int, findings: Findings) -> int:
+    splits, batches, where = data.splits, trl.batch_plan(processes), f"{data.recipe.path}: "
+    if not splits.parts:
+        raise InputError(no_training_data(data.recipe))
+    if not findings.passed("batch keys") or not all(part.train for part in splits.parts):
+        findings.skipped.append("the plan")
+        return 0
+    if data.recipe.model.validates and not splits.validation:
+        findings.add(f"{where}eval_strategy is set, but no prompt is left to validate on. Add rows to validation.")
+    is_async = data.recipe.settings.trainer == "async"
+    if is_async and isinstance(splits.train[0].prompt, str):
+        findings.add(f"{where}trainer: async takes only chat prompts. Set prompt_format: chat, or use trainer: sync.")
+    if not is_async and len(splits.train) < batches.prompts:
+        findings.add(
+            f"{where}one generation batch needs {batches.prompts} prompts, but the training data has "
+            f"{len(splits.train)}, after {len(splits.held_out)} were held out. Add rows, or use a smaller batch."
+        )
+        return 0
+    findings.facts += describe_plan(batches, trl.complete, len(splits.train), data.longest_prompt)
+    if is_async:
+        return int(trl.complete["max_steps"])
+    return batches.total_steps(len(splits.train), trl.complete["num_train_epochs"], trl.complete["max_steps"])
+
+
+def _screen_together(recipe: Recipe, problems: Sequence[ProblemRef]) -> Screening:
+    """Each rank takes its share."""
+    ranks = PartialState()
+    own = screen(recipe, problems[ranks.process_index :: ranks.num_processes], recipe.settings.guards.screening_s)
+    everyones: list[Screening] = gather_object([own])
+    left_out = {id_: why for each in everyones for id_, why in each.left_out.items()}
+    return Screening(set().union(*(each.seen for each in everyones)), dict(sorted(left_out.items())))
+
+
+def _prober(recipe: Recipe, tokenizer: ChatTokenizer | None) -> Prober:
+    if tokenizer is None:
+        return Prober(recipe)
+    return Prober(recipe, tokenizer.encode, tokenizer.starts_in_reasoning)
+
+
+def _output_dir(trl: TrlSettings) -> Path:
+    return Path(trl.complete["output_dir"] or ".").expanduser()

@@ -1,0 +1,80 @@
+"""Measure the model that is being trained, on its held-out or validation problems. Every rank must take part."""
+
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from rewardsmith.data.problems import ProblemRef
+from rewardsmith.episodes import Policy
+from rewardsmith.evaluation.attempts import attempt
+from rewardsmith.evaluation.metrics import figure_names, metric_name, summarize
+from rewardsmith.rollouts.groups import RolloutRunner
+from rewardsmith.rollouts.loop import Rules
+from rewardsmith.training.asynchronous import server_policy
+from rewardsmith.training.callbacks import progress_of
+from rewardsmith.training.checks import Prepared
+from rewardsmith.training.policy import TrainerPolicy
+from rewardsmith.training.ranks import ProcessGroup
+from rewardsmith.training.trl_config.keys import validation_samples
+from rewardsmith.training.trl_overrides import PackedGRPOTrainer, SafeTrainer
+
+
+def measure_held_out(
+    prepared: Prepared, trainer: SafeTrainer, moment: str, between_batches: Callable[[], None] | None = None
+) -> dict[str, Any]:
+    """Return the summary that eval.json keeps for `moment`, which is "before" or "after"."""
+    samples = prepared.recipe.settings.eval_samples
+    return _measure(prepared, trainer, prepared.splits.held_out, samples, f"Held-out, {moment}", between_batches)
+
+
+def validate(prepared: Prepared, trainer: SafeTrainer) -> dict[str, float]:
+    """Return the metrics by which a best checkpoint is chosen."""
+    samples = validation_samples(prepared.recipe, prepared.trl.complete)
+    summary = _measure(prepared, trainer, prepared.splits.validation, samples, "Validation", None)
+    means = {metric_name(name): figure["mean"] for name, figure in summary["figures"].items()}
+    return {name: math.nan if mean is None else mean for name, mean in means.items()}
+
+
+def _measure(
+    prepared: Prepared,
+    trainer: SafeTrainer,
+    problems: Sequence[ProblemRef],
+    samples: int,
+    title: str,
+    between_batches: Callable[[], None] | None,
+) -> dict[str, Any]:
+    recipe = prepared.recipe
+    policy: Policy
+    if isinstance(trainer, PackedGRPOTrainer):
+        policy = TrainerPolicy(trainer, prepared.tokenizer)
+    else:
+        policy = server_policy(trainer, prepared.tokenizer)
+    runner = RolloutRunner(policy, recipe.signal, Rules(recipe.settings.layout), ProcessGroup())
+
+    with _apart_from_training(trainer), progress_of(title, len(problems) * (samples + 1), trainer.args) as progress:
+
+        def advance(count: int) -> None:
+            progress.advance(count)
+            if between_batches:
+                between_batches()
+
+        attempts = attempt(runner, problems, samples, recipe.context(trainer.state), advance)
+    return {"step": trainer.state.global_step, **summarize(attempts, figure_names(recipe.signal, [samples]))}
+
+
+@contextmanager
+def _apart_from_training(trainer: SafeTrainer) -> Iterator[None]:
+    """Draw from random streams of its own, so that training is the same whether or not this ran before it."""
+    device = trainer.args.device
+    python_state = random.getstate()
+    was_training = trainer.model.training
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        torch.manual_seed(trainer.args.seed + trainer.args.process_index)
+        trainer.model.eval()
+        yield
+    trainer.model.train(was_training)
+    random.setstate(python_state)

@@ -1,0 +1,180 @@
+"""Connect TRL's GRPOTrainer to our rollouts. One generation batch goes like this:
+
+1. TRL draws keys from a data set that holds only the index of each problem, so that no gold is retyped or printed.
+2. `BatchPlayer`, its `rollout_func`, has `rollouts/` play and score those problems with the policy in `policy.py`.
+3. Its reward function only hands the scores back, and TRL computes the advantages.
+4. `trl_overrides.py` logs the batch, packs it into micro-batches, and leaves the loss and the optimizer to TRL.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from datasets import Dataset
+
+from rewardsmith.episodes import Prompt, prompt_text
+from rewardsmith.recipe.load import Recipe
+from rewardsmith.rewards.metrics import batch_metrics
+from rewardsmith.rewards.trl_adapter import LogExtra, log_columns, part_for_trl
+from rewardsmith.rollouts.dynamic import differs_in_correctness, fill_batch, spare_problems
+from rewardsmith.rollouts.groups import RolloutRunner, in_order
+from rewardsmith.rollouts.loop import Rules
+from rewardsmith.rollouts.records import Group, Rollout, scores_of
+from rewardsmith.training.callbacks import RolloutLogger
+from rewardsmith.training.checks import Prepared
+from rewardsmith.training.policy import TrainerPolicy
+from rewardsmith.training.ranks import ProcessGroup
+from rewardsmith.training.trl_overrides import PackedGRPOTrainer, SafeTrainer
+
+Metric = tuple[str, float]
+
+
+def build_trainer(
+    prepared: Prepared, logger: RolloutLogger, validate: Callable[[SafeTrainer], dict[str, float]], **options: Any
+) -> PackedGRPOTrainer:
+    """`options` are further arguments of TRL's trainer."""
+    recipe, splits = prepared.recipe, prepared.splits
+    is_chat = not isinstance(splits.train[0].prompt, str)
+
+    def log_batch(row: Mapping[str, Any], advantages: list[float]) -> None:
+        batch: PlayedBatch = row["batch"]
+        logger.add(batch.step + 1, batch.groups, advantages)
+        logger.add(batch.step + 1, batch.discarded, advantages=None)
+
+    return PackedGRPOTrainer(
+        train_dataset=_keys(len(splits.train), is_chat),
+        eval_dataset=_keys(len(splits.validation), is_chat) if splits.validation else None,
+        rollout_func=BatchPlayer(prepared),
+        reward_funcs=_reward_functions(recipe),
+        on_advantages=log_batch,
+        validate=validate,
+        savings=recipe.settings.savings,
+        **options,
+    )
+
+
+def _keys(count: int, is_chat: bool) -> Dataset:
+    """`rollout_func` gets nothing but prompts, so each index is written as one. TRL reads from its form whether a
+    chat template ends the turns."""
+    keys: list[Any] = [str(index) for index in range(count)]
+    if is_chat:
+        keys = [[{"role": "user", "content": key}] for key in keys]
+    return Dataset.from_dict({"prompt": keys})
+
+
+@dataclass(frozen=True, repr=False)  # TRL would print it for each batch with an ungraded completion.
+class PlayedBatch:
+    """One generation batch, on its way from `rollout_func` to the reward function and the log."""
+
+    step: int
+    """The optimizer steps that had been taken."""
+    groups: list[Group]
+    """Those of all ranks that are trained on."""
+    discarded: list[Group]
+    local: Sequence[Rollout]
+    """This rank's slice of `groups`."""
+    metrics: list[Metric]
+
+
+@dataclass(frozen=True)
+class BatchPlayer:
+    """TRL's `rollout_func`."""
+
+    prepared: Prepared
+
+    def __call__(self, keys: list[Prompt], trainer: PackedGRPOTrainer) -> dict[str, Any]:
+        batch = self._play([int(prompt_text(key)) for key in keys], trainer)
+        recipe = self.prepared.recipe
+        if recipe.scaling == "each reward":
+            weights = [entry.weight_at(batch.step) for entry in recipe.signal.entries.values()]
+            trainer.reward_weights = torch.tensor(weights)
+
+        turns = [rollout.episode.last_turn for rollout in batch.local]
+        traces = [turn.trace for turn in turns if turn.trace]
+        return {
+            "prompts": [rollout.episode.problem.prompt for rollout in batch.local],
+            "prompt_ids": [trace.prompt_ids for trace in traces],
+            "completion_ids": [turn.token_ids for turn in turns],
+            "logprobs": None if traces[0].logprobs is None else [trace.logprobs for trace in traces],
+            "sampling_mask": None if traces[0].candidates is None else [trace.candidates for trace in traces],
+            "batch": batch,
+        }
+
+    def _play(self, local_indices: list[int], trainer: PackedGRPOTrainer) -> PlayedBatch:
+        recipe, problems = self.prepared.recipe, self.prepared.splits.train
+        settings, group_size = recipe.settings, trainer.args.num_generations
+        ranks = ProcessGroup()
+        policy = TrainerPolicy(trainer, self.prepared.tokenizer)
+        # Under dynamic sampling, a rank may train on what another one generated.
+        runner = RolloutRunner(policy, recipe.signal, Rules(settings.layout), ranks, settings.dynamic_sampling)
+        logged: list[Metric] = []
+        context = replace(recipe.context(trainer.state), log_metric=lambda name, value: logged.append((name, value)))
+
+        def roll_out(indices: Sequence[int]) -> list[Group]:
+            return in_order(runner.run([problems[index] for index in indices], group_size, context))
+
+        # TRL has repeated each key for a whole group, and cut the batch into a slice for each rank.
+        indices = ranks.gather(local_indices)[::group_size]
+        if settings.dynamic_sampling:
+            spare = spare_problems(len(problems), indices, f"{trainer.args.seed}/{trainer.micro_step}")
+            is_useful = partial(differs_in_correctness, recipe.signal)
+            unit = ranks.groups_that_divide_evenly(group_size)
+            groups, discarded = fill_batch(indices, spare, roll_out, is_useful, settings.dynamic_sampling_rounds, unit)
+            logged.append(("discarded_groups", len(discarded)))
+        else:
+            groups, discarded = roll_out(indices), []
+
+        # The metrics cover all that was generated: the chosen groups alone would always be about half right.
+        metrics = metrics_of(recipe, groups + discarded, context.step, logged)
+        local = ranks.slice_of([rollout for group in groups for rollout in group])
+        return PlayedBatch(context.step, groups, discarded, local, metrics)
+
+
+def metrics_of(recipe: Recipe, groups: Sequence[Group], step: int, logged: Iterable[Metric]) -> list[Metric]:
+    """Return a batch's metrics, with those that were logged while it was played. Of these, the times add up."""
+    scores = [score for group in groups for score in scores_of(group)]
+    numbers = [number for number, group in enumerate(groups) for _ in group]
+    metrics = list(batch_metrics(recipe.signal, scores, numbers, step, recipe.scaling).items())
+    seconds: dict[str, float] = defaultdict(float)
+    for name, value in logged:
+        if name.startswith("seconds/"):
+            seconds[name] += value
+        else:
+            metrics.append((name, value))
+    return metrics + list(seconds.items())
+
+
+def _reward_functions(recipe: Recipe) -> list["HandBack"]:
+    """TRL gets the total. Only if it is to normalize each reward by itself does it get them one by one."""
+    if recipe.scaling != "each reward":
+        return [HandBack(part=None, logs=True)]
+    return [HandBack(name, logs=index == 0) for index, name in enumerate(recipe.signal.entries)]
+
+
+@dataclass(frozen=True)
+class HandBack:
+    """A TRL reward function that returns scores which `BatchPlayer` has already found."""
+
+    part: str | None
+    """The reward whose unweighted scores it returns, or None for the total."""
+    logs: bool
+
+    @property
+    def __name__(self) -> str:
+        return "signal" if self.part is None else f"signal/{self.part}"
+
+    def __call__(
+        self, batch: list[PlayedBatch], log_metric: Callable[[str, float], None], log_extra: LogExtra, **unused: Any
+    ) -> list[float | None]:
+        played = batch[0]  # TRL repeats it for every row.
+        scores = [rollout.score for rollout in played.local]
+        if self.logs:
+            log_columns(log_extra, scores)
+            for name, value in played.metrics:
+                log_metric(name, value)
+        if self.part is None:
+            return [score.reward for score in scores]
+        return part_for_trl(scores, self.part)

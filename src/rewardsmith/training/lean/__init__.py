@@ -1,1 +1,0 @@
-"""TRL's update, with less compute. Start at `trainer.py`."""

@@ -1,0 +1,55 @@
+"""Say why a saving would change TRL's update, or has not been shown not to. Each function gives the reason, or None."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rewardsmith.generation.local.support import why_not_our_attention, why_not_our_decoder
+
+
+@dataclass(frozen=True)
+class TrainerFacts:
+    """What TRL's trainer has worked out from its config and its model."""
+
+    has_auxiliary_loss: bool
+    has_entropy_bonus: bool
+    is_sharded: bool
+    is_tensor_parallel: bool
+
+
+def why_not_packed(args: Any, model: Any, facts: TrainerFacts) -> str | None:
+    if facts.has_auxiliary_loss:
+        return "the router's auxiliary loss depends on every token of a micro-batch"
+    if args.torch_compile:
+        return "torch_compile would compile each new shape"
+    if facts.is_tensor_parallel:
+        return "the model is split across devices"
+    return why_not_our_attention(model, args.device)
+
+
+def why_not_rebalanced(args: Any, facts: TrainerFacts) -> str | None:
+    """Rebalancing moves a row to another micro-batch."""
+    if facts.has_entropy_bonus or args.top_entropy_quantile < 1:
+        return "the entropy terms depend on every row of a micro-batch"
+    if args.loss_type == "bnpo" and args.beta:
+        return "bnpo weighs a row's KL term by its micro-batch"
+    return None
+
+
+def why_not_skipped(args: Any, facts: TrainerFacts) -> str | None:
+    """Skipping leaves out the rows whose advantage is 0."""
+    reason = why_not_rebalanced(args, facts)
+    if args.beta and not reason:
+        return "with beta above 0, the KL term gives them a gradient"
+    return reason
+
+
+def why_not_decoded(args: Any, model: Any, generation_config: Any, facts: TrainerFacts) -> str | None:
+    if args.use_transformers_continuous_batching:
+        return "use_transformers_continuous_batching is set"
+    if facts.is_sharded:
+        return "the weights are sharded"
+    if args.cast_lm_head_to_fp32:
+        return "cast_lm_head_to_fp32 is set"
+    if facts.is_tensor_parallel:
+        return "the model is split across devices"
+    return why_not_our_decoder(model, generation_config, args.device)

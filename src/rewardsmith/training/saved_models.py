@@ -1,0 +1,181 @@
+"""What `eval` and `filter` start from: a recipe's splits, and any saved or served model under its sampling keys."""
+
+import logging
+import os
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from peft import PeftConfig
+from safetensors import SafetensorError
+from transformers import AutoModelForCausalLM
+from trl import get_quantization_config
+from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
+
+from rewardsmith.data.splits import build_splits
+from rewardsmith.episodes import Policy, Sampling
+from rewardsmith.errors import InputError
+from rewardsmith.generation.client import Client
+from rewardsmith.generation.endpoint import REQUESTS_AT_ONCE, EndpointPolicy
+from rewardsmith.generation.local.policy import LocalPolicy
+from rewardsmith.generation.tokenizer import ChatTokenizer, load_tokenizer
+from rewardsmith.options import locate
+from rewardsmith.preparation.data import data_spec, open_sources
+from rewardsmith.preparation.verifiers import ready_to_grade
+from rewardsmith.recipe.load import Recipe
+from rewardsmith.runs.folder import RunFolder
+from rewardsmith.training.hardware import device_defaults, tune_cpu
+from rewardsmith.training.trl_config.build import validate_configs
+from rewardsmith.training.trl_config.keys import read_trl_settings
+
+log = logging.getLogger(__name__)
+
+
+class SavedModels:
+    """The recipe's own model decides the splits, so that they are those of its training."""
+
+    def __init__(self, recipe: Recipe, names: list[str], endpoint: str | None, batch_size: int | None) -> None:
+        transformers.logging.disable_progress_bar()
+        recipes_model = recipe.model.model_name_or_path
+        if not recipes_model and not names:
+            raise InputError(f"{recipe.path}: no model is named. Set model_name_or_path, or pass --model.")
+        self.names = names or [str(recipes_model)]
+        if not endpoint:
+            self.names = [_newest_weights(name) for name in self.names]
+        self.endpoint = endpoint
+        self.batch_size = batch_size
+
+        # Training needs these two keys, and these commands do not.
+        implied = {"model_name_or_path": self.names[0], "output_dir": "."}
+        trainable = replace(recipe, trl=recipe.trl | {key: recipe.trl.get(key) or implied[key] for key in implied})
+        self.trl = read_trl_settings(trainable)
+        self.sampling = Sampling.from_keys(self.trl.complete)
+        self._args, self._model_config = validate_configs(trainable, self.trl, with_extras=False)
+
+        self._tokenizer = self._load_tokenizer(recipe, recipes_model if recipes_model and names else self.names[0])
+        sources = open_sources(recipe)
+        self.recipe = ready_to_grade(recipe, sources)
+        self.splits = build_splits(data_spec(recipe), sources, self._tokenizer)
+
+    def what_decides_completions(self, name: str) -> dict[str, Any]:
+        """A folder's weights may be replaced under the same name, so their times count too."""
+        weights = sorted(Path(name).glob("*.safetensors"))
+        return {
+            "model": locate(name),
+            "weights_saved_at": [int(file.stat().st_mtime) for file in weights],
+            **asdict(self.sampling),
+            "chat_template_kwargs": self.trl.complete["chat_template_kwargs"],
+            "model_revision": self.trl.complete["model_revision"],
+            "chat_template": self.recipe.settings.chat_template,
+        }
+
+    def policy(self, name: str) -> Policy:
+        if self.endpoint:
+            return self._endpoint_policy(self.endpoint, name)
+        return self._local_policy(locate(name))
+
+    def _endpoint_policy(self, url: str, name: str) -> EndpointPolicy:
+        return EndpointPolicy(
+            Client(url, os.environ.get("OPENAI_API_KEY", "").strip()),
+            name,
+            self.sampling,
+            self.recipe.template_options,
+            self._tokenizer,
+            renders=bool(self.recipe.settings.chat_template),
+            capacity=self.batch_size or REQUESTS_AT_ONCE,
+        )
+
+    def _local_policy(self, name: str) -> LocalPolicy:
+        keys = self.trl.complete
+        given = {key: value for key, value in self.trl.given.items() if value is not None}
+        hardware = device_defaults(self.trl.given) | given
+        bf16 = bool(hardware.get("bf16"))
+        on_cpu = bool(hardware.get("use_cpu"))
+        if on_cpu:
+            tune_cpu()
+
+        tokenizer = _load_own_tokenizer(name, self.recipe)
+        is_chat = not isinstance((self.splits.held_out or self.splits.train)[0].prompt, str)
+        if is_chat and not tokenizer.chat_template:
+            raise InputError(f"{name} has no chat template, and the recipe's prompts are chat. Set chat_template.")
+        model = self._load_model(name, bf16, on_cpu)
+        torch.manual_seed(keys["seed"])
+        # As in training, where a generation batch is known to fit in memory.
+        training_batch = max(self.trl.batch_plan(1).completions, keys["per_device_eval_batch_size"])
+        return LocalPolicy(
+            model,
+            ChatTokenizer(tokenizer, self.recipe.template_options),
+            _stop_ids(model, tokenizer, is_chat),
+            self.sampling,
+            capacity=self.batch_size or training_batch,
+            bf16=bf16,
+            savings=self.recipe.settings.savings,
+        )
+
+    def _load_model(self, name: str, bf16: bool, on_cpu: bool) -> Any:
+        options = dict(self._args.model_init_kwargs)
+        options["trust_remote_code"] = self.recipe.model.trust_remote_code
+        options["device_map"] = None if on_cpu else "auto"
+        if _base_of(name) != self.recipe.model.model_name_or_path:
+            options["revision"] = None
+        if bf16 and not on_cpu:
+            options["dtype"] = "bfloat16"
+        quantization = get_quantization_config(self._model_config)
+        if quantization:
+            options["quantization_config"] = quantization
+        try:
+            model, loading = AutoModelForCausalLM.from_pretrained(name, output_loading_info=True, **options)
+        except (OSError, ValueError, ImportError, SafetensorError) as error:
+            raise InputError(f"{name}: cannot be loaded as a model: {str(error).strip().splitlines()[0]}") from None
+        missing = sorted(loading["missing_keys"])
+        if missing:
+            raise InputError(f"{name}: {len(missing)} weights are missing, such as {missing[0]}. Name a whole model.")
+        return model.eval()
+
+    def _load_tokenizer(self, recipe: Recipe, name: str) -> ChatTokenizer | None:
+        """A served model can do without, unless the recipe renders or measures its prompts."""
+        try:
+            tokenizer = load_tokenizer(locate(name), **recipe.tokenizer_options)
+        except InputError as error:
+            if not self.endpoint or recipe.settings.chat_template or recipe.settings.max_prompt_length:
+                raise
+            log.warning("warning: %s Without it, a chat template that opens <think> goes unnoticed.", error)
+            return None
+        return ChatTokenizer(tokenizer, recipe.template_options)
+
+
+def _newest_weights(name: str) -> str:
+    folder = Path(locate(name))
+    newest = RunFolder(folder).newest_weights()
+    if newest == folder:
+        return name
+    log.warning("%s is not finished, so its newest checkpoint, %s, is used.", name, newest.name)
+    return str(newest)
+
+
+def _load_own_tokenizer(name: str, recipe: Recipe) -> Any:
+    """An adapter may have been saved without one. It then gets the recipe's."""
+    recipes_model = recipe.model.model_name_or_path
+    has_none = Path(name).is_dir() and not any(Path(name).glob("tokenizer*"))
+    if recipes_model and (name == recipes_model or has_none):
+        return load_tokenizer(recipes_model, **recipe.tokenizer_options)
+    return load_tokenizer(name, **recipe.tokenizer_options | {"revision": None})
+
+
+def _base_of(name: str) -> str:
+    """Return the model that `model_revision` would apply to."""
+    if Path(name, "adapter_config.json").is_file():
+        return str(PeftConfig.from_pretrained(name).base_model_name_or_path)
+    return name
+
+
+def _stop_ids(model: Any, tokenizer: Any, is_chat: bool) -> list[int]:
+    """Return TRL's end tokens: the tokenizer's, the model's, and the one with which the template ends a turn."""
+    declared = model.generation_config.eos_token_id
+    ids = [tokenizer.eos_token_id]
+    ids += declared if isinstance(declared, list) else [declared]
+    if is_chat:
+        ids.append(get_chat_template_end_of_turn_token_id(tokenizer))
+    return [token for token in dict.fromkeys(ids) if token is not None]

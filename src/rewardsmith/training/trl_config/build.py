@@ -1,0 +1,102 @@
+"""Build TRL's configs from a recipe's settings."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import Trainer, get_scheduler
+from transformers.integrations import get_reporting_integration_callbacks
+from trl import AsyncGRPOConfig, GRPOConfig, ModelConfig
+
+from rewardsmith.cluster.plan import server_of_this_launch
+from rewardsmith.errors import Faults, InputError, read_text
+from rewardsmith.evaluation.metrics import headline, metric_name
+from rewardsmith.recipe.load import Recipe
+from rewardsmith.recipe.stages import BATCH_KEYS
+from rewardsmith.training.hardware import device_defaults
+from rewardsmith.training.trl_config.keys import LOGGING_DEFAULTS, TrlSettings, check_batches
+
+_HARDWARE_KEYS = (
+    "deepspeed", "fsdp", "tf32", "ddp_backend", "torch_compile", "torch_compile_backend", "torch_compile_mode",
+)  # fmt: skip
+
+
+def build_configs(recipe: Recipe, trl: TrlSettings) -> tuple[GRPOConfig, ModelConfig]:
+    """This joins the process group, but loads no weights."""
+    with Faults() as faults:
+        check_batches(recipe, trl, int(os.environ.get("WORLD_SIZE", "1")), faults)
+    given = {key: value for key, value in trl.stored.items() if (key, value) != ("bf16", None)}
+    values = device_defaults(given) | given | server_of_this_launch()
+    if recipe.settings.trainer == "async" and not given.get("vllm_server_base_url"):
+        port = values.get("vllm_server_port", trl.complete["vllm_server_port"])
+        values["vllm_server_base_url"] = f"http://{values.get('vllm_server_host', 'localhost')}:{port}"
+    return _construct(recipe, values, with_extras=True)
+
+
+def validate_configs(recipe: Recipe, trl: TrlSettings, with_extras: bool) -> tuple[GRPOConfig, ModelConfig]:
+    """Let TRL judge the keys that depend on neither this machine's hardware nor its number of processes."""
+    given = {key: value for key, value in trl.stored.items() if key not in {*BATCH_KEYS, *_HARDWARE_KEYS}}
+    if recipe.settings.trainer == "async":
+        given["num_generations"] = trl.complete["num_generations"]
+    if isinstance(file := trl.complete["deepspeed"], str) and not file.startswith("{"):
+        read_text(Path(file))
+    return _construct(recipe, {"output_dir": ".", "bf16": False} | given | {"use_cpu": True}, with_extras)
+
+
+def _construct(recipe: Recipe, given: dict[str, Any], with_extras: bool) -> tuple[GRPOConfig, ModelConfig]:
+    values, is_async = LOGGING_DEFAULTS | given, recipe.settings.trainer == "async"
+    values["output_dir"] = str(Path(values["output_dir"] or ".").expanduser())
+    if recipe.model.validates:
+        metric = values.get("metric_for_best_model") or headline(recipe.signal)
+        values["metric_for_best_model"] = metric_name(metric)
+    # The evaluation is ours, so TRL's rule that its groups fill its batches has no use.
+    values["num_generations_eval"] = 1
+    # transformers pickles its arguments into every checkpoint, so a token travels in the environment instead.
+    loading = dict(values.pop("model_init_kwargs", None) or {})
+    for token in (loading.pop("token", None), values.pop("hub_token", None)):
+        if isinstance(token, str):
+            os.environ["HF_TOKEN"] = token
+    with Faults() as faults:
+        with _as_input_error(recipe):
+            args, model = (
+                config(**{each.name: values[each.name] for each in dataclasses.fields(config) if each.name in values})
+                for config in (AsyncGRPOConfig if is_async else GRPOConfig, ModelConfig)
+            )
+        for attempt in _built_after_loading(args, with_extras):
+            with faults.collecting(), _as_input_error(recipe):
+                attempt()
+    named = {"revision": model.model_revision, "dtype": model.dtype}
+    named |= {} if is_async else {"attn_implementation": model.attn_implementation}
+    args.model_init_kwargs = named | loading
+    return args, model
+
+
+@contextmanager
+def _as_input_error(recipe: Recipe) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, ImportError, OSError, RuntimeError) as error:
+        raise InputError(f"{recipe.path}: {error}") from None
+
+
+def _built_after_loading(args: GRPOConfig, with_extras: bool) -> list[Callable[[], object]]:
+    """What the trainer builds only after it has loaded the weights."""
+
+    def trackers() -> None:
+        for tracker in get_reporting_integration_callbacks(args.report_to):
+            if with_extras:
+                tracker()
+
+    def optimizer() -> None:
+        with suppress(ValueError):  # Some optimizers must see the model. A missing package is an ImportError.
+            Trainer.get_optimizer_cls_and_kwargs(args)
+
+    def schedule() -> None:
+        plain = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=args.learning_rate)
+        get_scheduler(args.lr_scheduler_type, plain, 0, 10**9, args.lr_scheduler_kwargs)
+
+    return [trackers, schedule, optimizer] if with_extras else [trackers, schedule]
