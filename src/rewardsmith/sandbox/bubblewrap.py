@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from rewardsmith.sandbox import linux
+from rewardsmith.sandbox.isolation import DEVICES, MAX_FILES, Isolation
 from rewardsmith.sandbox.jobs import Limits, SandboxError
-from rewardsmith.sandbox.unsafe import DEVICES, MAX_FILES, Unsafe
 
 _NOBODY = 65534
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x00020000, 0x10000000
@@ -17,7 +17,7 @@ _SCRATCH = "/dev/shm"
 _LINKS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
 
 
-class Bubblewrap(Unsafe):
+class Bubblewrap(Isolation):
     name = "bubblewrap"
     namespaces: tuple[str, ...] = ("pid", "ipc", "uts", "net")
 
@@ -79,10 +79,10 @@ class Bubblewrap(Unsafe):
         linux.prctl(linux.PR_SET_DUMPABLE, 1)  # The worker must be able to measure it.
         linux.drop_capabilities()
 
-    def processes(self, first: int) -> list[int]:
+    def processes(self, job_pid: int) -> list[int]:
         return [int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"]
 
-    def kill_all(self, first: int) -> None:
+    def kill_all(self, job_pid: int) -> None:
         with suppress(ProcessLookupError):
             os.kill(-1, signal.SIGKILL)  # Everything in this namespace but the caller; `enter` checked that.
 

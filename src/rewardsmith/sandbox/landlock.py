@@ -4,8 +4,8 @@ import os
 import struct
 
 from rewardsmith.sandbox import linux
+from rewardsmith.sandbox.isolation import DEVICES, Isolation
 from rewardsmith.sandbox.jobs import Limits
-from rewardsmith.sandbox.unsafe import DEVICES, Unsafe
 
 _CREATE_RULESET, _ADD_RULE = 444, 445
 _ASK_VERSION = _PATH_BENEATH = 1
@@ -14,7 +14,7 @@ _FIRST_VERSION_RIGHTS = (1 << 13) - 1
 _MOVE_BETWEEN_FOLDERS = 1 << 13
 
 
-class Landlock(Unsafe):
+class Landlock(Isolation):
     name = "landlock"
 
     def enter(self) -> None:

@@ -18,10 +18,10 @@ from typing import cast
 
 from rewardsmith.cores import core_share
 from rewardsmith.sandbox import paths
+from rewardsmith.sandbox.isolation import Isolation
 from rewardsmith.sandbox.jobs import Breach, Job, Limits, Outcome, Runtime, SandboxError, WorkerLostError
 from rewardsmith.sandbox.linux import memory_file
 from rewardsmith.sandbox.syscalls import compile_filters
-from rewardsmith.sandbox.unsafe import Unsafe
 
 _START_S = 120
 """Long, because Python may be read from a cluster's shared file system."""
@@ -35,7 +35,7 @@ class LocalSandbox:
 
     is_local = True
 
-    def __init__(self, isolation: type[Unsafe]) -> None:
+    def __init__(self, isolation: type[Isolation]) -> None:
         self.name, self.isolation, self.usual_workers = isolation.name, isolation, core_share()
         self.idle: defaultdict[Runtime, deque[Worker]] = defaultdict(deque)
         # Each busy worker takes about ten descriptors, and the usual allowance is 1,024.
@@ -97,9 +97,9 @@ class LocalSandbox:
 class Worker:
     """Our end of one process that runs `server.py`."""
 
-    def __init__(self, kind: type[Unsafe], runtime: Runtime) -> None:
+    def __init__(self, kind: type[Isolation], runtime: Runtime) -> None:
         folder = str(Path(tempfile.gettempdir(), f"rewardsmith-{uuid.uuid4().hex}").resolve())
-        filters = (b"", b"") if kind is Unsafe else compile_filters(runtime.spawns)
+        filters = compile_filters(runtime.spawns) if kind.uses_seccomp else (b"", b"")
         settings = (folder, paths.readable_paths(runtime.readable), filters)
         command = [*kind(*settings).launcher(), paths.PYTHON, "-SsP", "-c", _BOOT, str(paths.PACKAGE.parent)]
         self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)

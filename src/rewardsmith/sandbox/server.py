@@ -22,8 +22,8 @@ from typing import NoReturn
 
 from rewardsmith.sandbox import linux
 from rewardsmith.sandbox.interpreter import run_python
+from rewardsmith.sandbox.isolation import Isolation
 from rewardsmith.sandbox.jobs import FIRST_CHANNEL, MAX_PARTNERS, MB, Breach, Limits
-from rewardsmith.sandbox.unsafe import Unsafe
 from rewardsmith.sandbox.usage import LOOK_EVERY_S, Meter, measure
 
 MAX_MESSAGE = 1 << 16
@@ -63,7 +63,7 @@ def main() -> None:
 
 
 class Server:
-    def __init__(self, control: socket.socket, isolation: Unsafe) -> None:
+    def __init__(self, control: socket.socket, isolation: Isolation) -> None:
         self.control, self.isolation = control, isolation
         self.own = measure([os.getpid()])
         self.child_ended = linux.signal_file(signal.SIGCHLD)

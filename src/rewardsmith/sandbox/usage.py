@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from rewardsmith.sandbox.isolation import Isolation
 from rewardsmith.sandbox.jobs import Breach, Limits
-from rewardsmith.sandbox.unsafe import Unsafe
 
 LOOK_EVERY_S = 0.02
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
@@ -29,7 +29,7 @@ class Usage(NamedTuple):
 class Meter:
     """Holds one job to its limits. `pulse` is a file that it shares with the meter of the job's partner."""
 
-    def __init__(self, isolation: Unsafe, limits: Limits, pulse: int | None = None) -> None:
+    def __init__(self, isolation: Isolation, limits: Limits, pulse: int | None = None) -> None:
         self.isolation, self.limits, self.pulse = isolation, limits, pulse
         self.cpu_s: dict[int, float] = {}
         self.asleep_s, self.beats = 0.0, 0
