@@ -12,6 +12,8 @@ from operator import itemgetter
 from pathlib import Path
 from typing import get_args
 
+import tenacity
+
 from rewardsmith.sandbox import driver, paths
 from rewardsmith.sandbox.jobs import MB, Breach, Job, Limits, Outcome, SandboxError, WorkerLostError
 
@@ -107,16 +109,18 @@ class RemoteSandbox:
             return Outcome(1, "output", b"", "", b"", 0.0)
 
     def _run(self, job: Job, server: str | None) -> Outcome:
-        waits = iter(BACKOFF_S)
-        while True:
-            try:
-                return self._attempt(job, server)
-            except SandboxError as error:
-                wait_s = None if isinstance(error, RefusedError) else next(waits, None)
-                if wait_s is None:
-                    raise type(error)(self._without_secret(error)) from None
-                asked_s = error.wait_s if isinstance(error, BusyError) else 0.0
-                time.sleep(min(max(wait_s * random.SystemRandom().uniform(0.5, 1.5), asked_s), _MAX_WAIT_S))
+        """Run the job, and try again after each wait of BACKOFF_S unless the service has refused it for good."""
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_is_worth_retrying),
+            stop=tenacity.stop_after_attempt(len(BACKOFF_S) + 1),
+            wait=_seconds_before_retry,
+            sleep=time.sleep,
+            reraise=True,
+        )
+        try:
+            return retrying(self._attempt, job, server)
+        except SandboxError as error:
+            raise type(error)(self._without_secret(error)) from None
 
     def _attempt(self, job: Job, server: str | None) -> Outcome:
         def once(job: Job) -> tuple[Outcome, bool]:
@@ -164,6 +168,22 @@ class RemoteSandbox:
 
     def _without_secret(self, error: Exception) -> str:
         return (str(error).replace(self.secret, "<key>") if self.secret else str(error))[:300]
+
+
+def _is_worth_retrying(error: BaseException) -> bool:
+    return isinstance(error, SandboxError) and not isinstance(error, RefusedError)
+
+
+def _seconds_before_retry(state: tenacity.RetryCallState) -> float:
+    """Return the next wait of BACKOFF_S with jitter, or the server's Retry-After if that is longer, up to a cap."""
+    if state.attempt_number > len(BACKOFF_S):
+        return 0.0  # tenacity also asks after the last attempt, and then does not wait.
+    jitter = random.SystemRandom().uniform(0.5, 1.5)
+    wait_s = BACKOFF_S[state.attempt_number - 1] * jitter
+    error = state.outcome and state.outcome.exception()
+    if isinstance(error, BusyError):
+        wait_s = max(wait_s, error.wait_s)
+    return min(wait_s, _MAX_WAIT_S)
 
 
 def _request(job: Job) -> str:
