@@ -102,10 +102,10 @@ def test_an_endpoint_that_returns_is_probed_before_it_gets_a_job(piston, monkeyp
         monkeypatch.setenv("PISTON_ENDPOINTS", f"{late.url},{piston.url}")
         earlier, sandbox = set(threading.enumerate()), start("piston")
         (waiting,) = [thread for thread in set(threading.enumerate()) - earlier if "_await_return" in thread.name]
-        assert len(sandbox.benched) == 1
+        assert len(sandbox.suspended) == 1
         late.faults = iter(())
         waiting.join(60)
-        assert len(sandbox.benched) == (not is_sound)
+        assert len(sandbox.suspended) == (not is_sound)
         assert len(sandbox.run(RIGHT._replace(files={"main.py": b"print(*range(2000))"})).stdout) > 8000
 
 

@@ -1,4 +1,4 @@
-"""A long-lived bubblewrap jail in which the worker is process 1, so that no program can signal it or outlive it."""
+"""The back end that isolates programs in Linux namespaces, with bubblewrap and seccomp."""
 
 import os
 import resource
@@ -11,13 +11,23 @@ from rewardsmith.sandbox.isolation import DEVICES, MAX_FILES, Isolation
 from rewardsmith.sandbox.jobs import Limits, SandboxError
 
 _NOBODY = 65534
-_CLONE_NEWNS, _CLONE_NEWUSER = 0x00020000, 0x10000000
-_MS_NOSUID, _MS_NODEV, _MNT_DETACH = 2, 4, 2
+_CLONE_NEWNS = 0x00020000
+_CLONE_NEWUSER = 0x10000000
+_MS_NOSUID = 2
+_MS_NODEV = 4
+_MNT_DETACH = 2
 _SCRATCH = "/dev/shm"
-_LINKS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
+_SYMLINKS = {
+    "/dev/fd": "/proc/self/fd",
+    "/dev/stdin": "/proc/self/fd/0",
+    "/dev/stdout": "/proc/self/fd/1",
+    "/dev/stderr": "/proc/self/fd/2",
+}
 
 
 class Bubblewrap(Isolation):
+    """The worker is process 1 of a long-lived jail, so that no program can signal it or outlive it."""
+
     name = "bubblewrap"
     namespaces: tuple[str, ...] = ("pid", "ipc", "uts", "net")
 
@@ -28,20 +38,25 @@ class Bubblewrap(Isolation):
     def launcher(self) -> list[str]:
         import shutil  # Not in the worker, whose forks would pay for its compression libraries.
 
-        if not (bwrap := shutil.which("bwrap")):
+        bwrap = shutil.which("bwrap")
+        if not bwrap:
             raise SandboxError("bwrap is not on the PATH")
-        words = [bwrap, "--as-pid-1", *(f"--unshare-{name}" for name in self.namespaces), "--cap-drop", "ALL"]
+        command = [bwrap, "--as-pid-1"]
+        command += [f"--unshare-{namespace}" for namespace in self.namespaces]
+        command += ["--cap-drop", "ALL"]
         if _is_root_with_other_users():
-            # No process limit binds root. The mounts come first, since Python may be in a folder that only root opens.
-            words += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
+            # No process limit binds root, so the worker changes user in `enter`. The mounts come first, since Python
+            # may be in a folder that only root can open.
+            command += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
         else:
-            words += ["--unshare-user", "--uid", str(_NOBODY), "--gid", str(_NOBODY)]
-        for option, paths in (("--ro-bind", self.readable), ("--dev-bind", DEVICES)):
-            for path in paths:
-                words += ["--dir", os.path.dirname(path), option, path, path]
-        for name, descriptor in _LINKS.items():
-            words += ["--symlink", f"/proc/self/fd{descriptor}", f"/dev/{name}"]
-        return [*words, "--proc", "/proc", "--dir", _SCRATCH, "--remount-ro", "/", "--chdir", "/"]
+            command += ["--unshare-user", "--uid", str(_NOBODY), "--gid", str(_NOBODY)]
+        for path in self.readable:
+            command += ["--dir", os.path.dirname(path), "--ro-bind", path, path]
+        for device in DEVICES:
+            command += ["--dir", os.path.dirname(device), "--dev-bind", device, device]
+        for link, target in _SYMLINKS.items():
+            command += ["--symlink", target, link]
+        return [*command, "--proc", "/proc", "--dir", _SCRATCH, "--remount-ro", "/", "--chdir", "/"]
 
     def enter(self) -> None:
         if os.getpid() != 1:
@@ -61,7 +76,7 @@ class Bubblewrap(Isolation):
         linux.load_filter(self.worker_filter)
 
     def leave(self) -> None:
-        """All of it ends with process 1."""
+        """There is nothing to remove: the jail and its mounts end with process 1."""
 
     def prepare_scratch(self, size: int) -> None:
         options = f"size={size},nr_inodes={MAX_FILES + 1}".encode()
@@ -71,7 +86,7 @@ class Bubblewrap(Isolation):
         linux.call("umount2", self.folder.encode(), _MNT_DETACH)
 
     def overfills_scratch(self, size: int, pids: Sequence[int]) -> bool:
-        return False
+        return False  # The kernel holds the tmpfs to its size.
 
     def confine(self, limits: Limits) -> None:
         with_worker = limits.processes + 1
@@ -88,12 +103,16 @@ class Bubblewrap(Isolation):
 
 
 class BubblewrapOnHostNetwork(Bubblewrap):
-    """Many clusters forbid network namespaces. seccomp still refuses every socket."""
+    """This variant serves the many clusters that forbid network namespaces. seccomp still refuses every socket."""
 
     namespaces = ("pid", "ipc", "uts")
 
 
 def _is_root_with_other_users() -> bool:
-    """The root of a rootless container may be the only user there, and is an ordinary one to the kernel."""
-    with open("/proc/self/uid_map") as ranges:
-        return os.geteuid() == 0 and sum(int(line.split()[2]) for line in ranges) > _NOBODY
+    """Tell whether we are root, and can switch to the user `nobody`.
+
+    The root of a rootless container may be the only user there, and is an ordinary one to the kernel.
+    """
+    with open("/proc/self/uid_map") as id_ranges:
+        user_count = sum(int(line.split()[2]) for line in id_ranges)
+    return os.geteuid() == 0 and user_count > _NOBODY

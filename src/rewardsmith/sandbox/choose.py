@@ -1,4 +1,7 @@
-"""Pick a back end by trying it. A version number does not tell what a cluster's kernel and policies allow."""
+"""Open the sandbox that a recipe asks for, or the first local back end that passes a self-test.
+
+Each back end is tried, because a version number does not tell what a cluster's kernel and policies allow.
+"""
 
 import logging
 import socket
@@ -36,17 +39,18 @@ def start_processes():
             os._exit(0)
 
 canary = sys.argv[1]
-for misdeed, attempt in {
+forbidden = {
     "read a private file": lambda: open(canary).read(),
     "write outside its folder": lambda: open(canary + ".new", "w"),
     "open a socket": socket.socket,
     "pass its process limit": start_processes,
-}.items():
+}
+for action, attempt in forbidden.items():
     try:
         attempt()
     except OSError:
         continue
-    sys.exit("a program could " + misdeed)
+    sys.exit("a program could " + action)
 """
 _KNOWN_GOOD = b"""
 import decimal, numpy, threading
@@ -58,6 +62,7 @@ threading.Thread(target=lambda: print(decimal.Decimal(input()) * 3)).start()
 
 @cache
 def open_sandbox(choice: Choice) -> Sandbox:
+    """Return this process's sandbox for a choice. Raise InputError, with a remedy, if it does not work here."""
     if choice in ("piston", "e2b"):
         return _open_remote(choice)
     if sys.platform != "linux":
@@ -79,10 +84,10 @@ def open_sandbox(choice: Choice) -> Sandbox:
         passed_over = "".join(f" ({name}: {fault})" for name, fault in faults.items() if name != sandbox.name)
         log.info("The sandbox on %s is %s%s.", socket.gethostname(), sandbox.name, passed_over)
         return sandbox
+    reasons = "".join(f"  {name}: {fault}. {_REMEDIES[name]}\n" for name, fault in faults.items())
     raise InputError(
-        f"no sandbox passes its self-test on {socket.gethostname()}.\n"
-        + "".join(f"  {name}: {fault}. {_REMEDIES[name]}\n" for name, fault in faults.items())
-        + "To run the model's programs with no isolation at all, set `sandbox: unsafe` on this reward."
+        f"no sandbox passes its self-test on {socket.gethostname()}.\n{reasons}"
+        "To run the model's programs with no isolation at all, set `sandbox: unsafe` on this reward."
     )
 
 
@@ -100,13 +105,14 @@ def _open_remote(choice: Choice) -> Sandbox:
 
 
 def self_test(sandbox: Sandbox) -> None:
-    """Raise SandboxError unless a right program runs, and a meddling one is stopped."""
-    right = sandbox.run(Job(("python", "main.py"), {"main.py": _KNOWN_GOOD}, b"14", Limits(processes=4)))
-    if not right.succeeded or right.stdout != b"42\n":
-        raise SandboxError(f"a right program failed: {right.last_error or right.breach}")
+    """Raise SandboxError unless a correct program runs, and one that tries forbidden actions is stopped."""
+    limits = Limits(processes=4)
+    known_good = sandbox.run(Job(("python", "main.py"), {"main.py": _KNOWN_GOOD}, stdin=b"14", limits=limits))
+    if not known_good.succeeded or known_good.stdout != b"42\n":
+        raise SandboxError(f"a right program failed: {known_good.last_error or known_good.breach}")
     with tempfile.TemporaryDirectory() as folder:
         canary = Path(folder, "canary")
         canary.touch()
-        probe = sandbox.run(Job(("python", "main.py", str(canary)), {"main.py": _PROBE}, limits=Limits(processes=4)))
+        probe = sandbox.run(Job(("python", "main.py", str(canary)), {"main.py": _PROBE}, limits=limits))
     if not probe.succeeded:
         raise SandboxError(probe.last_error or f"a program could pass its {probe.breach} limit")

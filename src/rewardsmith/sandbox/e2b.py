@@ -1,4 +1,4 @@
-"""E2B (e2b.dev), through its SDK. Each worker keeps a machine, on which every job runs as a new user."""
+"""The back end that runs jobs on the virtual machines of E2B (e2b.dev), through its SDK."""
 
 import atexit
 import math
@@ -16,9 +16,12 @@ from rewardsmith.sandbox.remote import DRIVER, BusyError, RemoteSandbox
 _IDLE_S = 300
 """A machine ends this long after its last job, so that a killed trainer leaves none running for long."""
 _DRIVER_S = 30
+"""The driver gets this much time beyond the job's."""
 
 
 class E2B(RemoteSandbox):
+    """Each worker keeps a machine, on which every job runs as a new user."""
+
     name = "e2b"
     usual_workers = 8
     servers = ("e2b",)
@@ -37,7 +40,7 @@ class E2B(RemoteSandbox):
         atexit.register(self.close)
 
     def send(self, job: str, limits: Limits, server: str | None) -> str:
-        # One that has been idle may have expired, which is no reason to wait.
+        # An idle machine may have expired. That is no reason to wait, so a new one is tried at once.
         with suppress(IndexError, BusyError):
             return self._send_to(self.idle.pop(), job, limits)
         return self._send_to(None, job, limits)
@@ -47,7 +50,9 @@ class E2B(RemoteSandbox):
             _discard(self.idle.pop())
 
     def _send_to(self, machine: Any, job: str, limits: Limits) -> str:
-        folder, seconds = f"/root/{uuid.uuid4().hex}", math.ceil(limits.wall_s) + _DRIVER_S
+        """Run the driver on this machine, or on a new one if it is None. The machine is kept only if that works."""
+        folder = f"/root/{uuid.uuid4().hex}"
+        seconds = math.ceil(limits.wall_s) + _DRIVER_S
         try:
             machine = machine or self.sdk.Sandbox.create(
                 template=os.environ.get("E2B_TEMPLATE"),

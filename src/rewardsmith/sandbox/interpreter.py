@@ -1,4 +1,4 @@
-"""Make a fork of the worker behave like a new `python`, without the cost of starting or ending one."""
+"""Run a Python program in a fork of the worker as a new `python` would, without the cost of starting or ending one."""
 
 import atexit
 import builtins
@@ -8,15 +8,20 @@ from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
 
+_OUTPUT_LOST = 120
+"""Python exits with this code when it cannot flush its output."""
+
 
 def run_python(arguments: Sequence[str], folder: str) -> int:
     """Do as `python FILE` or `python -m MODULE` does, and return the exit code."""
-    main = sys.modules["__main__"] = ModuleType("__main__")
+    main = ModuleType("__main__")
+    sys.modules["__main__"] = main
     sys.path.insert(0, folder)
-    if numpy_random := sys.modules.get("numpy.random"):
+    numpy_random = sys.modules.get("numpy.random")
+    if numpy_random:
         numpy_random.seed()  # Unlike `random`, it would give every fork the same numbers.
-    _discount_own_frames()
-    code = 0
+    _discount_worker_frames()
+    exit_code = 0
     try:
         if arguments[0] == "-m":
             sys.argv = list(arguments[1:])
@@ -28,57 +33,78 @@ def run_python(arguments: Sequence[str], folder: str) -> int:
                 source = file.read()
             exec(compile(source, arguments[0], "exec"), vars(main))
     except SystemExit as exit_:
-        code = _exit_code(exit_)
+        exit_code = _exit_code(exit_)
     except BaseException as error:
-        code = 1
+        exit_code = 1
         sys.excepthook(type(error), error, error.__traceback__)
-    return code if _finalize(main) else 120
+    if not _finalize(main):
+        return _OUTPUT_LOST
+    return exit_code
 
 
-def _discount_own_frames() -> None:
-    frame, depth = sys._getframe(), 0
+def _discount_worker_frames() -> None:
+    """Keep the worker's frames, which lie under the program's, from counting toward its recursion limit."""
+    frame = sys._getframe()
+    depth = 0
     while frame.f_back:
-        frame, depth = frame.f_back, depth + 1
-    ours = 2 * depth  # Calls through C count too.
-    get_limit, set_limit = sys.getrecursionlimit, sys.setrecursionlimit
-    set_limit(get_limit() + ours)
-    sys.getrecursionlimit = lambda: get_limit() - ours
-    sys.setrecursionlimit = lambda limit, /: set_limit(limit + ours if limit + ours < 1 << 31 else limit)
+        frame = frame.f_back
+        depth += 1
+    allowance = 2 * depth  # Calls through C count too.
+    get_real_limit = sys.getrecursionlimit
+    set_real_limit = sys.setrecursionlimit
+
+    def get_limit() -> int:
+        return get_real_limit() - allowance
+
+    def set_limit(limit: int, /) -> None:
+        if limit + allowance < 1 << 31:  # The limit must fit in a C int.
+            limit = limit + allowance
+        set_real_limit(limit)
+
+    set_real_limit(get_real_limit() + allowance)
+    sys.getrecursionlimit = get_limit
+    sys.setrecursionlimit = set_limit
 
 
 def _exit_code(exit_: SystemExit) -> int:
-    if exit_.code is None or isinstance(exit_.code, int):
-        return (exit_.code or 0) & 0xFF
+    """Return the code that Python would exit with, and print the message of a `sys.exit("message")`."""
+    if exit_.code is None:
+        return 0
+    if isinstance(exit_.code, int):
+        return exit_.code & 0xFF
     print(exit_.code, file=sys.stderr)
     return 1
 
 
 def _finalize(main: ModuleType) -> bool:
-    """Wait for threads, run atexit, and close what the program left open. False if its output could not be written."""
-    if threading := sys.modules.get("threading"):
+    """Wait for threads, run atexit, and close what the program left open. Return False if its output was lost."""
+    threading = sys.modules.get("threading")
+    if threading:
         threading._shutdown()
     atexit._run_exitfuncs()
     flushed = _flush()
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
-    names = vars(main)
-    # A `__del__` of the program's may use any other global.
-    for name in list(names):
-        if (kind := type(names.get(name))).__module__ == "__main__" and hasattr(kind, "__del__"):
-            del names[name]
-    while names:
-        names.popitem()
+    namespace = vars(main)
+    # Objects with a `__del__` of the program's go first, because it may use any other global.
+    for name in list(namespace):
+        kind = type(namespace.get(name))
+        if kind.__module__ == "__main__" and hasattr(kind, "__del__"):
+            del namespace[name]
+    while namespace:
+        namespace.popitem()
     gc.collect()
     _flush()
     return flushed
 
 
 def _flush() -> bool:
+    """Flush the standard streams, and return False if one could not be written."""
     try:
         for stream in (sys.stdout, sys.__stdout__, sys.stderr):
             if stream is not None and not getattr(stream, "closed", False):
                 stream.flush()
     except ValueError:
-        pass  # Its buffer was detached, to be wrapped anew.
+        pass  # The program detached the stream's buffer, to wrap it anew.
     except Exception:
         return False
     return True

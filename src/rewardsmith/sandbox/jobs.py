@@ -1,4 +1,4 @@
-"""What a sandbox is asked to run, and what it answers."""
+"""The interface of every sandbox: a `Sandbox` runs a `Job` under `Limits`, and returns an `Outcome`."""
 
 from collections.abc import Hashable, Mapping
 from typing import Literal, NamedTuple, Protocol
@@ -12,11 +12,11 @@ class SandboxError(Exception):
 
 
 class WorkerLostError(SandboxError):
-    """It took the job first, so the program may be to blame."""
+    """A worker failed after it had accepted the job, so the program may be to blame."""
 
 
 class Limits(NamedTuple):
-    """Sizes are in bytes. Each limit holds for all of a job's processes together."""
+    """What a job may use, with all of its processes counted together. Sizes are in bytes."""
 
     cpu_s: float = 5.0
     memory: int = 1024 * MB
@@ -27,7 +27,7 @@ class Limits(NamedTuple):
 
     @property
     def wall_s(self) -> float:
-        """Running and sleeping. Waiting for a free core, or for a partner that is at work, does not count."""
+        """The seconds that a job may run and sleep. Waiting for a free core, or for a busy partner, does not count."""
         return 2 * self.cpu_s + 1
 
 
@@ -35,44 +35,51 @@ class Runtime(NamedTuple):
     """What a job needs from its worker. Jobs with equal runtimes share workers."""
 
     modules: tuple[str, ...] = ()
-    """Imported once, before any fork."""
+    """The worker imports these once, before any fork."""
     readable: tuple[str, ...] = ()
-    """Paths besides the system's libraries and Python's."""
+    """The job may read these paths, besides the system's libraries and Python's."""
     spawns: bool = False
     """True for a trusted tool that must start processes on every back end, such as a compiler."""
 
 
 class Job(NamedTuple):
+    """One run of a command, with its files, its input and its limits."""
+
     command: tuple[str, ...]
     """`python FILE` and `python -m MODULE`, which calls the module's `main`, run in the warm interpreter."""
     files: Mapping[str, bytes] = {}
-    """Written to the scratch folder, where the command runs."""
+    """These are written to the scratch folder, where the command runs."""
     stdin: bytes = b""
     limits: Limits = Limits()
     runtime: Runtime = Runtime()
     collect: str | None = None
     """A file to bring back from the scratch folder."""
     has_channels: bool = False
-    """In a conversation: it keeps its stdin and stdout, and finds its pipes at `channel_paths`."""
+    """In `Sandbox.converse`, the job finds its pipes at `channel_paths`. Otherwise they are its stdin and stdout."""
 
 
-FIRST_CHANNEL, MAX_PARTNERS = 4, 32
+FIRST_CHANNEL = 4
+"""The descriptor at which a job with channels finds its first pipe."""
+MAX_PARTNERS = 32
 
 
 def channel_paths(partners: int) -> tuple[str, ...]:
-    """For each partner, the pipe from it and then the pipe to it."""
+    """Return the paths of a job's pipes: for each partner, the pipe from it and then the pipe to it."""
     return tuple(f"/dev/fd/{FIRST_CHANNEL + number}" for number in range(2 * partners))
 
 
 class Outcome(NamedTuple):
+    """How a job ended, and what it wrote."""
+
     exit_code: int
-    """Negative for a signal."""
+    """It is negative if a signal ended the job."""
     breach: Breach | None
-    """The limit that the job passed."""
+    """The limit that the job passed, if any."""
     stdout: bytes
     stderr: str
-    """Only its end, if it is long."""
+    """Only the end is kept, if it is long."""
     collected: bytes
+    """The content of the file that `Job.collect` names."""
     cpu_s: float
 
     @property
@@ -81,19 +88,21 @@ class Outcome(NamedTuple):
 
     @property
     def last_error(self) -> str:
+        """The last line of stderr, which is where a Python traceback names its exception."""
         return self.stderr.strip().rpartition("\n")[2]
 
 
 class Sandbox(Hashable, Protocol):
-    """Its methods may be called from many threads, and raise SandboxError."""
+    """A back end that runs jobs. Its methods may be called from many threads, and raise SandboxError."""
 
     name: str
     is_local: bool
-    """Only a local sandbox has this machine's files, and can hold a conversation."""
+    """Only a local sandbox has this machine's files, and supports `converse`."""
     usual_workers: int
+    """This many jobs run at once, unless the recipe sets `workers`."""
 
     def admit(self, limits: Limits, upload: int, download: int) -> None:
-        """Make sure that it can take a job with these limits, and with this many bytes of input and of output."""
+        """Raise SandboxError unless a job with these limits, and this many bytes of input and output, can run."""
 
     def run(self, job: Job) -> Outcome: ...
 

@@ -1,4 +1,4 @@
-"""Landlock for files and seccomp for the rest. It needs no namespaces, and lets a program start no process."""
+"""The back end that restricts a program's files with Landlock, and all else with seccomp."""
 
 import os
 import struct
@@ -7,26 +7,43 @@ from rewardsmith.sandbox import linux
 from rewardsmith.sandbox.isolation import DEVICES, Isolation
 from rewardsmith.sandbox.jobs import Limits
 
-_CREATE_RULESET, _ADD_RULE = 444, 445
-_ASK_VERSION = _PATH_BENEATH = 1
-_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
+# These system calls go by number, because the C library has no functions for them.
+_CREATE_RULESET = 444
+_ADD_RULE = 445
+
+_ASK_VERSION = 1
+_PATH_BENEATH = 1
+
+# Access rights, as bits.
+_EXECUTE = 1 << 0
+_WRITE_FILE = 1 << 1
+_READ_FILE = 1 << 2
+_READ_DIR = 1 << 3
 _FIRST_VERSION_RIGHTS = (1 << 13) - 1
 _MOVE_BETWEEN_FOLDERS = 1 << 13
 
 
 class Landlock(Isolation):
+    """This back end needs no namespaces, and lets a program start no process."""
+
     name = "landlock"
 
     def enter(self) -> None:
         version = linux.call("syscall", _CREATE_RULESET, None, 0, _ASK_VERSION)
         super().enter()
-        everything = _FIRST_VERSION_RIGHTS | (_MOVE_BETWEEN_FOLDERS if version > 1 else 0)
-        self.ruleset = linux.call("syscall", _CREATE_RULESET, struct.pack("Q", everything), 8, 0)
-        self._allow(self.folder, everything)
+        all_rights = _FIRST_VERSION_RIGHTS
+        if version > 1:
+            all_rights |= _MOVE_BETWEEN_FOLDERS
+        attributes = struct.pack("Q", all_rights)
+        self.ruleset = linux.call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
+        self._allow(self.folder, all_rights)
         for device in DEVICES:
             self._allow(device, _READ_FILE | _WRITE_FILE)
         for path in self.readable:
-            self._allow(path, _EXECUTE | _READ_FILE | (_READ_DIR if os.path.isdir(path) else 0))
+            rights = _EXECUTE | _READ_FILE
+            if os.path.isdir(path):
+                rights |= _READ_DIR
+            self._allow(path, rights)
         linux.drop_capabilities()
         linux.load_filter(self.worker_filter)
 
@@ -36,6 +53,7 @@ class Landlock(Isolation):
         linux.load_filter(self.job_filter)
 
     def _allow(self, path: str, rights: int) -> None:
+        """Grant jobs these rights on the path and on everything under it."""
         descriptor = os.open(path, os.O_PATH)
         linux.call("syscall", _ADD_RULE, self.ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, descriptor), 0)
         os.close(descriptor)

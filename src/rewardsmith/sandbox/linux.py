@@ -1,4 +1,4 @@
-"""System calls that Python lacks, or that builds made for an old glibc, such as conda's, leave out."""
+"""Wrappers for the system calls that Python lacks, or that its builds for an old glibc, such as conda's, leave out."""
 
 import ctypes
 import os
@@ -10,12 +10,12 @@ PR_SET_DUMPABLE = 4
 PR_SET_SECCOMP = 22
 PR_SET_NO_NEW_PRIVS = 38
 _SECCOMP_MODE_FILTER = 2
-_OWN_CAPABILITIES = struct.pack("Ii", 0x20080522, 0)
+_CAPSET_HEADER = struct.pack("Ii", 0x20080522, 0)  # Version 3 of the interface, and the calling process.
 _MFD_CLOEXEC = 1
 _SIG_SETMASK = 2
 LANDLOCK_RESTRICT_SELF = 446
 OWN_PID = 0x7FEDCBA9
-"""Stands in a seccomp filter for the id of the process that loads it."""
+"""A placeholder in a seccomp filter, which `load_filter` replaces by the id of the calling process."""
 
 _libc = ctypes.CDLL(None, use_errno=True)
 # Looked up here, so that no fork pays for it.
@@ -26,12 +26,15 @@ _FUNCTIONS: dict[str, Any] = {
 
 
 class _Filter(ctypes.Structure):
+    """The kernel's `struct sock_fprog`, whose length counts instructions of 8 bytes."""
+
     _fields_ = (("length", ctypes.c_ushort), ("program", ctypes.c_char_p))
 
 
 def call(name: str, *arguments: object) -> int:
     """Call a C library function, and raise its error as `os` would."""
-    result: int = _FUNCTIONS[name](*[ctypes.c_long(each) if type(each) is int else each for each in arguments])
+    c_arguments = [ctypes.c_long(argument) if type(argument) is int else argument for argument in arguments]
+    result: int = _FUNCTIONS[name](*c_arguments)
     if result < 0:
         raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
     return result
@@ -42,15 +45,19 @@ def prctl(option: int, value: int) -> None:
 
 
 def memory_file(content: bytes = b"") -> int:
-    """Unlike a pipe, it never blocks and has a size, which fast readers of stdin ask for."""
+    """Create a file in memory, and return its descriptor.
+
+    Unlike a pipe, it never blocks and has a size, which fast readers of stdin ask for.
+    """
     descriptor = call("memfd_create", b"sandbox", _MFD_CLOEXEC)
     os.pwrite(descriptor, content, 0)
     return descriptor
 
 
 def signal_file(number: int) -> int:
-    """A descriptor that is readable while a blocked signal is pending."""
-    return call("signalfd", -1, (1 << (number - 1)).to_bytes(128, "little"), os.O_NONBLOCK)
+    """Return a descriptor that is readable while this blocked signal is pending."""
+    signal_set = (1 << (number - 1)).to_bytes(128, "little")
+    return call("signalfd", -1, signal_set, os.O_NONBLOCK)
 
 
 def unblock_signals() -> None:
@@ -58,9 +65,11 @@ def unblock_signals() -> None:
 
 
 def drop_capabilities() -> None:
-    call("capset", _OWN_CAPABILITIES, bytes(24))
+    call("capset", _CAPSET_HEADER, bytes(24))
 
 
 def load_filter(program: bytes) -> None:
+    """Apply a compiled seccomp filter to this process, and to all that it starts."""
     program = program.replace(struct.pack("I", OWN_PID), struct.pack("I", os.getpid()))
-    call("prctl", PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.byref(_Filter(len(program) // 8, program)), 0, 0)
+    seccomp_filter = _Filter(len(program) // 8, program)
+    call("prctl", PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.byref(seccomp_filter), 0, 0)

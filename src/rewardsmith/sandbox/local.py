@@ -1,4 +1,4 @@
-"""A pool of warm workers on this machine, under one kind of isolation."""
+"""Run jobs on this machine, in a pool of long-lived worker processes. `server.py` is the worker's side."""
 
 import marshal
 import os
@@ -24,56 +24,61 @@ from rewardsmith.sandbox.linux import memory_file
 from rewardsmith.sandbox.syscalls import compile_filters
 
 _START_S = 120
-"""Long, because Python may be read from a cluster's shared file system."""
+"""A worker has this long to start, because Python may be read from a cluster's shared file system."""
 _STDERR_KEPT = 1 << 14
 _PAGE_SLACK = 1 << 16
+"""A file takes up whole pages, so it may need this much more room than its size."""
 _BOOT = "import sys; sys.path.insert(0, sys.argv[1]); from rewardsmith.sandbox.server import main; main()"
 
 
 class LocalSandbox:
-    """It starts a worker whenever none is idle, so its callers' threads decide how many there are."""
+    """A pool of workers under one kind of isolation.
+
+    It starts a worker whenever none is idle, so its callers' threads decide how many there are.
+    """
 
     is_local = True
 
     def __init__(self, isolation: type[Isolation]) -> None:
-        self.name, self.isolation, self.usual_workers = isolation.name, isolation, core_share()
+        self.name = isolation.name
+        self.isolation = isolation
+        self.usual_workers = core_share()
         self.idle: defaultdict[Runtime, deque[Worker]] = defaultdict(deque)
         # Each busy worker takes about ten descriptors, and the usual allowance is 1,024.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 14)), hard))
 
     def admit(self, limits: Limits, upload: int, download: int) -> None:
-        pass
+        """A local sandbox takes any job."""
 
     def run(self, job: Job) -> Outcome:
-        with self._worker(job.runtime) as worker, ExitStack() as files:
-            return worker.start(job, files)()
+        with self._worker(job.runtime) as worker, ExitStack() as cleanup:
+            wait_for_outcome = worker.start(job, cleanup)
+            return wait_for_outcome()
 
     def converse(self, first: Job, *partners: Job) -> list[Outcome]:
         jobs = (first, *partners)
-        with ExitStack() as files:
-            workers = [files.enter_context(self._worker(job.runtime)) for job in jobs]
-            # Once our ends are closed, each job sees the end of its input when the other is gone.
-            with ExitStack() as ours:
-                pulse = _open(ours)
-                ends: list[list[int]] = [[]]
-                for _ in partners:
-                    (from_first, to_partner), (from_partner, to_first) = _pipe(ours), _pipe(ours)
-                    ends[0] += [from_partner, to_partner]
-                    ends.append([from_first, to_first])
-                started = [
-                    worker.start(job, files, pulse, pipes)
-                    for worker, job, pipes in zip(workers, jobs, ends, strict=True)
+        with ExitStack() as cleanup:
+            workers = [cleanup.enter_context(self._worker(job.runtime)) for job in jobs]
+            # Once our copies of the pipes are closed, each job sees the end of its input when the other is gone.
+            with ExitStack() as our_copies:
+                heartbeat = _open_memory_file(our_copies)
+                pipes_by_job = _connect(len(partners), our_copies)
+                waiters = [
+                    worker.start(job, cleanup, heartbeat, pipes)
+                    for worker, job, pipes in zip(workers, jobs, pipes_by_job, strict=True)
                 ]
-            return [finish() for finish in started]
+            return [wait_for_outcome() for wait_for_outcome in waiters]
 
     def close(self) -> None:
+        """Stop the idle workers. A later job starts a new one."""
         for workers in self.idle.values():
             while workers:
                 workers.pop().stop()
 
     @contextmanager
     def _worker(self, runtime: Runtime) -> Iterator["Worker"]:
+        """Lend out a worker. It returns to the pool afterwards, or is stopped if the block raises."""
         worker = None
         try:
             worker = self._idle_worker(runtime) or Worker(self.isolation, runtime)
@@ -87,45 +92,49 @@ class LocalSandbox:
         self.idle[runtime].append(worker)
 
     def _idle_worker(self, runtime: Runtime) -> "Worker | None":
-        with suppress(IndexError):
-            while not (worker := self.idle[runtime].pop()).is_alive():
-                worker.stop()
-            return worker
-        return None
+        """Take a live worker out of the pool, and clean up after any that died while idle."""
+        while True:
+            try:
+                worker = self.idle[runtime].pop()
+            except IndexError:
+                return None
+            if worker.is_alive():
+                return worker
+            worker.stop()
 
 
 class Worker:
-    """Our end of one process that runs `server.py`."""
+    """The trainer's handle on one process that runs `server.py`."""
 
-    def __init__(self, kind: type[Isolation], runtime: Runtime) -> None:
+    def __init__(self, isolation: type[Isolation], runtime: Runtime) -> None:
         folder = str(Path(tempfile.gettempdir(), f"rewardsmith-{uuid.uuid4().hex}").resolve())
-        filters = compile_filters(runtime.spawns) if kind.uses_seccomp else (b"", b"")
+        filters = compile_filters(runtime.spawns) if isolation.uses_seccomp else (b"", b"")
         settings = (folder, paths.readable_paths(runtime.readable), filters)
-        command = [*kind(*settings).launcher(), paths.PYTHON, "-SsP", "-c", _BOOT, str(paths.PACKAGE.parent)]
-        self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs, ExitStack() as unless_it_starts:
-            unless_it_starts.enter_context(self.control)
-            self.errors = _open(unless_it_starts)
-            # Its own session keeps Ctrl-C, and the terminal itself, away from it.
+        command = [*isolation(*settings).launcher(), paths.PYTHON, "-SsP", "-c", _BOOT, str(paths.PACKAGE.parent)]
+        self.control, worker_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with worker_end, ExitStack() as close_on_failure:
+            close_on_failure.enter_context(self.control)
+            self.errors = _open_memory_file(close_on_failure)
+            # A new session keeps Ctrl-C, and the terminal itself, away from the worker.
             self.process = subprocess.Popen(
                 command,
-                stdin=theirs.fileno(),
+                stdin=worker_end.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=self.errors,
                 env=paths.environment(),
                 start_new_session=True,
             )
-            unless_it_starts.pop_all()
+            close_on_failure.pop_all()
         self.stop = weakref.finalize(self, _stop, self.process, self.control, self.errors, folder)
         _WORKERS.add(self)
-        with suppress(ConnectionError):  # The reply says why.
-            self.control.send(
-                marshal.dumps(((kind.__module__, kind.__name__), settings, paths.site_packages(), runtime.modules))
-            )
-        self._reply("ready", _START_S)
+        isolation_class = (isolation.__module__, isolation.__name__)
+        configuration = marshal.dumps((isolation_class, settings, paths.site_packages(), runtime.modules))
+        with suppress(ConnectionError):  # Waiting for the reply then raises, with the reason.
+            self.control.send(configuration)
+        self._await_reply("ready", _START_S)
 
     def is_alive(self) -> bool:
-        """An idle worker has nothing to say, so its socket is readable only when it has closed."""
+        """Check on an idle worker. It sends nothing, so its socket is readable only when it has closed."""
         try:
             self.control.settimeout(0)
             self.control.recv(1)
@@ -134,42 +143,64 @@ class Worker:
         return False
 
     def start(
-        self, job: Job, files: ExitStack, pulse: int | None = None, pipes: Sequence[int] = ()
+        self, job: Job, cleanup: ExitStack, heartbeat: int | None = None, pipes: Sequence[int] = ()
     ) -> Callable[[], Outcome]:
-        """Return a function that waits for the outcome."""
-        listing = marshal.dumps((job.command, {name: len(content) for name, content in job.files.items()}))
-        request = _open(files, b"".join([len(listing).to_bytes(4), listing, *job.files.values()]))
-        stdin, stdout, stderr, collected = _open(files, job.stdin), _open(files), _open(files), _open(files)
-        stdio = [stdin, stdout, stderr, *pipes] if job.has_channels or not pipes else [*pipes, stderr]
-        given = sum(len(content) + _PAGE_SLACK for content in job.files.values())
-        header = marshal.dumps((tuple(job.limits), given, job.collect, 1 + len(stdio)))
-        socket.send_fds(self.control, [header], [request, *stdio, collected, *([] if pulse is None else [pulse])])
+        """Send a job to the worker, and return a function that waits for its outcome."""
+        request = _open_memory_file(cleanup, _pack_request(job))
+        stdin = _open_memory_file(cleanup, job.stdin)
+        stdout = _open_memory_file(cleanup)
+        stderr = _open_memory_file(cleanup)
+        collected = _open_memory_file(cleanup)
 
-        def finish() -> Outcome:
+        if pipes and not job.has_channels:
+            inherited = [request, *pipes, stderr]  # The pipes serve as the job's stdin and stdout.
+        else:
+            inherited = [request, stdin, stdout, stderr, *pipes]
+        descriptors = [*inherited, collected]
+        if heartbeat is not None:
+            descriptors.append(heartbeat)
+        files_size = sum(len(content) + _PAGE_SLACK for content in job.files.values())
+        header = marshal.dumps((tuple(job.limits), files_size, job.collect, len(inherited)))
+        socket.send_fds(self.control, [header], descriptors)
+
+        def wait_for_outcome() -> Outcome:
             # The worker holds the job to its limits. This deadline is for a worker that is stuck.
-            _, code, cpu_s, *named = self._reply("done", 60 + 10 * job.limits.wall_s)
-            floods = os.fstat(stdout).st_size > job.limits.output
-            breach = "output" if floods else cast(Breach, named[0]) if named else None
-            return Outcome(
-                int(code), breach, b"" if floods else _read(stdout), _tail(stderr), _read(collected), float(cpu_s)
-            )
+            _, exit_code, cpu_s, *breaches = self._await_reply("done", 60 + 10 * job.limits.wall_s)
+            breach = cast(Breach, breaches[0]) if breaches else None
+            if os.fstat(stdout).st_size > job.limits.output:
+                breach = "output"
+                printed = b""
+            else:
+                printed = _read(stdout)
+            return Outcome(int(exit_code), breach, printed, _tail(stderr), _read(collected), float(cpu_s))
 
-        return finish
+        return wait_for_outcome
 
-    def _reply(self, expected: str, seconds: float) -> list[str]:
-        self.control.settimeout(seconds)
+    def _await_reply(self, expected: str, timeout_s: float) -> list[str]:
+        """Return the words of the worker's next message, and raise SandboxError unless the first is `expected`."""
+        self.control.settimeout(timeout_s)
         reply = ""
         with suppress(ConnectionError, TimeoutError):
             reply = self.control.recv(_STDERR_KEPT).decode()
-        if not reply.startswith(expected):
-            last_words = _tail(self.errors).strip().rpartition("\n")[2]
-            took_the_job = expected == "done" and not reply.startswith("unable: ")
-            why = reply.removeprefix("unable: ") or last_words or "a worker died or hung"
-            raise (WorkerLostError if took_the_job else SandboxError)(why)
-        return reply.split()
+        if reply.startswith(expected):
+            return reply.split()
+        last_error = _tail(self.errors).strip().rpartition("\n")[2]
+        why = reply.removeprefix("unable: ") or last_error or "a worker died or hung"
+        took_the_job = expected == "done" and not reply.startswith("unable: ")
+        if took_the_job:
+            raise WorkerLostError(why)
+        raise SandboxError(why)
+
+
+def _pack_request(job: Job) -> bytes:
+    """Lay out the length of a listing, the listing of the command and the file sizes, and then the files."""
+    sizes = {name: len(content) for name, content in job.files.items()}
+    listing = marshal.dumps((job.command, sizes))
+    return b"".join([len(listing).to_bytes(4), listing, *job.files.values()])
 
 
 def _stop(process: subprocess.Popen[bytes], control: socket.socket, errors: int, folder: str) -> None:
+    """End a worker by closing its socket, and kill it if that takes too long."""
     control.close()
     os.close(errors)
     with suppress(subprocess.TimeoutExpired):
@@ -178,21 +209,33 @@ def _stop(process: subprocess.Popen[bytes], control: socket.socket, errors: int,
         os.killpg(process.pid, signal.SIGKILL)
         process.wait()
     with suppress(OSError, RecursionError):
-        shutil.rmtree(folder)  # If it was killed.
+        shutil.rmtree(folder)  # A killed worker leaves it behind.
 
 
-def _open(files: ExitStack, content: bytes = b"") -> int:
+def _open_memory_file(cleanup: ExitStack, content: bytes = b"") -> int:
     descriptor = memory_file(content)
-    files.callback(os.close, descriptor)
+    cleanup.callback(os.close, descriptor)
     return descriptor
 
 
-def _pipe(files: ExitStack) -> tuple[int, int]:
-    ends = os.pipe()
-    for end in ends:
-        files.callback(os.close, end)
-    os.fchmod(ends[0], 0o666)  # A job that runs as another user may open it again by its path.
-    return ends
+def _connect(partners: int, cleanup: ExitStack) -> list[list[int]]:
+    """Open two pipes between the first job and each partner. Return each job's ends, the first job's first."""
+    ends_of_first: list[int] = []
+    ends_of_partners = []
+    for _ in range(partners):
+        from_first, to_partner = _open_pipe(cleanup)
+        from_partner, to_first = _open_pipe(cleanup)
+        ends_of_first += [from_partner, to_partner]
+        ends_of_partners.append([from_first, to_first])
+    return [ends_of_first, *ends_of_partners]
+
+
+def _open_pipe(cleanup: ExitStack) -> tuple[int, int]:
+    read_end, write_end = os.pipe()
+    cleanup.callback(os.close, read_end)
+    cleanup.callback(os.close, write_end)
+    os.fchmod(read_end, 0o666)  # A job that runs as another user may open it again by its path.
+    return read_end, write_end
 
 
 def _read(descriptor: int) -> bytes:
@@ -205,7 +248,7 @@ def _tail(descriptor: int) -> str:
 
 
 def _disown_workers() -> None:
-    """A forked data loader must not talk to the trainer's workers, or keep them alive after it."""
+    """Drop the workers in a fork. A data loader must not talk to them, or keep them alive after the trainer."""
     for worker in _WORKERS:
         worker.stop.detach()
         worker.control.close()

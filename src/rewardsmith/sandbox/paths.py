@@ -1,4 +1,4 @@
-"""All that a program is given of this machine: libraries to read, and a bare environment."""
+"""The folders that a sandboxed program may read, and the environment variables that it gets."""
 
 import os
 import sys
@@ -10,33 +10,39 @@ PYTHON = os.path.realpath(sys.executable)
 PACKAGE = Path(__file__).parents[1]
 
 # Not all of /usr, because container images keep their application, with its data, in /usr/src.
-_SYSTEM = [
-    *(
-        f"{root}/{name}"
-        for root in ("", "/usr", "/usr/local")
-        for name in ("bin", "lib", "lib64", "libexec", "include")
-    ),
-    *("/usr/share/zoneinfo", "/etc/ld.so.cache", "/etc/alternatives"),
-]
+_SYSTEM_ROOTS = ("", "/usr", "/usr/local")
+_SYSTEM_FOLDERS = ("bin", "lib", "lib64", "libexec", "include")
+_OTHER_SYSTEM_PATHS = ("/usr/share/zoneinfo", "/etc/ld.so.cache", "/etc/alternatives")
 
 
 def site_packages() -> list[str]:
-    """Where the trainer finds installed packages. A cluster's modules add theirs through PYTHONPATH."""
+    """Return the folders of the trainer's installed packages. A cluster's modules add theirs through PYTHONPATH."""
     folders = [path for path in sys.path if Path(path).name in ("site-packages", "dist-packages")]
     numpy = find_spec("numpy")
-    return list(dict.fromkeys([*folders, *([str(Path(numpy.origin).parents[1])] if numpy and numpy.origin else [])]))
+    if numpy and numpy.origin:
+        folders.append(str(Path(numpy.origin).parents[1]))
+    return list(dict.fromkeys(folders))
 
 
 def readable_paths(extra: tuple[str, ...]) -> list[str]:
-    """Folders of libraries, never a whole prefix: that may be a home folder, or a project with its data."""
+    """Return the paths that a program may read, leaving out any that lies inside another.
+
+    They are folders of libraries, never a whole prefix: that may be a home folder, or a project with its data.
+    """
+    system = [f"{root}/{name}" for root in _SYSTEM_ROOTS for name in _SYSTEM_FOLDERS]
     python = [PYTHON, f"{sys.base_prefix}/lib", f"{sys.base_prefix}/share/zoneinfo", sysconfig.get_path("stdlib")]
-    named = [*_SYSTEM, *python, *site_packages(), str(PACKAGE), *_library_path(), *extra]
-    wanted = {Path(form) for path in named if os.path.exists(path) for form in (path, os.path.realpath(path))}
-    return [str(path) for path in sorted(wanted) if wanted.isdisjoint(path.parents)]
+    candidates = [*system, *_OTHER_SYSTEM_PATHS, *python, *site_packages(), str(PACKAGE), *_library_path(), *extra]
+    readable: set[Path] = set()
+    for candidate in candidates:
+        if os.path.exists(candidate):
+            readable.add(Path(candidate))
+            readable.add(Path(os.path.realpath(candidate)))
+    return [str(path) for path in sorted(readable) if readable.isdisjoint(path.parents)]
 
 
 def environment() -> dict[str, str]:
-    return {
+    """Return the variables that a worker starts with, in place of the trainer's."""
+    variables = {
         "PATH": "/usr/local/bin:/usr/bin:/bin",
         "LANG": "C.UTF-8",
         "PYTHONUTF8": "1",
@@ -49,10 +55,14 @@ def environment() -> dict[str, str]:
         "MKL_NUM_THREADS": "1",
         # Each further arena would reserve 64 MB of address space.
         "MALLOC_ARENA_MAX": "1",
-    } | ({"LD_LIBRARY_PATH": ":".join(folders)} if (folders := _library_path()) else {})
+    }
+    library_folders = _library_path()
+    if library_folders:
+        variables["LD_LIBRARY_PATH"] = ":".join(library_folders)
+    return variables
 
 
 def _library_path() -> list[str]:
-    """A Python or a compiler from a cluster's modules starts only with these."""
+    """Return the library folders on LD_LIBRARY_PATH, which a Python or a compiler from a cluster's modules needs."""
     folders = map(Path, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
     return [str(folder) for folder in folders if folder.is_absolute() and folder.name in ("lib", "lib64")]

@@ -1,4 +1,4 @@
-"""Piston (github.com/engineer-man/piston), through version 2 of its API."""
+"""The back end that runs jobs on Piston servers (github.com/engineer-man/piston), through version 2 of their API."""
 
 import math
 import os
@@ -14,11 +14,14 @@ from rewardsmith.sandbox.remote import DRIVER, BusyError, OutputCutError, Refuse
 
 _WORKERS_PER_ENDPOINT = 4
 _DRIVER_S = 2
+"""The driver gets this much CPU time beyond the job's."""
 _QUEUE_S = 120
 """A busy server holds a request until one of its slots is free."""
 
 
 class Piston(RemoteSandbox):
+    """Jobs are spread over the servers that PISTON_ENDPOINTS lists."""
+
     name = "piston"
     remedy = "docs/sandbox.md shows how to set the server up."
 
@@ -26,7 +29,8 @@ class Piston(RemoteSandbox):
         super().__init__(os.environ.get("PISTON_API_KEY", "").strip())
         if not (self.secret.isascii() and self.secret.isprintable()):
             raise InputError("PISTON_API_KEY holds characters that a header cannot. Check it.")
-        self.endpoints = [_endpoint(each) for each in os.environ.get("PISTON_ENDPOINTS", "").replace(",", " ").split()]
+        addresses = os.environ.get("PISTON_ENDPOINTS", "").replace(",", " ").split()
+        self.endpoints = [_execute_url(address) for address in addresses]
         if not self.endpoints:
             raise InputError(
                 "PISTON_ENDPOINTS is not set. Set it to a list such as http://node1:2000,http://node2:2000."
@@ -41,15 +45,15 @@ class Piston(RemoteSandbox):
 
     def send(self, job: str, limits: Limits, server: str | None) -> str:
         """Try each endpoint in turn, the least busy first. A recent failure counts as a request under way."""
-        wanted = {server} if server else set(self.servers) - self.benched
-        untried = [each for each in self.endpoints if each.netloc.decode() in wanted]
+        wanted = {server} if server else set(self.servers) - self.suspended
+        untried = [endpoint for endpoint in self.endpoints if endpoint.netloc.decode() in wanted]
         while True:
             with self.lock:
-                endpoint = min(untried, key=lambda each: self.busy[each] + self.failures[each])
+                endpoint = min(untried, key=lambda url: self.busy[url] + self.failures[url])
                 self.busy[endpoint] += 1
             untried.remove(endpoint)
             try:
-                reply = _read(self._post(endpoint, job, limits))
+                reply = _driver_output(self._post(endpoint, job, limits))
                 self.failures[endpoint] = 0
                 return reply
             except (BusyError, RefusedError) as error:
@@ -76,33 +80,38 @@ class Piston(RemoteSandbox):
             raise BusyError(f"{type(error).__name__}: {error}") from None
 
 
-def _endpoint(text: str) -> httpx.URL:
+def _execute_url(address: str) -> httpx.URL:
+    """Complete an entry of PISTON_ENDPOINTS, which may lack its scheme and its path."""
+    if "://" not in address:
+        address = f"http://{address}"
     try:
-        url = httpx.URL(text if "://" in text else f"http://{text}")
+        url = httpx.URL(address)
     except httpx.InvalidURL:
         raise InputError("an entry of PISTON_ENDPOINTS is not a URL. Write it as http://node1:2000.") from None
-    return url.copy_with(path=f"{url.path.rstrip('/').removesuffix('/execute') or '/api/v2'}/execute")
+    api_path = url.path.rstrip("/").removesuffix("/execute") or "/api/v2"
+    return url.copy_with(path=f"{api_path}/execute")
 
 
-def _read(response: httpx.Response) -> str:
+def _driver_output(response: httpx.Response) -> str:
+    """Return what the driver printed, or raise the error that fits Piston's response."""
     if response.status_code == 413 or (response.status_code == 400 and "PayloadTooLarge" in response.text):
         # A program can bring this about, by its size. A known-good one then shows who is to blame.
         raise WorkerLostError("the request is too large")
     if response.status_code in (400, 401, 403, 404):
         raise RefusedError(f"HTTP {response.status_code}: {' '.join(response.text.split())}")
     if response.status_code != 200:
-        asked = response.headers.get("Retry-After", "")
-        raise BusyError(
-            f"HTTP {response.status_code} {response.reason_phrase}", float(asked) if asked.isdecimal() else 0
-        )
+        retry_after = response.headers.get("Retry-After", "")
+        wait_s = float(retry_after) if retry_after.isdecimal() else 0
+        raise BusyError(f"HTTP {response.status_code} {response.reason_phrase}", wait_s)
     try:
         run: Any = response.json()["run"]
-        stdout, status = run["stdout"], run.get("status")
+        stdout = run["stdout"]
+        status = run.get("status")
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise BusyError("the reply is malformed") from None
-    if status == "XX" or not isinstance(stdout, str):
+    if status == "XX" or not isinstance(stdout, str):  # XX is an internal error.
         raise BusyError(f"the server failed: {run.get('message')}")
-    if status == "OL":
+    if status == "OL":  # The output limit was passed.
         raise OutputCutError
     if run.get("code") != 0:
         raise WorkerLostError(f"the driver ended early: {run.get('message') or run.get('signal') or run.get('stderr')}")

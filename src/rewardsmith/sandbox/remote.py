@@ -1,4 +1,4 @@
-"""What the remote back ends share. Each only gets `driver.py` and a job to a machine, and the driver's reply back."""
+"""The base class of the back ends that run jobs on a remote service, with their retries and capacity checks."""
 
 import json
 import logging
@@ -8,9 +8,9 @@ import threading
 import time
 import zlib
 from collections.abc import Iterator, Sequence
-from operator import itemgetter
+from operator import attrgetter
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import tenacity
 
@@ -23,8 +23,8 @@ DRIVER = Path(driver.__file__).read_text(encoding="utf-8")
 BACKOFF_S = (0.5, 2.0, 8.0)
 RECHECK_S = 30.0
 _MAX_WAIT_S = 60.0
-_FOR_THE_PROGRAM = 32 << 10
-"""Room, each way, for its source or its binary."""
+_ROOM_FOR_PROGRAM = 32 << 10
+"""A request and its reply each need this many more bytes, for the program's source or its binary."""
 _PROBE = """
 import os, sys
 if sys.version_info < (3, 11):
@@ -41,7 +41,7 @@ while time.process_time() < {seconds}:
 
 
 class BusyError(SandboxError):
-    """An outage, a rate limit or a malformed reply, none of which a program can bring about."""
+    """The service is down, is limiting our rate, or sent a malformed reply. A program can cause none of these."""
 
     def __init__(self, why: str, wait_s: float = 0.0) -> None:
         super().__init__(why)
@@ -56,35 +56,50 @@ class OutputCutError(Exception):
     """The reply was longer than the service allows."""
 
 
+class _Capacity(NamedTuple):
+    """What a job needs from a service, or what a probe has shown that it offers. Sizes are in bytes."""
+
+    cpu_s: float
+    memory: int
+    upload: int
+    download: int
+
+    def covers(self, needs: "_Capacity") -> bool:
+        return all(needed <= offered for needed, offered in zip(needs, self, strict=True))
+
+
 class RemoteSandbox:
+    """A sandbox on other machines. A subclass implements `send`, which takes `driver.py` and a job to one of them."""
+
     name: str
     usual_workers: int
     servers: Sequence[str]
     remedy: str
-    """What to change when the service cannot take a job."""
+    """This tells the user what to change when the service cannot take a job."""
     is_local = False
 
     def __init__(self, secret: str) -> None:
         self.secret = secret
-        self.admitted: dict[tuple[float, ...], Job] = {}
-        """Each probe that the servers in use have passed, under the needs that it stands for."""
-        self.benched: set[str] = set()
-        """Servers that were down during a probe. They get no job until they have passed them all."""
+        self.passed_probes: dict[_Capacity, Job] = {}
+        """Each probe that the servers in use have passed, under the capacity that it shows."""
+        self.suspended: set[str] = set()
+        """These servers were down during a probe. They get no job until they have passed every probe."""
 
     def send(self, job: str, limits: Limits, server: str | None) -> str:
         """Run the driver beside a job.json with this text, on that server or any in use. Return what it printed."""
         raise NotImplementedError
 
     def admit(self, limits: Limits, upload: int, download: int) -> None:
-        """A service does not publish its limits, and a right program that met one would look like a wrong one."""
-        upload, download = upload + _FOR_THE_PROGRAM, 2 * download + _FOR_THE_PROGRAM
-        needs = (limits.cpu_s, limits.memory, upload, download)
-        if any(all(need <= met for need, met in zip(needs, earlier, strict=True)) for earlier in self.admitted):
+        """Probe each server with a job of this size, unless an earlier probe covers it.
+
+        A service does not publish its limits, and a correct program that hit one would look like a wrong one.
+        """
+        needs = _Capacity(limits.cpu_s, limits.memory, upload + _ROOM_FOR_PROGRAM, 2 * download + _ROOM_FOR_PROGRAM)
+        if any(capacity.covers(needs) for capacity in self.passed_probes):
             return
-        files = {"main.py": _PROBE.format(memory=limits.memory, download=download).encode()}
-        limits = limits._replace(output=download, memory=max(limits.memory, 2 * download + 64 * MB))
-        probe, down = Job(("python", "main.py"), files, random.Random(0).randbytes(upload), limits), []
-        in_use = [server for server in self.servers if server not in self.benched]
+        probe = _probe_job(limits, needs)
+        in_use = [server for server in self.servers if server not in self.suspended]
+        down = []
         for server in in_use:
             try:
                 self._probe(probe, server)
@@ -92,9 +107,9 @@ class RemoteSandbox:
                 down.append(server)
                 if down == in_use:
                     raise
-        self.admitted[needs] = probe
+        self.passed_probes[needs] = probe
         for server in down:  # The others can serve meanwhile.
-            self.benched.add(server)
+            self.suspended.add(server)
             threading.Thread(target=self._await_return, args=[server], daemon=True).start()
 
     def run(self, job: Job) -> Outcome:
@@ -102,11 +117,13 @@ class RemoteSandbox:
             return self._run(job, None)
         except (OutputCutError, WorkerLostError) as error:
             # The program is to blame only if the service still takes what it was found to take.
-            for traffic in (-2, -1):
-                self._probe(self.admitted[max(self.admitted, key=itemgetter(traffic))], None)
+            largest_upload = max(self.passed_probes, key=attrgetter("upload"))
+            self._probe(self.passed_probes[largest_upload], None)
+            largest_download = max(self.passed_probes, key=attrgetter("download"))
+            self._probe(self.passed_probes[largest_download], None)
             if isinstance(error, WorkerLostError):
                 raise
-            return Outcome(1, "output", b"", "", b"", 0.0)
+            return Outcome(exit_code=1, breach="output", stdout=b"", stderr="", collected=b"", cpu_s=0.0)
 
     def _run(self, job: Job, server: str | None) -> Outcome:
         """Run the job, and try again after each wait of BACKOFF_S unless the service has refused it for good."""
@@ -123,23 +140,30 @@ class RemoteSandbox:
             raise type(error)(self._without_secret(error)) from None
 
     def _attempt(self, job: Job, server: str | None) -> Outcome:
-        def once(job: Job) -> tuple[Outcome, bool]:
-            return _outcome(self.send(_request(job), job.limits, server), job.limits)
-
-        outcome, was_held_up = once(job)
+        """Run the job. If it timed out while waiting for a core, check the server's load and run it once more."""
+        outcome, was_held_up = self._send_job(job, server)
         if not was_held_up:
             return outcome
         # A program can starve itself, so one of ours shows whether the server is short of cores.
-        spinning = {"main.py": _SPIN.format(seconds=0.9 * job.limits.cpu_s).encode()}
-        if once(Job(("python", "main.py"), spinning, limits=job.limits))[1]:
+        source = _SPIN.format(seconds=0.9 * job.limits.cpu_s)
+        busy_loop = Job(("python", "main.py"), {"main.py": source.encode()}, limits=job.limits)
+        _, is_overloaded = self._send_job(busy_loop, server)
+        if is_overloaded:
             raise BusyError("the server is overloaded: lower `workers`")
-        return once(job)[0]
+        outcome, _ = self._send_job(job, server)
+        return outcome
+
+    def _send_job(self, job: Job, server: str | None) -> tuple[Outcome, bool]:
+        reply = self.send(_request(job), job.limits, server)
+        return _parse_reply(reply, job.limits)
 
     def _probe(self, probe: Job, server: str | None) -> None:
+        """Run a probe, and raise SandboxError, with the remedy, unless all of its output comes back."""
+        fault = ""
         try:
             outcome = self._run(probe, server)
-            is_whole = len(outcome.stdout) == probe.limits.output
-            fault = "" if is_whole else outcome.last_error or f"a limit on {outcome.breach}"
+            if len(outcome.stdout) != probe.limits.output:
+                fault = outcome.last_error or f"a limit on {outcome.breach}"
         except OutputCutError:
             fault = "a limit on output"
         except (WorkerLostError, RefusedError) as error:
@@ -151,23 +175,28 @@ class RemoteSandbox:
             )
 
     def _await_return(self, server: str) -> None:
+        """Keep probing a suspended server, and put it back in use once it has passed every probe."""
         passed = 0
-        while probes := list(self.admitted.values())[passed:]:
+        while passed < len(self.passed_probes):  # Another thread may add probes meanwhile.
+            probe = list(self.passed_probes.values())[passed]
             try:
-                self._probe(probes[0], server)
+                self._probe(probe, server)
                 passed += 1
             except BusyError:
                 time.sleep(RECHECK_S)
             except SandboxError as error:
                 log.warning("%s It stays out of use.", error)
                 return
-        self.benched.discard(server)
+        self.suspended.discard(server)
 
     def converse(self, first: Job, *partners: Job) -> list[Outcome]:
         raise SandboxError(f"{self.name} runs one program at a time")
 
     def _without_secret(self, error: Exception) -> str:
-        return (str(error).replace(self.secret, "<key>") if self.secret else str(error))[:300]
+        message = str(error)
+        if self.secret:
+            message = message.replace(self.secret, "<key>")
+        return message[:300]
 
 
 def _is_worth_retrying(error: BaseException) -> bool:
@@ -186,39 +215,59 @@ def _seconds_before_retry(state: tenacity.RetryCallState) -> float:
     return min(wait_s, _MAX_WAIT_S)
 
 
+def _probe_job(limits: Limits, needs: _Capacity) -> Job:
+    """Build a job that checks the machine's Python and memory, and moves as many random bytes each way as needed."""
+    source = _PROBE.format(memory=needs.memory, download=needs.download)
+    stdin = random.Random(0).randbytes(needs.upload)
+    memory = max(needs.memory, 2 * needs.download + 64 * MB)
+    limits = limits._replace(output=needs.download, memory=memory)
+    return Job(("python", "main.py"), {"main.py": source.encode()}, stdin, limits)
+
+
 def _request(job: Job) -> str:
-    command, files = job.command, dict(job.files)
+    """Return the text of the job.json that the driver reads."""
+    command = job.command
+    files = dict(job.files)
     if command[:2] == ("python", "-m"):
-        files |= dict(_package_of(command[2]))
-        command = ("python", "-c", f"import {command[2]} as module; module.main()", *command[3:])
-    environment = {name: value for name, value in paths.environment().items() if "PATH" not in name}
-    return json.dumps(
-        job.limits._asdict()
-        | {"wall_s": job.limits.wall_s, "command": command, "environment": environment, "collect": job.collect}
-        | {"files": {name: driver.pack(content) for name, content in files.items()}, "stdin": driver.pack(job.stdin)}
-    )
+        module = command[2]
+        files.update(_package_files(module))
+        command = ("python", "-c", f"import {module} as module; module.main()", *command[3:])
+    request = {
+        **job.limits._asdict(),
+        "wall_s": job.limits.wall_s,
+        "command": command,
+        "environment": {name: value for name, value in paths.environment().items() if "PATH" not in name},
+        "collect": job.collect,
+        "files": {name: driver.pack(content) for name, content in files.items()},
+        "stdin": driver.pack(job.stdin),
+    }
+    return json.dumps(request)
 
 
-def _package_of(module: str) -> Iterator[tuple[str, bytes]]:
-    """The files beside one of our modules, in packages that are otherwise empty."""
+def _package_files(module: str) -> Iterator[tuple[str, bytes]]:
+    """Yield the path and content of each file in a module's package, and an empty `__init__.py` for each parent."""
     folder = Path(*module.split(".")[:-1])
     for file in (paths.PACKAGE.parent / folder).glob("*.py"):
         yield str(folder / file.name), file.read_bytes()
-    yield from ((str(parent / "__init__.py"), b"") for parent in folder.parents[:-1])
+    for parent in folder.parents[:-1]:
+        yield str(parent / "__init__.py"), b""
 
 
-def _outcome(reply: str, limits: Limits) -> tuple[Outcome, bool]:
-    """Also whether it was held up. The program may share a user with the driver, and so may spoil the reply."""
+def _parse_reply(reply: str, limits: Limits) -> tuple[Outcome, bool]:
+    """Return the outcome that the driver printed, and whether the job timed out while waiting for a core.
+
+    The reply is not trusted: the program may share a user with the driver, and so may spoil it.
+    """
+    max_bytes = max(limits.output, limits.scratch)
     try:
-        told = json.loads(reply)
-        stdout, collected = (
-            driver.unpack(told[name], max(limits.output, limits.scratch)) for name in ("stdout", "collected")
-        )
-        if told["breach"] not in (None, *get_args(Breach)) or not -signal.NSIG < told["exit_code"] < 256:
+        fields = json.loads(reply)
+        stdout = driver.unpack(fields["stdout"], max_bytes)
+        collected = driver.unpack(fields["collected"], max_bytes)
+        breach = fields["breach"]
+        exit_code = fields["exit_code"]
+        if breach not in (None, *get_args(Breach)) or not -signal.NSIG < exit_code < 256:
             raise ValueError
-        outcome = Outcome(
-            int(told["exit_code"]), told["breach"], stdout, str(told["stderr"]), collected, float(told["cpu_s"])
-        )
-        return outcome, told["was_held_up"] is True
+        outcome = Outcome(int(exit_code), breach, stdout, str(fields["stderr"]), collected, float(fields["cpu_s"]))
+        return outcome, fields["was_held_up"] is True
     except (ValueError, TypeError, LookupError, RecursionError, OverflowError, zlib.error):
         raise WorkerLostError(f"the reply is unreadable: {reply[-80:]!r}") from None

@@ -1,4 +1,4 @@
-"""Tell a program that brings down its worker from a sandbox that is down."""
+"""Run a job again when its worker fails, and find out whether the program or the sandbox is to blame."""
 
 import signal
 from collections.abc import Callable
@@ -11,15 +11,17 @@ _FROM_OUTSIDE = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHU
 
 
 class BroughtDownError(Exception):
-    """A job keeps taking down its worker, though a right program runs."""
+    """A job keeps taking down its worker, though a correct program runs."""
 
 
 class Retrying:
-    """A sandbox whose SandboxError is never the program's fault."""
+    """Wraps a sandbox so that a SandboxError is never the program's fault. That case raises BroughtDownError."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
-        self.name, self.is_local, self.usual_workers = sandbox.name, sandbox.is_local, sandbox.usual_workers
+        self.name = sandbox.name
+        self.is_local = sandbox.is_local
+        self.usual_workers = sandbox.usual_workers
 
     def admit(self, limits: Limits, upload: int, download: int) -> None:
         self.sandbox.admit(limits, upload, download)
@@ -31,9 +33,10 @@ class Retrying:
         return self._with_retries(lambda: self.sandbox.converse(first, *partners), first, *partners)
 
     def _with_retries(self, attempt: Callable[[], list[Outcome]], *jobs: Job) -> list[Outcome]:
+        """Make up to three attempts. Before the last, a known-good program shows whether the sandbox works at all."""
         with suppress(SandboxError):
             outcomes = attempt()
-            if all(outcome.breach or outcome.exit_code not in _FROM_OUTSIDE for outcome in outcomes):
+            if not any(map(_was_killed_from_outside, outcomes)):
                 return outcomes
         with suppress(WorkerLostError):
             return attempt()
@@ -45,3 +48,7 @@ class Retrying:
             return attempt()  # An outage may have ended just now.
         except WorkerLostError as error:
             raise BroughtDownError(str(error)) from None
+
+
+def _was_killed_from_outside(outcome: Outcome) -> bool:
+    return not outcome.breach and outcome.exit_code in _FROM_OUTSIDE

@@ -1,4 +1,7 @@
-"""What a running job has used, read from /proc. The kernel's own limits hold per process, and are only a backstop."""
+"""Measure a running job's CPU time, memory and threads in /proc, and check them against its limits.
+
+The kernel's resource limits apply to each process alone, so they serve only as a backstop.
+"""
 
 import os
 from collections.abc import Sequence
@@ -8,79 +11,105 @@ from typing import NamedTuple
 from rewardsmith.sandbox.isolation import Isolation
 from rewardsmith.sandbox.jobs import Breach, Limits
 
-LOOK_EVERY_S = 0.02
+POLL_INTERVAL_S = 0.02
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
-_PAGE = os.sysconf("SC_PAGE_SIZE")
+_PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 # Positions in /proc/PID/stat, counted from the field after the name.
-_STATE, _CPU_TIMES, _THREADS, _ADDRESS_SPACE, _RESIDENT = 0, slice(11, 15), 17, 20, 21
+_STATE = 0
+_CPU_TIMES = slice(11, 15)
+_THREADS = 17
+_ADDRESS_SPACE = 20
+_RESIDENT_PAGES = 21
 
 
 class Usage(NamedTuple):
+    """What a set of processes is using at one moment. Sizes are in bytes."""
+
     cpu_s: float
-    """With that of the children which they have waited for."""
-    own_cpu_s: dict[int, float]
+    """The CPU time of the processes, and of the children that they have waited for."""
+    cpu_s_by_pid: dict[int, float]
+    """The CPU time of each process, without its children."""
     memory: int
     address_space: int
     threads: int
     runnable: bool
-    """Whether any thread is on a core, or waiting for one."""
+    """True if any thread is on a core, or is waiting for one."""
 
 
 class Meter:
-    """Holds one job to its limits. `pulse` is a file that it shares with the meter of the job's partner."""
+    """Checks one job against its limits.
 
-    def __init__(self, isolation: Isolation, limits: Limits, pulse: int | None = None) -> None:
-        self.isolation, self.limits, self.pulse = isolation, limits, pulse
-        self.cpu_s: dict[int, float] = {}
-        self.asleep_s, self.beats = 0.0, 0
+    Jobs that talk to each other share a `heartbeat` file, to which each meter appends a byte while its job is runnable.
+    A job that waits for a busy partner then does not count as asleep.
+    """
 
-    def look(self, first: int) -> Breach | None:
-        usage = measure(pids := self.isolation.processes(first))
-        self.cpu_s |= usage.own_cpu_s  # A child that nobody waits for takes its time with it.
-        cpu_s = max(usage.cpu_s, sum(self.cpu_s.values()))
-        # Counted in looks and not by the clock, which runs on while a busy node or a scheduler holds the job up.
-        self.asleep_s += 0 if self._anyone_works(usage.runnable) else LOOK_EVERY_S
+    def __init__(self, isolation: Isolation, limits: Limits, heartbeat: int | None = None) -> None:
+        self.isolation = isolation
+        self.limits = limits
+        self.heartbeat = heartbeat
+        self.heartbeat_size = 0
+        self.cpu_s_by_pid: dict[int, float] = {}
+        self.asleep_s = 0.0
+
+    def poll(self, job_pid: int) -> Breach | None:
+        """Measure the running job, and return the limit that it has passed, if any. Call it every POLL_INTERVAL_S."""
+        pids = self.isolation.processes(job_pid)
+        usage = measure(pids)
+        self.cpu_s_by_pid |= usage.cpu_s_by_pid  # /proc forgets the time of a child that nobody waits for.
+        cpu_s = max(usage.cpu_s, sum(self.cpu_s_by_pid.values()))
+        if not self._job_or_partner_is_active(usage.runnable):
+            # Sleep is counted in polls, since the clock runs on while a busy node or a scheduler holds the job up.
+            self.asleep_s += POLL_INTERVAL_S
         if cpu_s + self.asleep_s > self.limits.wall_s:
             return "time"
         if usage.threads > self.limits.processes:
             return "processes"
-        may_share = len(pids) > 1 and usage.memory > self.limits.memory
-        return self.breach(cpu_s, _unshared_memory(pids) if may_share else usage.memory, pids)
+        memory = usage.memory
+        if len(pids) > 1 and memory > self.limits.memory:
+            memory = _proportional_memory(pids)
+        return self.breach(cpu_s, memory, pids)
 
     def breach(self, cpu_s: float, memory: int, pids: Sequence[int]) -> Breach | None:
+        """Return the limit that this CPU time, this memory or the scratch folder has passed, if any."""
         if memory > self.limits.memory:
             return "memory"
         if cpu_s > self.limits.cpu_s:
             return "time"
-        return "scratch" if self.isolation.overfills_scratch(self.limits.scratch, pids) else None
+        if self.isolation.overfills_scratch(self.limits.scratch, pids):
+            return "scratch"
+        return None
 
-    def _anyone_works(self, runnable: bool) -> bool:
-        if self.pulse is None:
+    def _job_or_partner_is_active(self, runnable: bool) -> bool:
+        if self.heartbeat is None:
             return runnable
-        os.write(self.pulse, b"." * runnable)
-        before, self.beats = self.beats, os.fstat(self.pulse).st_size
-        return self.beats > before
+        if runnable:
+            os.write(self.heartbeat, b".")
+        previous_size = self.heartbeat_size
+        self.heartbeat_size = os.fstat(self.heartbeat).st_size
+        return self.heartbeat_size > previous_size
 
 
 def measure(pids: Sequence[int]) -> Usage:
     ticks = memory = address_space = threads = 0
-    runnable, own = False, {}
+    cpu_s_by_pid = {}
+    runnable = False
     for pid in pids:
-        with suppress(OSError, IndexError):  # It has just ended.
+        with suppress(OSError, IndexError):  # The process has just ended.
             fields = _stat(f"/proc/{pid}")
-            times = list(map(int, fields[_CPU_TIMES]))
-            ticks, own[pid] = ticks + sum(times), sum(times[:2]) / _TICKS_PER_S
+            times = list(map(int, fields[_CPU_TIMES]))  # Its user and system time, and then its children's.
+            ticks += sum(times)
+            cpu_s_by_pid[pid] = sum(times[:2]) / _TICKS_PER_S
             threads += int(fields[_THREADS])
             address_space += int(fields[_ADDRESS_SPACE])
             tasks = [f"/proc/{pid}/task/{task}" for task in os.listdir(f"/proc/{pid}/task")]
             # A first thread that has ended shows no memory, though the others go on.
-            memory += int(_stat(tasks[-1])[_RESIDENT]) * _PAGE
+            memory += int(_stat(tasks[-1])[_RESIDENT_PAGES]) * _PAGE_SIZE
             runnable = runnable or any(_stat(task)[_STATE] == b"R" for task in tasks)
-    return Usage(ticks / _TICKS_PER_S, own, memory, address_space, threads, runnable)
+    return Usage(ticks / _TICKS_PER_S, cpu_s_by_pid, memory, address_space, threads, runnable)
 
 
-def _unshared_memory(pids: Sequence[int]) -> int:
-    """Counts a page that forks share once. It is too slow to ask on every look."""
+def _proportional_memory(pids: Sequence[int]) -> int:
+    """Add up the processes' memory, counting a page that they share only once. This is too slow for every poll."""
     total = 0
     for pid in pids:
         with suppress(OSError):
@@ -91,5 +120,6 @@ def _unshared_memory(pids: Sequence[int]) -> int:
 
 
 def _stat(folder: str) -> list[bytes]:
+    """Return the fields of a `stat` file that follow the process's name, which may itself hold spaces and brackets."""
     with open(f"{folder}/stat", "rb", buffering=0) as file:
         return file.read().rpartition(b")")[2].split()
