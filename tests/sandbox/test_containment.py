@@ -14,7 +14,11 @@ import psutil
 import pytest
 from code_grading import TRIPLE, fenced, grade, missing, stdio
 
+from rewardsmith.sandbox import paths
+
 TESTS = Path(__file__).parents[1]
+PYTHONPATH = os.pathsep.join([str(TESTS), str(paths.PACKAGE.parent)])
+"""With this, a child process imports the same copy of the package as the tests do."""
 LIMITS = {"timeout_s": 0.5, "memory_mb": 128, "output_mb": 1, "scratch_mb": 4, "max_processes": 8, "workers": 1}
 FORK = "import os, time\nfor _ in range({count}):\n    if os.fork() == 0:\n        {child}; os._exit(0)\n"
 
@@ -138,8 +142,8 @@ def test_our_environment_is_hidden(sandbox):
             except OSError: pass
         print('found' if 'canary-' + 'value' in seen else 'hidden')
     """
-    script = f"from programs import *; print(grade({spy!r}, stdio(('', 'hidden')), sandbox={sandbox!r}).score)"
-    environment = os.environ | {"CANARY": "canary-value", "PYTHONPATH": str(TESTS)}
+    script = f"from code_grading import *; print(grade({spy!r}, stdio(('', 'hidden')), sandbox={sandbox!r}).score)"
+    environment = os.environ | {"CANARY": "canary-value", "PYTHONPATH": PYTHONPATH}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "1.0\n"
 
 
@@ -192,8 +196,8 @@ def test_a_program_holds_no_descriptor_of_ours(refused):
 def test_no_process_and_no_folder_outlives_a_killed_trainer(sandbox, tmp_path):
     seconds = f"601.{os.getpid()}"
     program = f"import os; os.execv('/bin/sleep', ['sleep', '{seconds}'])"
-    script = f"from programs import *; grade_answers([{fenced(program)!r}], sandbox={sandbox!r}, timeout_s=600)"
-    environment = os.environ | {"PYTHONPATH": str(TESTS), "TMPDIR": str(tmp_path)}
+    script = f"from code_grading import *; grade_answers([{fenced(program)!r}], sandbox={sandbox!r}, timeout_s=600)"
+    environment = os.environ | {"PYTHONPATH": PYTHONPATH, "TMPDIR": str(tmp_path)}
     with subprocess.Popen([sys.executable, "-c", script], env=environment) as trainer:
         started = eventually(lambda: sleepers(seconds))
         family = psutil.Process(trainer.pid).children(recursive=True)
