@@ -1,1 +1,1 @@
-"""Judge a program against a row's tests. Expected values never enter the program's sandbox."""
+"""Run a program against a row's tests, and score it. Expected values never enter the program's sandbox."""

@@ -1,4 +1,4 @@
-"""Tests that are stored as inputs and outputs: Open R1's `verification_info`, and APPS's `input_output`."""
+"""Read tests that are stored as inputs and outputs, as in Open R1's `verification_info` and APPS's `input_output`."""
 
 import ast
 import json
@@ -13,14 +13,14 @@ from typing import Any
 from rewardsmith.programs.inside.plain_values import UnreadableError, as_json
 from rewardsmith.programs.test_kinds import Call, Stdio, UngradableError
 
-_STDIO_TYPES, _CALL_TYPES = ("stdin_stdout", "stdin", "stdio"), ("function_call", "functional", "call")
+_STDIO_TYPES = ("stdin_stdout", "stdin", "stdio")
+_CALL_TYPES = ("function_call", "functional", "call")
 
 
 def load_literal(text: str) -> Any:
-    """JSON, or the Python literal that some data sets store instead. Raises ValueError for anything else."""
+    """Parse JSON, or the Python literal that some data sets store instead. Raise ValueError for anything else."""
     with suppress(ValueError, RecursionError):
-        # `int` alone refuses more than 4,300 digits.
-        return json.loads(text, parse_int=lambda digits: int(digits if len(digits) < 4000 else Decimal(digits)))
+        return json.loads(text, parse_int=_parse_int)
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.literal_eval(text.strip())
@@ -28,82 +28,119 @@ def load_literal(text: str) -> Any:
         raise ValueError(str(error)) from None
 
 
+def _parse_int(digits: str) -> int:
+    if len(digits) < 4000:
+        return int(digits)
+    return int(Decimal(digits))  # `int` alone refuses more than 4,300 digits.
+
+
 def read_cases(info: Mapping[str, Any], entry_point: str | None) -> list[Stdio | Call]:
-    paired = info.get("test_cases") is None
-    cases = _paired(info) if paired else _listed(info["test_cases"])
+    """Make a test of each case, whether `info` has a list of `test_cases` or parallel `inputs` and `outputs`."""
+    has_parallel_lists = info.get("test_cases") is None
+    cases = _from_parallel_lists(info) if has_parallel_lists else _from_case_list(info["test_cases"])
     # Codewars problems wrap each result in a list of one. Only the row as a whole can show that.
     wrapped = all(isinstance(case["output"], list) and len(case["output"]) == 1 for case in cases)
     tests: list[Stdio | Call] = []
     for case in cases:
-        kind, name = case.get("type") or case.get("testtype"), case.get("fn_name") or info.get("fn_name") or entry_point
+        kind = case.get("type") or case.get("testtype")
+        name = case.get("fn_name") or info.get("fn_name") or entry_point
         if kind not in (None, "", *_STDIO_TYPES, *_CALL_TYPES):
             raise UngradableError(f"a test has the unknown type {kind!r:.40}")
         if kind in _CALL_TYPES or (name and kind not in _STDIO_TYPES):
-            like_apps = paired or "testtype" in case
-            tests.append(_call(name, case["input"], case["output"], wrapped, like_apps))
+            like_apps = has_parallel_lists or "testtype" in case
+            tests.append(_call_test(name, case["input"], case["output"], wrapped, like_apps))
         else:
-            tests.append(Stdio(_stream("" if case["input"] is None else case["input"]), _stream(case["output"])))
+            stdin = b"" if case["input"] is None else _stream(case["input"])
+            tests.append(Stdio(stdin, _stream(case["output"])))
     if tests and all(isinstance(test, Stdio) and not test.output.strip() for test in tests):
         raise UngradableError("no test expects any output, so a program that does nothing would pass")
     return tests
 
 
-def _paired(info: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    inputs, outputs = info.get("inputs") or info.get("stdin") or [], info.get("outputs") or info.get("stdout") or []
+def _from_parallel_lists(info: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    inputs = info.get("inputs") or info.get("stdin") or []
+    outputs = info.get("outputs") or info.get("stdout") or []
     if not isinstance(inputs, list) or not isinstance(outputs, list) or len(inputs) != len(outputs):
         raise UngradableError("`inputs` and `outputs` are not two lists of one length")
-    return [{"input": given, "output": wanted} for given, wanted in zip(inputs, outputs, strict=True)]
+    return [{"input": given, "output": expected} for given, expected in zip(inputs, outputs, strict=True)]
 
 
-def _listed(cases: Any) -> list[Mapping[str, Any]]:
-    with suppress(ValueError):
-        cases = load_literal(cases) if isinstance(cases, str) else cases
-    if not isinstance(cases, list) or not all(
-        isinstance(case, dict) and {"input", "output"} <= {*case} for case in cases
-    ):
+def _from_case_list(cases: Any) -> list[Mapping[str, Any]]:
+    cases = _parsed_if_literal(cases)
+    if not isinstance(cases, list) or not all(map(_is_case, cases)):
         raise UngradableError("the tests are not a list of objects with an `input` and an `output`")
     return cases
 
 
+def _is_case(case: Any) -> bool:
+    return isinstance(case, dict) and "input" in case and "output" in case
+
+
+def _parsed_if_literal(value: Any) -> Any:
+    """Parse text that holds JSON or a Python literal, and return anything else as it is."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return load_literal(value)
+    return value
+
+
 def _stream(value: Any) -> bytes:
-    """Text, or a list of lines."""
+    """Turn text, or a list of lines, into the bytes of stdin or stdout."""
     if value is None or isinstance(value, Mapping):
         raise UngradableError("a test's input or output is not text")
     if isinstance(value, list):
         value = "".join(f"{_line(line)}\n" for line in value)
-    return (value if isinstance(value, bytes) else _line(value).encode(errors="replace")).replace(b"\r\n", b"\n")
+    if not isinstance(value, bytes):
+        value = _line(value).encode(errors="replace")
+    content: bytes = value.replace(b"\r\n", b"\n")
+    return content
 
 
 def _line(value: Any) -> str:
     if isinstance(value, list):
         return " ".join(map(_line, value))
-    return str(Decimal(value) if type(value) is int else value)
+    if type(value) is int:
+        return str(Decimal(value))  # `str` alone refuses more than 4,300 digits.
+    return str(value)
 
 
-def _call(name: object, given: Any, wanted: Any, wrapped: bool, like_apps: bool) -> Call:
+def _call_test(name: object, given: Any, expected: Any, wrapped: bool, like_apps: bool) -> Call:
+    """Make a test that calls a function.
+
+    `wrapped` means that the expected result may be inside a list of one. `like_apps` means that the row follows the
+    conventions of APPS and LiveCodeBench, and not Open R1's.
+    """
     if not isinstance(name, str) or not name.strip():
         raise UngradableError("a test calls a function, but has no `fn_name`")
     if isinstance(given, str):
         readings = _argument_readings(given, like_apps)
-        with suppress(ValueError):
-            wanted = load_literal(wanted) if isinstance(wanted, str) else wanted
+        expected = _parsed_if_literal(expected)
     else:
-        arguments = given if isinstance(given, list | tuple) else [given]
-        readings = [[_with_integer_keys(argument) if like_apps else argument for argument in arguments]]
+        arguments = list(given) if isinstance(given, list | tuple) else [given]
+        if like_apps:
+            arguments = [_with_integer_keys(argument) for argument in arguments]
+        readings = [arguments]
+    accepted = [expected[0], expected] if wrapped else [expected]
     try:
-        results = tuple(json.dumps(as_json(result)) for result in ([wanted[0], wanted] if wrapped else [wanted]))
+        results = tuple(json.dumps(as_json(result)) for result in accepted)
         return Call(name.strip(), marshal.dumps(readings, 2), results)
     except (UnreadableError, ValueError):
         raise UngradableError("a test's arguments or result are not plain data") from None
 
 
 def _argument_readings(text: str, like_apps: bool) -> list[list[Any]]:
-    """`[1, 2]` is two arguments to Open R1 and one to LiveCodeBench. The other reading serves if the first cannot."""
+    """Return the argument lists that the text may stand for, the likelier first.
+
+    `[1, 2]` is two arguments to Open R1 and one to LiveCodeBench. The second reading is used if the first does not fit
+    the function's signature. Text that is not one literal has an argument on each line.
+    """
     with suppress(ValueError):
         value = load_literal(text)
         if not isinstance(value, list | tuple):
             return [[value]]
-        return [[value], list(value)] if like_apps and isinstance(value, list) else [list(value), [value]]
+        if like_apps and isinstance(value, list):
+            return [[value], list(value)]
+        return [list(value), [value]]
     try:
         return [[load_literal(line) for line in text.split("\n") if line.strip()]]
     except ValueError:
@@ -111,7 +148,7 @@ def _argument_readings(text: str, like_apps: bool) -> list[list[Any]]:
 
 
 def _with_integer_keys(argument: Any) -> Any:
-    """JSON turned them into text, and APPS's own judge turns them back."""
+    """Restore a dict's integer keys, which JSON turned into text. APPS's own evaluation does the same."""
     if isinstance(argument, dict) and all(re.fullmatch(r"0|-?[1-9]\d{0,17}", str(key)) for key in argument):
         return {int(key): value for key, value in argument.items()}
     return argument

@@ -1,4 +1,4 @@
-"""How source code becomes a job. To add a language, add it to LANGUAGES."""
+"""Turn source code into a sandbox job, compiling it if need be. To add a language, add it to LANGUAGES."""
 
 import re
 import shutil
@@ -14,21 +14,30 @@ from rewardsmith.sandbox.jobs import MB, Job, Limits, Runtime, Sandbox
 COMPILER_LIMITS = Limits(cpu_s=30, memory=2048 * MB, output=64 * MB, scratch=256 * MB)
 BINARY = "main"
 
+_ERROR_LINE = re.compile("error|undefined|multiple def|ld:|ld terminated")
+_INSTALLATION_FOLDERS = ("bin", "lib", "lib64", "libexec", "include", "*-linux-gnu")
+
+Command = tuple[str, ...]
+Paths = tuple[str, ...]
+
 
 class CompileError(Exception):
-    """The program's fault."""
+    """The compiler rejected the source, or passed its limits on it. This is the program's fault."""
 
 
 @dataclass(frozen=True)
 class Language:
+    """How to compile and run the programs of one language."""
+
     file: str
+    """The source is saved under this name."""
     known_good: str
-    """Prints 42."""
-    run: tuple[str, ...] = (f"./{BINARY}",)
-    compile: tuple[str, ...] = ()
-    """It must write the file `main`."""
-    shortcut: Callable[[tuple[str, ...], str], tuple[tuple[str, ...], tuple[str, ...]]] = lambda command, code: ((), ())
-    """Given the compiler's command and the code: options that make it faster, and the paths that they read."""
+    """This program prints 42."""
+    run: Command = (f"./{BINARY}",)
+    compile: Command = ()
+    """The command must write the file `main`. An interpreted language has none."""
+    speed_up: Callable[[Command, str], tuple[Command, Paths]] = lambda command, code: ((), ())
+    """Given the compiler's command and the code, it returns options that save time, and the paths that they read."""
 
 
 LANGUAGES = {
@@ -38,7 +47,7 @@ LANGUAGES = {
         "#include <bits/stdc++.h>\nint main() { std::cout << 42; }",
         # Not C++20, whose `std::numbers` and `std::ranges` collide with the variables of older programs.
         compile=("g++", "-std=gnu++17", "-O2", "-pipe", "-DONLINE_JUDGE", "-w", "-s", "-o", BINARY, "main.cpp"),
-        shortcut=headers.precompiled,
+        speed_up=headers.precompiled,
     ),
     "c": Language(
         "main.c",
@@ -55,40 +64,44 @@ def find_language(name: str) -> Language:
 
 
 def build(sandbox: Sandbox, language: Language, code: str, limits: Limits) -> Job:
+    """Return a job that runs this code. Raise CompileError if it does not compile."""
     files = {language.file: code.encode(errors="replace")}
     if language.run[0] == "python":
         return Job(language.run, files, limits=limits, runtime=Runtime(heavy_imports(code)))
     if language.compile:
         return compile_program(sandbox, language, files, limits)
-    tool, installed = _locate(sandbox, language.run[0])
-    return Job((tool, *language.run[1:]), files, limits=limits, runtime=Runtime(readable=installed))
+    interpreter, installation = _locate(sandbox, language.run[0])
+    return Job((interpreter, *language.run[1:]), files, limits=limits, runtime=Runtime(readable=installation))
 
 
 def compile_program(
-    sandbox: Sandbox, language: Language, files: Mapping[str, bytes], limits: Limits, more: tuple[str, ...] = ()
+    sandbox: Sandbox, language: Language, files: Mapping[str, bytes], limits: Limits, extra_arguments: Command = ()
 ) -> Job:
-    """`files` holds the language's own file, and `more` adds words to its command. The result is the job's one file."""
-    tool, installed = _locate(sandbox, language.compile[0])
-    command, source = (tool, *language.compile[1:]), files[language.file].decode(errors="replace")
-    options, readable = language.shortcut(command, source) if sandbox.is_local else ((), ())
-    runtime = Runtime(readable=installed + readable, spawns=True)
-    outcome = sandbox.run(Job(command + more + options, files, b"", COMPILER_LIMITS, runtime, collect=BINARY))
-    if failure := run_failure(outcome, COMPILER_LIMITS):
-        errors = [
-            line
-            for line in outcome.stderr.splitlines()
-            if re.search("error|undefined|multiple def|ld:|ld terminated", line)
-        ]
-        raise CompileError(shorten(errors[0], 160) if errors else failure.why)
-    return Job(language.run, {BINARY: outcome.collected}, limits=limits, runtime=Runtime(readable=installed))
+    """Compile `files`, which include `language.file`, in the sandbox. Return a job whose one file is the binary."""
+    compiler, installation = _locate(sandbox, language.compile[0])
+    command = (compiler, *language.compile[1:])
+    options: Command = ()
+    cache_folders: Paths = ()
+    if sandbox.is_local:
+        options, cache_folders = language.speed_up(command, files[language.file].decode(errors="replace"))
+    runtime = Runtime(readable=installation + cache_folders, spawns=True)
+    job = Job(command + extra_arguments + options, files, limits=COMPILER_LIMITS, runtime=runtime, collect=BINARY)
+    outcome = sandbox.run(job)
+    failure = run_failure(outcome, COMPILER_LIMITS)
+    if failure:
+        for line in outcome.stderr.splitlines():
+            if _ERROR_LINE.search(line):
+                raise CompileError(shorten(line, 160))
+        raise CompileError(failure.why)
+    return Job(language.run, {BINARY: outcome.collected}, limits=limits, runtime=Runtime(readable=installation))
 
 
-def _locate(sandbox: Sandbox, tool: str) -> tuple[str, tuple[str, ...]]:
-    """Its path, and the folders of its installation, which may come from conda or from a cluster's modules."""
+def _locate(sandbox: Sandbox, tool: str) -> tuple[str, Paths]:
+    """Return a tool's path and the folders of its installation, which may come from conda or a cluster's modules."""
     if not sandbox.is_local:
         return tool, ()
-    if not (path := shutil.which(tool)):
+    path = shutil.which(tool)
+    if not path:
         raise UngradableError(f"{tool} is not on the PATH")
     prefix = Path(path).resolve().parents[1]
-    parts = ("bin", "lib", "lib64", "libexec", "include", "*-linux-gnu")
-    return path, tuple(str(folder) for part in parts for folder in prefix.glob(part))
+    return path, tuple(str(folder) for pattern in _INSTALLATION_FOLDERS for folder in prefix.glob(pattern))

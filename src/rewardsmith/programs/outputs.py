@@ -1,4 +1,4 @@
-"""Compare what a program printed with what it should have."""
+"""Compare a program's output with the expected output, and describe the first difference."""
 
 import re
 from collections.abc import Callable
@@ -6,59 +6,88 @@ from itertools import zip_longest
 
 from rewardsmith.programs.inside.plain_values import close
 
-# Not a part of a word, an address or a date.
+# This matches a number that is not a part of a word, an address or a date.
 _NUMBER = re.compile(rb"(?<![\w.])([-+]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+)(?!\w|\.\d)")
 # A bare exponent, as in 12e34, may as well be hexadecimal.
 _FLOAT = re.compile(rb"\.\d|[eE][-+]")
 
 
 def first_difference(got: bytes, expected: bytes, tolerance: float) -> str | None:
-    """Whitespace at the end of a line or of the output makes no difference, and nor do the kinds of line end."""
-    return _first_different_line(got, expected, lambda one, other: _same_line(one.rstrip(), other.rstrip(), tolerance))
+    """Compare line by line, with a tolerance wherever a float is expected. Return None if the outputs match.
+
+    Whitespace at the end of a line or of the output makes no difference, and nor do the kinds of line end.
+    """
+
+    def same_line(got_line: bytes, expected_line: bytes) -> bool:
+        return _same_within_tolerance(got_line.rstrip(), expected_line.rstrip(), tolerance)
+
+    return _first_different_line(got, expected, same_line)
 
 
 def first_difference_in_words(got: bytes, expected: bytes) -> str | None:
-    """Nor does the amount of whitespace within a line."""
-    return _first_different_line(got, expected, lambda one, other: first_different_token(one, other) is None)
+    """Compare line by line, ignoring the amount of whitespace within a line and at the end of the output."""
+
+    def same_line(got_line: bytes, expected_line: bytes) -> bool:
+        return first_different_token(got_line, expected_line) is None
+
+    return _first_different_line(got, expected, same_line)
 
 
-def _first_different_line(got: bytes, expected: bytes, same: Callable[[bytes, bytes], bool]) -> str | None:
-    got, expected = got.rstrip(), expected.rstrip()
+def _first_different_line(got: bytes, expected: bytes, same_line: Callable[[bytes, bytes], bool]) -> str | None:
+    got = got.rstrip()
+    expected = expected.rstrip()
     if got == expected:
         return None
+    expected_lines = expected.split(b"\n") if expected else []
     # Lines past the expected ones stay in one piece, so that a flood costs us nothing.
-    wanted = expected.split(b"\n") if expected else []
-    printed = got.split(b"\n", len(wanted)) if got else []
-    for number, (one, other) in enumerate(zip_longest(printed, wanted), start=1):
-        if one is None or other is None or not same(one, other):
-            return f"line {number} is {_quoted(one)}, expected {_quoted(other)}"
+    got_lines = got.split(b"\n", len(expected_lines)) if got else []
+    for number, (got_line, expected_line) in enumerate(zip_longest(got_lines, expected_lines), start=1):
+        if got_line is None or expected_line is None or not same_line(got_line, expected_line):
+            return f"line {number} is {_quoted(got_line)}, expected {_quoted(expected_line)}"
     return None
 
 
 def first_different_token(got: bytes, expected: bytes, fold: Callable[[bytes], bytes] = bytes) -> str | None:
-    """Any whitespace is as good as any other. `fold` makes equal what may differ, such as YES and yes."""
-    wanted = expected.split()
-    printed = got.split(None, len(wanted))
-    for number, (one, other) in enumerate(zip_longest(printed, wanted) if printed != wanted else (), start=1):
-        if one is None or other is None or (one != other and fold(one) != fold(other)):
-            return f"token {number} is {_quoted(one)}, expected {_quoted(other)}"
+    """Compare token by token, whatever whitespace lies between. `fold` makes equal what may differ, as YES and yes."""
+    expected_tokens = expected.split()
+    got_tokens = got.split(None, len(expected_tokens))
+    if got_tokens == expected_tokens:
+        return None
+    for number, (got_token, expected_token) in enumerate(zip_longest(got_tokens, expected_tokens), start=1):
+        if got_token == expected_token:
+            continue
+        if got_token is None or expected_token is None or fold(got_token) != fold(expected_token):
+            return f"token {number} is {_quoted(got_token)}, expected {_quoted(expected_token)}"
     return None
 
 
-def shorten(text: str, most: int = 60) -> str:
-    return text if len(text) <= most else text[: most - 3] + "..."
+def shorten(text: str, max_length: int = 60) -> str:
+    if len(text) <= max_length:
+        return text
+    return text[: max_length - 3] + "..."
 
 
-def _same_line(got: bytes, expected: bytes, tolerance: float) -> bool:
-    if got == expected or not _FLOAT.search(expected):
-        return got == expected
-    wanted = _NUMBER.split(expected)
-    printed = _NUMBER.split(got, len(wanted))
-    return len(printed) == len(wanted) and all(
-        one == other or (place % 2 and _FLOAT.search(other) and close(float(one), float(other), tolerance))
-        for place, (one, other) in enumerate(zip(printed, wanted, strict=True))
-    )
+def _same_within_tolerance(got: bytes, expected: bytes, tolerance: float) -> bool:
+    """Tell whether two lines are equal, except for small errors in the floats of the expected one."""
+    if got == expected:
+        return True
+    if not _FLOAT.search(expected):
+        return False
+    # Splitting on a group keeps the numbers, at the odd indices.
+    expected_parts = _NUMBER.split(expected)
+    got_parts = _NUMBER.split(got, len(expected_parts))
+    if len(got_parts) != len(expected_parts):
+        return False
+    for index, (got_part, expected_part) in enumerate(zip(got_parts, expected_parts, strict=True)):
+        if got_part == expected_part:
+            continue
+        is_float = index % 2 == 1 and _FLOAT.search(expected_part)
+        if not is_float or not close(float(got_part), float(expected_part), tolerance):
+            return False
+    return True
 
 
 def _quoted(line: bytes | None) -> str:
-    return "nothing" if line is None else repr(shorten(line[:400].rstrip().decode(errors="replace")))
+    if line is None:
+        return "nothing"
+    return repr(shorten(line[:400].rstrip().decode(errors="replace")))

@@ -1,4 +1,4 @@
-"""Judge a batch of programs: check each row's tests, build each distinct program, and run all tests side by side."""
+"""Score a batch of programs: validate each row's tests, build each distinct program, and run the tests in parallel."""
 
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,60 +16,66 @@ from rewardsmith.sandbox.jobs import Job, Limits, Sandbox, SandboxError
 from rewardsmith.sandbox.retry import BroughtDownError, Retrying
 
 Submission = tuple[str, Suite]
+"""A program's source code, and the tests that it must pass."""
 Scoring = Literal["mean", "worst"]
+"""A program's score is the mean of its tests' scores, or the lowest."""
 
 FAULTS = (SandboxError, BroughtDownError, UngradableError)
 
 
 @dataclass
-class _Trial:
-    """One program on its way through one suite."""
+class _Progress:
+    """What is known so far about one submission, while its tests run."""
 
     code: str
     suite: Suite
     job: Job | None = None
-    """With its files compressed: `int table[N] = {1};` makes a binary of many megabytes, and a batch holds hundreds."""
-    shortfalls: dict[int, TestResult] = field(default_factory=dict)
+    """Its files are compressed: `int table[N] = {1};` makes a binary of many megabytes, and a batch holds hundreds."""
+    failures: dict[int, TestResult] = field(default_factory=dict)
+    """The result of each test that scored less than 1, by the test's index."""
     first_zero: float = float("inf")
-    cut_short: TestResult | str | None = None
+    """The lowest index of a test that scored 0."""
+    early_result: TestResult | str | None = None
+    """A compile error or a fault, after which no more tests are run."""
 
 
 @dataclass(frozen=True)
 class TestRunner:
-    """A string in place of a result says why we could not judge."""
+    """Runs programs against their suites. Where a method returns a string, that says why grading was not possible."""
 
     sandboxes: Sandboxes
     workers: int
     limits: Limits
-    """For suites that have none of their own."""
+    """These apply to suites that set no limits."""
     scoring: Scoring
 
     def validate(self, suites: Iterable[Suite]) -> Mapping[Suite, Suite | str]:
-        """Each suite without the tests that test nothing."""
+        """Try the suites without a program. Map each to a copy without the tests that test nothing, or to its fault."""
         distinct = list(dict.fromkeys(suites))
         # One at a time, so that what the rows share, such as a compiler's header or a checker, is built once.
         faults = {suite: self._prepare(suite) for suite in distinct}
         with ThreadPoolExecutor(self.workers) as threads:
-            vetting = {suite: threads.map(self._validate, suite.tests) for suite in distinct if not faults[suite]}
-            return {suite: faults[suite] or _useful_part(suite, list(vetting[suite])) for suite in distinct}
+            pending = {suite: threads.map(self._validate, suite.tests) for suite in distinct if not faults[suite]}
+            return {suite: faults[suite] or _useful_part(suite, list(pending[suite])) for suite in distinct}
 
     def run(self, submissions: Sequence[Submission]) -> list[TestResult | str]:
-        """The suites must have been validated."""
-        trials = {submission: _Trial(*submission) for submission in submissions}
-        # Every program's first test, then every second: a slow program spreads over all workers, and a score that
+        """Return a result for each submission. The suites must come from `validate`."""
+        distinct = {submission: _Progress(*submission) for submission in submissions}
+        # Every program's first test runs, then every second: a slow program spreads over all workers, and a score that
         # is decided is known before the program's next test is due.
-        tests = [(index, trial) for trial in trials.values() for index in range(len(trial.suite.tests))]
+        tests = [(index, progress) for progress in distinct.values() for index in range(len(progress.suite.tests))]
         tests.sort(key=lambda test: test[0])
         with ThreadPoolExecutor(self.workers) as threads:
-            list(threads.map(self._build, trials.values()))
-            list(threads.map(lambda test: self._run(*test), tests))
-        return [self._mark(trials[submission]) for submission in submissions]
+            list(threads.map(self._build, distinct.values()))
+            list(threads.map(lambda test: self._run_test(*test), tests))
+        return [self._final_result(distinct[submission]) for submission in submissions]
 
     def _prepare(self, suite: Suite) -> str | None:
+        """Make sure that the sandbox can run this suite, and build what its programs share. Return any fault."""
         try:
             try_language(self.sandboxes.sandbox, suite.language)
-            upload, download = map(max, zip(*(test.traffic for test in suite.tests), strict=True))
-            self.sandboxes.sandbox.admit(suite.limits or self.limits, upload, download)
+            uploads, downloads = zip(*(test.traffic for test in suite.tests), strict=True)
+            self.sandboxes.sandbox.admit(suite.limits or self.limits, max(uploads), max(downloads))
             suite.prepare(self.sandboxes)
         except FAULTS as error:
             return explain(error)
@@ -81,53 +87,61 @@ class TestRunner:
         except FAULTS as error:
             return explain(error)
 
-    def _build(self, trial: _Trial) -> None:
+    def _build(self, progress: _Progress) -> None:
         try:
-            job = trial.suite.build(self.sandboxes, trial.code, trial.suite.limits or self.limits)
-            trial.job = _with_files(job, lambda content: zlib.compress(content, 1))
+            job = progress.suite.build(self.sandboxes, progress.code, progress.suite.limits or self.limits)
+            progress.job = _map_files(job, lambda content: zlib.compress(content, 1))
         except CompileError as error:
-            trial.cut_short = _does_not_compile(str(error))
+            progress.early_result = _does_not_compile(str(error))
         except FAULTS as error:
-            trial.cut_short = _interrupted(error)
+            progress.early_result = _result_of_fault(error)
 
-    def _run(self, index: int, trial: _Trial) -> None:
-        if not trial.job or trial.cut_short or (self.scoring == "worst" and trial.first_zero < index):
+    def _run_test(self, index: int, progress: _Progress) -> None:
+        if not progress.job or progress.early_result or self._is_decided_before(index, progress):
             return
         try:
-            mark = trial.suite.tests[index].run(self.sandboxes, _with_files(trial.job, zlib.decompress))
+            result = progress.suite.tests[index].run(self.sandboxes, _map_files(progress.job, zlib.decompress))
         except FAULTS as error:
-            trial.cut_short = trial.cut_short or _interrupted(error)
+            progress.early_result = progress.early_result or _result_of_fault(error)
             return
-        if mark.verdict == "CE":
-            trial.cut_short = _does_not_compile(mark.why)
-        elif mark.score < 1:
-            trial.shortfalls[index] = mark
-            trial.first_zero = min(trial.first_zero, index) if mark.score == 0 else trial.first_zero
+        if result.verdict == "CE":
+            progress.early_result = _does_not_compile(result.why)
+        elif result.score < 1:
+            progress.failures[index] = result
+            if result.score == 0:
+                progress.first_zero = min(progress.first_zero, index)
 
-    def _mark(self, trial: _Trial) -> TestResult | str:
-        total, shortfalls = len(trial.suite.tests), trial.shortfalls
-        if trial.cut_short and not (self.scoring == "worst" and trial.first_zero < total):
-            return trial.cut_short
-        passed = f"passed {total - len(shortfalls)} of {total} tests"
-        if not shortfalls:
-            return TestResult(1.0, "AC", passed)
-        index = min(shortfalls, key=lambda index: (shortfalls[index].score, index))
-        worst = shortfalls[index]._replace(why=f"test {index + 1}: {shortfalls[index].why}")
+    def _is_decided_before(self, index: int, progress: _Progress) -> bool:
+        """Tell whether a test before this one has already fixed the program's score at 0."""
+        return self.scoring == "worst" and progress.first_zero < index
+
+    def _final_result(self, progress: _Progress) -> TestResult | str:
+        """Combine the tests' results into the program's, which names its worst test."""
+        total = len(progress.suite.tests)
+        failures = progress.failures
+        if progress.early_result and not self._is_decided_before(total, progress):
+            return progress.early_result
+        summary = f"passed {total - len(failures)} of {total} tests"
+        if not failures:
+            return TestResult(1.0, "AC", summary)
+        worst_index = min(failures, key=lambda index: (failures[index].score, index))
+        worst = failures[worst_index]
+        why = f"test {worst_index + 1}: {worst.why}"
         if self.scoring == "worst":
-            return worst
-        mean = fmean(shortfalls[index].score if index in shortfalls else 1.0 for index in range(total))
-        return TestResult(mean, worst.verdict, f"{passed}; {worst.why}")
+            return worst._replace(why=why)
+        scores = [failures[index].score if index in failures else 1.0 for index in range(total)]
+        return TestResult(fmean(scores), worst.verdict, f"{summary}; {why}")
 
 
 @cache
 def retrying(sandbox: Sandbox) -> Sandbox:
-    """Always the same object, since what has been compiled is remembered by its sandbox."""
+    """Wrap a sandbox in `Retrying`. The wrapper is always the same object, since compiled files are cached under it."""
     return Retrying(sandbox)
 
 
 @cache
 def try_language(sandbox: Sandbox, name: str) -> None:
-    """Without this, a broken compiler would look like a batch of wrong programs."""
+    """Raise UngradableError unless a known-good program passes, so that a broken compiler fails no completion."""
     language = find_language(name)
     if language.compile:
         sandbox.admit(COMPILER_LIMITS._replace(memory=Limits().memory // 4), 0, 0)
@@ -141,28 +155,32 @@ def try_language(sandbox: Sandbox, name: str) -> None:
 
 
 def explain(error: Exception) -> str:
-    return str(error) if isinstance(error, UngradableError) else f"the sandbox is down: {error}"
+    """Word one of the FAULTS as the reason why a completion is not graded."""
+    if isinstance(error, UngradableError):
+        return str(error)
+    return f"the sandbox is down: {error}"
 
 
-def _with_files(job: Job, change: Callable[[bytes], bytes]) -> Job:
-    return job._replace(files={name: change(content) for name, content in job.files.items()})
+def _map_files(job: Job, transform: Callable[[bytes], bytes]) -> Job:
+    return job._replace(files={name: transform(content) for name, content in job.files.items()})
 
 
-def _useful_part(suite: Suite, validated: Sequence[bool | str]) -> Suite | str:
-    if fault := next((each for each in validated if isinstance(each, str)), None):
-        return fault
-    return (
-        replace(suite, tests=tuple(compress(suite.tests, validated))) if any(validated) else "no test calls the program"
-    )
+def _useful_part(suite: Suite, validations: Sequence[bool | str]) -> Suite | str:
+    """Keep the tests whose validation gave True, or return the first test's fault."""
+    for validation in validations:
+        if isinstance(validation, str):
+            return validation
+    if not any(validations):
+        return "no test calls the program"
+    return replace(suite, tests=tuple(compress(suite.tests, validations)))
 
 
 def _does_not_compile(why: str) -> TestResult:
     return TestResult(0.0, "CE", f"it does not compile: {why}")
 
 
-def _interrupted(error: Exception) -> TestResult | str:
-    return (
-        TestResult(0.0, "RE", "the program brought down its worker")
-        if isinstance(error, BroughtDownError)
-        else explain(error)
-    )
+def _result_of_fault(error: Exception) -> TestResult | str:
+    """Score 0 for a program that brings down its worker. Any other fault leaves the program ungraded."""
+    if isinstance(error, BroughtDownError):
+        return TestResult(0.0, "RE", "the program brought down its worker")
+    return explain(error)

@@ -1,4 +1,7 @@
-"""Turn a check into a script that trusts the program for nothing but the names that it must supply."""
+"""Turn one check from a row's Python tests into a script that runs in a different sandbox from the program.
+
+The script trusts the program for nothing but the names that the program must define.
+"""
 
 import ast
 import builtins
@@ -10,12 +13,12 @@ from rewardsmith.programs.inside.plain_values import PROGRAM_MODULE
 from rewardsmith.programs.inside.test_side import EXPECT, PROTECT
 from rewardsmith.programs.outputs import shorten
 from rewardsmith.programs.split_asserts import Check
-from rewardsmith.programs.starters import opened_by
-from rewardsmith.programs.syntax import IMPORTS, Block, bound_by, free_names, last_word, names_in, parse, text
+from rewardsmith.programs.starters import star_imports
+from rewardsmith.programs.syntax import IMPORTS, Block, bound_by, free_names, last_name, names_in, parse, unparse
 from rewardsmith.programs.test_kinds import Script, UngradableError
 
 # A test may count on its solution's imports. We supply them, because a program could supply anything.
-_FAMILIAR = parse(
+_COMMON_IMPORTS = parse(
     """
 import numpy, numpy as np, pytest
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -25,143 +28,184 @@ from math import inf, isclose, nan, pi
 from typing import Any, Dict, List, Optional, Set, Tuple, Union
 """
 )
-_PLAIN_PACKAGES = {*sys.stdlib_module_names, "numpy", "pytest"}
+_ALLOWED_PACKAGES = {*sys.stdlib_module_names, "numpy", "pytest"}
 _NEEDS_ONE_PROCESS = {"inspect", "mock", "redirect_stdout", "stdin", "stdout", "open", "os", "pathlib", "tempfile"}
 _TAKES_CLASSES = {"isinstance", "issubclass", "raises", "assertIsInstance", "assertRaises"}
 
 
 def make_script(check: Check, helpers: Block, entry_names: set[str]) -> Script:
-    """`helpers` come from the prompt, and are added where the check needs them."""
-    module = ast.Module(parse(text(check.whole)), [])  # A copy, to be rewritten.
-    receivers = {last_word(node.value) for node in ast.walk(module) if isinstance(node, ast.Attribute)}
-    modules = [ast.Import([ast.alias(name)]) for name in receivers & sys.stdlib_module_names]
-    library = _library([*modules, *_FAMILIAR, *helpers, *filter(_opens_a_module, module.body)])
-    (imports := _WithoutImportsOfProgram()).visit(module)
+    """Build the script for one check. `helpers` come from the prompt, and are added where the check needs them."""
+    module = ast.Module(parse(unparse(check.statements)), [])  # A copy, to be rewritten.
+    definitions = _available_definitions(module, helpers)
+    import_remover = _ImportRemover()
+    import_remover.visit(module)
+
     free = free_names(module.body)
-    names = _programs_names(free, entry_names | imports.names, set(library), check)
+    program_names = _program_names(free, entry_names | import_remover.program_names, set(definitions), check)
+    supplied, still_free = _supply(module.body, free, definitions, program_names)
+    # The imports come first, and then the helpers in the prompt's order.
+    helper_order = {statement: index for index, statement in enumerate(helpers, start=1)}
+    supplied.sort(key=lambda statement: helper_order.get(statement, 0))
+    _refuse_what_needs_one_process(ast.Module(supplied + module.body, []), still_free, program_names)
 
-    supplied: Block = []
-    while needed := [library[name] for name in sorted(free - names) if name in library]:
-        supplied = list(dict.fromkeys(needed)) + supplied
-        library = {name: statement for name, statement in library.items() if name not in free}
-        free = free_names(supplied + module.body)
-    order = {statement: place for place, statement in enumerate(helpers, start=1)}
-    supplied.sort(key=lambda statement: order.get(statement, 0))
-    _refuse_what_needs_one_process(ast.Module(supplied + module.body, []), free, names)
-    _Guarded(names | {"candidate"}).visit(module)
-    source = f"from __future__ import annotations\n{text(supplied + module.body)}"
-    return Script(source, tuple(sorted(names)), shorten(" ".join(text(check.point).split()), 80))
+    _ComparisonRewriter(program_names | {"candidate"}).visit(module)
+    source = f"from __future__ import annotations\n{unparse(supplied + module.body)}"
+    summary = shorten(" ".join(unparse(check.assertions).split()), 80)
+    return Script(source, tuple(sorted(program_names)), summary)
 
 
-def _library(statements: Block) -> dict[str, ast.stmt]:
-    """For each name, a statement that sets it."""
-    library: dict[str, ast.stmt] = {}
-    for statement in statements:
-        if isinstance(statement, ast.ImportFrom) and _opens_a_module(statement):
-            for name in opened_by(statement.module):
-                library[name] = ast.ImportFrom(statement.module, [ast.alias(name)], 0)
+def _available_definitions(module: ast.Module, helpers: Block) -> dict[str, ast.stmt]:
+    """Map each name that we can supply to this test to a statement that defines it."""
+    before_a_dot = {last_name(node.value) for node in ast.walk(module) if isinstance(node, ast.Attribute)}
+    stdlib_imports = [ast.Import([ast.alias(name)]) for name in before_a_dot & sys.stdlib_module_names]
+    definitions: dict[str, ast.stmt] = {}
+    for statement in [*stdlib_imports, *_COMMON_IMPORTS, *helpers, *filter(_is_star_import, module.body)]:
+        if isinstance(statement, ast.ImportFrom) and _is_star_import(statement):
+            for name in star_imports(statement.module):
+                definitions[name] = ast.ImportFrom(statement.module, [ast.alias(name)], 0)
         elif isinstance(statement, IMPORTS):
             for alias in statement.names:
-                alone = copy.copy(statement)
-                alone.names = [alias]
-                library |= dict.fromkeys(bound_by(alone), alone)
+                single_import = copy.copy(statement)
+                single_import.names = [alias]
+                definitions |= dict.fromkeys(bound_by(single_import), single_import)
         else:
-            library |= dict.fromkeys(bound_by(statement), statement)
-    return library
+            definitions |= dict.fromkeys(bound_by(statement), statement)
+    return definitions
 
 
-def _opens_a_module(node: ast.AST) -> bool:
+def _is_star_import(node: ast.AST) -> bool:
     return isinstance(node, ast.ImportFrom) and node.names[0].name == "*"
 
 
-def _programs_names(free: set[str], declared: set[str], ours: set[str], check: Check) -> set[str]:
-    """What we can supply, we do, so that no program can redefine `set` or `abs`. But a solution may be called `sum`."""
-    unknown = free - ours - set(vars(builtins))
-    return (unknown | (free & declared)) or (free & _asserted_call(check.point))
+def _program_names(free: set[str], declared: set[str], available: set[str], check: Check) -> set[str]:
+    """Choose which of a test's free names come from the program.
+
+    Unless the row declares a name as the program's, we supply it if we can, so that no program can redefine `set` or
+    `abs`. If that leaves none, the solution is itself called something like `sum`, and is what the assert calls.
+    """
+    unknown = free - available - set(vars(builtins))
+    program_names = unknown | (free & declared)
+    return program_names or (free & _first_asserted_call(check.assertions))
 
 
-def _asserted_call(point: Block) -> set[str]:
-    """The first function that an assert calls."""
-    for node in (node for statement in point for node in ast.walk(statement)):
-        if isinstance(node, ast.Assert) or (isinstance(node, ast.Call) and "assert" in last_word(node.func)):
-            calls = [inner for inner in ast.walk(node) if isinstance(inner, ast.Call) and inner is not node]
-            return {last_word(call.func) for call in calls[:1]}
+def _first_asserted_call(assertions: Block) -> set[str]:
+    """Return the name of the first function that the first assert calls, as a set, which is empty if there is none."""
+    for statement in assertions:
+        for node in ast.walk(statement):
+            is_assert_call = isinstance(node, ast.Call) and "assert" in last_name(node.func)
+            if isinstance(node, ast.Assert) or is_assert_call:
+                calls = [inner for inner in ast.walk(node) if isinstance(inner, ast.Call) and inner is not node]
+                return {last_name(call.func) for call in calls[:1]}
     return set()
 
 
-def _refuse_what_needs_one_process(module: ast.Module, free: set[str], names: set[str]) -> None:
-    words, classes = free - names, []
+def _supply(
+    body: Block, free: set[str], definitions: dict[str, ast.stmt], program_names: set[str]
+) -> tuple[Block, set[str]]:
+    """Return the definitions of a test's free names, with those that they need in turn, and the names left free."""
+    supplied: Block = []
+    while True:
+        needed = [definitions[name] for name in sorted(free - program_names) if name in definitions]
+        if not needed:
+            return supplied, free
+        supplied = list(dict.fromkeys(needed)) + supplied
+        definitions = {name: statement for name, statement in definitions.items() if name not in free}
+        free = free_names(supplied + body)
+
+
+def _refuse_what_needs_one_process(module: ast.Module, free: set[str], program_names: set[str]) -> None:
+    """Raise UngradableError if the test works only in the program's process, as with a mock or its `isinstance`."""
+    used_names = free - program_names
+    used_as_classes: list[ast.expr] = []
     for node in ast.walk(module):
         if isinstance(node, IMPORTS):
-            start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            for path in (f"{start}{alias.name}".split(".") for alias in node.names):
-                if path[0] not in _PLAIN_PACKAGES or path[-1] == "*":
+            for path in _imported_paths(node):
+                if path[0] not in _ALLOWED_PACKAGES or path[-1] == "*":
                     raise UngradableError(f"a test imports {'.'.join(path)}, and may need more than plain data")
-                words |= set(path)
-        elif isinstance(node, ast.Attribute) and last_word(node.value) in sys.stdlib_module_names:
-            words.add(node.attr)
-        elif isinstance(node, ast.Call) and last_word(node.func) in _TAKES_CLASSES:
-            classes += node.args[:1] if "raises" in last_word(node.func).lower() else node.args[1:2]
+                used_names.update(path)
+        elif isinstance(node, ast.Attribute) and last_name(node.value) in sys.stdlib_module_names:
+            used_names.add(node.attr)
+        elif isinstance(node, ast.Call) and last_name(node.func) in _TAKES_CLASSES:
+            if "raises" in last_name(node.func).lower():
+                used_as_classes += node.args[:1]
+            else:
+                used_as_classes += node.args[1:2]
         elif isinstance(node, ast.ExceptHandler) and node.type:
-            classes.append(node.type)
+            used_as_classes.append(node.type)
         elif isinstance(node, ast.ClassDef):
-            classes += node.bases
-    for word in sorted(words & _NEEDS_ONE_PROCESS | names & names_in(classes, ast.Load)):
-        raise UngradableError(f"a test uses {word} in a way that works only in the program's own process")
+            used_as_classes += node.bases
+    program_classes = program_names & names_in(used_as_classes, ast.Load)
+    refused = (used_names & _NEEDS_ONE_PROCESS) | program_classes
+    if refused:
+        raise UngradableError(f"a test uses {min(refused)} in a way that works only in the program's own process")
 
 
-class _WithoutImportsOfProgram(ast.NodeTransformer):
-    """Also drops what `make_script` imports in another way."""
+def _imported_paths(node: ast.Import | ast.ImportFrom) -> list[list[str]]:
+    """Return the dotted path of each thing that is imported, split at the dots."""
+    prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+    return [f"{prefix}{alias.name}".split(".") for alias in node.names]
+
+
+class _ImportRemover(ast.NodeTransformer):
+    """Removes a test's imports from the program and notes their names. It also drops those that `make_script` adds."""
 
     def __init__(self) -> None:
-        self.names: set[str] = set()
+        self.program_names: set[str] = set()
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST | Block:
         if node.module == PROGRAM_MODULE:
-            self.names |= {alias.name for alias in node.names}
-            return parse("\n".join(f"{each.asname} = {each.name}" if each.asname else "pass" for each in node.names))
-        return ast.Pass() if node.module == "__future__" or (_opens_a_module(node) and opened_by(node.module)) else node
+            self.program_names |= {alias.name for alias in node.names}
+            lines = [f"{alias.asname} = {alias.name}" if alias.asname else "pass" for alias in node.names]
+            return parse("\n".join(lines))
+        if node.module == "__future__" or (_is_star_import(node) and star_imports(node.module)):
+            return ast.Pass()
+        return node
 
 
-class _Guarded(ast.NodeTransformer):
-    """Gives `assert a == b` its tolerance, and keeps `f(xs) == sorted(xs)` from being won by emptying `xs`."""
+class _ComparisonRewriter(ast.NodeTransformer):
+    """Gives `assert a == b` its tolerance, and keeps a program from passing `f(xs) == sorted(xs)` by emptying `xs`."""
 
-    def __init__(self, names: set[str]) -> None:
-        self.names = names
+    def __init__(self, program_names: set[str]) -> None:
+        self.program_names = program_names
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
         self.generic_visit(node)
         match node.test:
             case ast.Compare(left, [ast.Eq()], [right]):
-                sides = [right, left] if self._calls(right) and not self._calls(left) else [left, right]
-                node.test = ast.Call(ast.Name(EXPECT, ast.Load()), sides, [])
+                got, expected = left, right
+                if self._calls_to_program(right) and not self._calls_to_program(left):
+                    got, expected = right, left
+                node.test = ast.Call(ast.Name(EXPECT, ast.Load()), [got, expected], [])
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if not isinstance(node.ops[0], ast.Is | ast.IsNot):
-            self._protect([node.left, *node.comparators])
+            self._copy_shared_arguments([node.left, *node.comparators])
         return self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        if last_word(node.func) not in self.names:
-            self._protect(node.args)
+        if last_name(node.func) not in self.program_names:
+            self._copy_shared_arguments(node.args)
         return self.generic_visit(node)
 
-    def _protect(self, operands: Sequence[ast.expr]) -> None:
+    def _copy_shared_arguments(self, operands: Sequence[ast.expr]) -> None:
+        """Where one operand passes the program a variable that another operand reads, make it pass a copy."""
         for operand in operands:
-            for call in self._calls(operand):
-                shared = names_in([other for other in operands if other is not operand], ast.Load) - self.names
-                call.args = [_copied(argument, shared) for argument in call.args]
+            for call in self._calls_to_program(operand):
+                others = [other for other in operands if other is not operand]
+                shared = names_in(others, ast.Load) - self.program_names
+                call.args = [_copied_if_shared(argument, shared) for argument in call.args]
                 for keyword in call.keywords:
-                    keyword.value = _copied(keyword.value, shared)
+                    keyword.value = _copied_if_shared(keyword.value, shared)
 
-    def _calls(self, tree: ast.AST) -> list[ast.Call]:
-        return [node for node in ast.walk(tree) if isinstance(node, ast.Call) and last_word(node.func) in self.names]
+    def _calls_to_program(self, tree: ast.AST) -> list[ast.Call]:
+        calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+        return [call for call in calls if last_name(call.func) in self.program_names]
 
 
-def _copied(argument: ast.expr, shared: set[str]) -> ast.expr:
+def _copied_if_shared(argument: ast.expr, shared: set[str]) -> ast.expr:
     if isinstance(argument, ast.Starred):
-        return ast.Starred(_copied(argument.value, shared), ast.Load())
+        return ast.Starred(_copied_if_shared(argument.value, shared), ast.Load())
     if isinstance(argument, ast.Name | ast.Subscript) and shared & names_in([argument], ast.Load):
         return ast.Call(ast.Name(PROTECT, ast.Load()), [argument], [])
     return argument

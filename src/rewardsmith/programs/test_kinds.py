@@ -1,4 +1,4 @@
-"""What every test is given and returns, and the three kinds that `code_execution` has."""
+"""The `Test` base class with its result, and the kinds of test that `code_execution` runs: Stdio, Call and Script."""
 
 import json
 import marshal
@@ -14,17 +14,18 @@ from rewardsmith.programs.outputs import first_difference, shorten
 from rewardsmith.sandbox.jobs import MB, Job, Limits, Outcome, Runtime, Sandbox
 
 Verdict = Literal["AC", "WA", "TLE", "MLE", "RE", "CE", "PA"]
+"""Accepted, wrong answer, time or memory limit exceeded, runtime error, compile error, and partially accepted."""
 
 _OUT_OF_MEMORY = re.compile(r"MemoryError|std::bad_alloc")
 _BAD_SYNTAX = re.compile(r'File "(?:.*/)?main\.py", line \d+\n(?:  .*\n)*(?:Syntax|Indentation|Tab)Error.*\s*\Z')
 
 
 class UngradableError(Exception):
-    """A fault in a row's tests. It is found without a program, so it holds for every completion alike."""
+    """A row's tests cannot be used. This is found without a program, so it holds for every completion alike."""
 
 
 class TestResult(NamedTuple):
-    """Of one test, or of a program."""
+    """The score, the verdict and the reason, for one test or for all of a program's tests together."""
 
     score: float
     verdict: Verdict
@@ -32,22 +33,29 @@ class TestResult(NamedTuple):
 
 
 def wrong_if(difference: str | None) -> TestResult:
-    return TestResult(0.0, "WA", difference) if difference else TestResult(1.0, "AC")
+    """Return "wrong answer" with this reason, or "accepted" if there is none."""
+    if difference:
+        return TestResult(0.0, "WA", difference)
+    return TestResult(1.0, "AC")
 
 
 @dataclass(frozen=True)
 class Sandboxes:
+    """Where tests run, and how closely they compare floats."""
+
     sandbox: Sandbox
-    """Where the program runs."""
+    """The program runs here."""
     local_sandbox: Callable[[], Sandbox]
-    """Where code that sees the expected values runs: always on this machine."""
+    """It returns the sandbox for code that sees the expected values, which is always on this machine."""
     tolerance: float = 0.0
 
 
 class Test:
+    """One test, which runs a program once and scores it."""
+
     @property
     def traffic(self) -> tuple[int, int]:
-        """The bytes that go to a right program, and that come back."""
+        """The bytes that go to a correct program, and that come back."""
         return 0, 0
 
     def validate(self, sandboxes: Sandboxes) -> bool:
@@ -55,12 +63,13 @@ class Test:
         return True
 
     def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
+        """Score the program that `job` runs."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Stdio(Test):
-    """Input on stdin, and the whole of stdout compared."""
+    """A test that gives the program its input on stdin, and compares all of its stdout."""
 
     input: bytes
     output: bytes
@@ -70,20 +79,19 @@ class Stdio(Test):
         return len(self.input), len(self.output)
 
     def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
-        job = with_room(job, len(self.output))._replace(stdin=self.input)
+        job = with_room_for_output(job, len(self.output))._replace(stdin=self.input)
         outcome = sandboxes.sandbox.run(job)
-        return run_failure(outcome, job.limits) or wrong_if(
-            first_difference(outcome.stdout, self.output, sandboxes.tolerance)
-        )
+        failure = run_failure(outcome, job.limits)
+        return failure or wrong_if(first_difference(outcome.stdout, self.output, sandboxes.tolerance))
 
 
 @dataclass(frozen=True)
 class Call(Test):
-    """One call of a function, with the result compared as JSON."""
+    """A test that calls one function of the program, and compares the result as JSON."""
 
     name: str
     arguments: bytes
-    """Their possible readings, marshalled."""
+    """The possible readings of the arguments, marshalled."""
     results: tuple[str, ...]
     """The possible readings of the expected result, as JSON."""
 
@@ -92,7 +100,7 @@ class Call(Test):
         return len(self.arguments), len(self.results[0])
 
     def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
-        job = with_room(_as_module(job, self.name), len(self.results[0]))._replace(stdin=self.arguments)
+        job = with_room_for_output(_as_module(job, self.name), len(self.results[0]))._replace(stdin=self.arguments)
         outcome = sandboxes.sandbox.run(job)
         return run_failure(outcome, job.limits) or wrong_if(self._difference(outcome.stdout, sandboxes.tolerance))
 
@@ -110,70 +118,89 @@ class Call(Test):
 
 @dataclass(frozen=True)
 class Script(Test):
-    """Python that checks the program, run in a second sandbox with the program's names as stand-ins."""
+    """A test in Python, which runs in a second sandbox and calls the program through proxies."""
 
     source: str
     names: tuple[str, ...]
+    """The script takes these names from the program."""
     summary: str
+    """The start of its assertions, with which a failure is labelled."""
 
     def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
-        test, outcome = sandboxes.sandbox.converse(self._job(job.limits, sandboxes.tolerance, False), _as_module(job))
-        mark = run_failure(outcome, job.limits) or wrong_if(None if test.succeeded else _last_words(test))
-        return mark if mark.verdict in ("AC", "CE") else mark._replace(why=f"{self.summary}: {mark.why}")
+        script_job = self._job(job.limits, sandboxes.tolerance, dry_run=False)
+        script_outcome, program_outcome = sandboxes.sandbox.converse(script_job, _as_module(job))
+        result = run_failure(program_outcome, job.limits) or wrong_if(_script_failure(script_outcome))
+        if result.verdict in ("AC", "CE"):
+            return result
+        return result._replace(why=f"{self.summary}: {result.why}")
 
     def validate(self, sandboxes: Sandboxes) -> bool:
-        """Run it up to its first call."""
+        """Run the script up to its first call of the program. One that ends without a call tests nothing."""
         if not sandboxes.sandbox.is_local:
             raise UngradableError(
                 f"tests written in Python talk to the program, which {sandboxes.sandbox.name} cannot do"
             )
-        outcome = sandboxes.sandbox.run(self._job(Limits(), 0.0, True))
-        if outcome.exit_code != test_side.CALLS_THE_PROGRAM and not outcome.succeeded:
-            raise UngradableError(f"a test cannot run apart from the program: {_last_words(outcome)}")
-        return not outcome.succeeded
+        outcome = sandboxes.sandbox.run(self._job(Limits(), tolerance=0.0, dry_run=True))
+        if outcome.succeeded:
+            return False
+        if outcome.exit_code == test_side.CALLS_THE_PROGRAM:
+            return True
+        raise UngradableError(f"a test cannot run apart from the program: {_script_failure(outcome)}")
 
-    def _job(self, limits: Limits, tolerance: float, rehearse: bool) -> Job:
-        # It must outlast the program, and may work out each answer itself.
-        limits = Limits(limits.cpu_s + 2, max(2 * limits.memory, Limits().memory))
-        test = marshal.dumps((self.source, self.names, tolerance, rehearse))
-        runtime = Runtime((test_side.__name__, *heavy_imports(self.source)))
-        return Job(("python", "-m", test_side.__name__), {"test.bin": test}, b"", limits, runtime)
+    def _job(self, program_limits: Limits, tolerance: float, dry_run: bool) -> Job:
+        # The script must outlast the program, and may work out each answer itself.
+        limits = Limits(cpu_s=program_limits.cpu_s + 2, memory=max(2 * program_limits.memory, Limits().memory))
+        files = {"test.bin": marshal.dumps((self.source, self.names, tolerance, dry_run))}
+        runtime = Runtime(modules=(test_side.__name__, *heavy_imports(self.source)))
+        return Job(("python", "-m", test_side.__name__), files, limits=limits, runtime=runtime)
 
 
 def heavy_imports(source: str) -> tuple[str, ...]:
-    """Loading numpy ahead slows every fork, so only code that names it gets such a worker."""
-    return ("numpy", "numpy.random") if "numpy" in source else ()
+    """Return the modules to preload for this code. numpy slows every fork, so only code that names it gets it."""
+    if "numpy" in source:
+        return ("numpy", "numpy.random")
+    return ()
 
 
 def run_failure(outcome: Outcome, limits: Limits) -> TestResult | None:
-    """How a run went wrong, whatever it printed."""
+    """Return the result of a run that crashed or passed a limit, whatever it printed, and None for a clean exit."""
     if outcome.succeeded:
         return None
-    breach = outcome.breach or ("memory" if _OUT_OF_MEMORY.search(outcome.last_error) else None)
+    breach = outcome.breach
+    if not breach and _OUT_OF_MEMORY.search(outcome.last_error):
+        breach = "memory"
     if breach == "time":
         return TestResult(0.0, "TLE", f"over the time limit of {limits.cpu_s:g} s")
     if breach == "processes":
         return TestResult(0.0, "RE", f"over the limit of {limits.processes} processes and threads")
+    if breach == "memory":
+        return TestResult(0.0, "MLE", f"over the memory limit of {limits.memory // MB} MB")
     if breach:
-        why = f"over the {breach} limit of {getattr(limits, breach) // MB} MB"
-        return TestResult(0.0, "MLE" if breach == "memory" else "RE", why)
+        return TestResult(0.0, "RE", f"over the {breach} limit of {getattr(limits, breach) // MB} MB")
     if outcome.exit_code < 0:
         return TestResult(0.0, "RE", f"crashed: {signal.strsignal(-outcome.exit_code)}")
     why = shorten(outcome.last_error, 160) or f"exited with {outcome.exit_code}"
-    return TestResult(0.0, "CE" if _BAD_SYNTAX.search(outcome.stderr[-2000:]) else "RE", why)
+    if _BAD_SYNTAX.search(outcome.stderr[-2000:]):
+        return TestResult(0.0, "CE", why)
+    return TestResult(0.0, "RE", why)
 
 
-def _last_words(verdict: Outcome) -> str:
-    if verdict.breach:
-        return f"the test went over its own {verdict.breach} limit"
-    return shorten(verdict.last_error, 160) or f"the test exited with {verdict.exit_code}"
+def _script_failure(outcome: Outcome) -> str | None:
+    """Say why a test script failed, or return None if it passed."""
+    if outcome.succeeded:
+        return None
+    if outcome.breach:
+        return f"the test went over its own {outcome.breach} limit"
+    return shorten(outcome.last_error, 160) or f"the test exited with {outcome.exit_code}"
 
 
 def _as_module(job: Job, *arguments: str) -> Job:
+    """Make the job load the program through `inside/program.py`, so that its functions can be called."""
     runtime = job.runtime._replace(modules=(*job.runtime.modules, program.__name__))
     return job._replace(command=("python", "-m", program.__name__, *arguments), runtime=runtime)
 
 
-def with_room(job: Job, expected: int) -> Job:
-    """The output limit never fails a right answer."""
-    return job._replace(limits=job.limits._replace(output=max(job.limits.output, 2 * expected)))
+def with_room_for_output(job: Job, expected_size: int) -> Job:
+    """Raise the job's output limit to at least twice the expected output, so that it never fails a correct answer."""
+    output_limit = max(job.limits.output, 2 * expected_size)
+    return job._replace(limits=job.limits._replace(output=output_limit))

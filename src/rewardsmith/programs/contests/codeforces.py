@@ -1,8 +1,8 @@
-"""A Codeforces problem: official and generated tests, on stdio or in files, and perhaps a checker in Python."""
+"""Read a row of open-r1/codeforces as a suite of its official and generated tests, and run those tests."""
 
 import io
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from rewardsmith.programs.test_kinds import (
     UngradableError,
     heavy_imports,
     run_failure,
-    with_room,
+    with_room_for_output,
     wrong_if,
 )
 from rewardsmith.sandbox.jobs import Job, Runtime
@@ -31,28 +31,40 @@ _ACCEPTS = re.compile(rb"\s*1(?:00)?(?:\.0+)?\s*")
 
 @dataclass(frozen=True)
 class CodeforcesTest(Stdio):
+    """A test whose output is compared token by token, or by the problem's checker if it has one."""
+
     uses_files: bool
+    """The program reads input.txt and writes output.txt, instead of stdin and stdout."""
     checker: str
+    """The checker's Python source, or "" for none."""
 
     def validate(self, sandboxes: Sandboxes) -> bool:
-        if self.checker and (why := self._check(sandboxes, self.output)):
-            raise UngradableError(f"the checker fails on a test's own output: {why}")
+        if self.checker:
+            rejection = self._run_checker(sandboxes, self.output)
+            if rejection:
+                raise UngradableError(f"the checker fails on a test's own output: {rejection}")
         return True
 
     def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
-        job = with_room(job, len(self.output))
+        job = with_room_for_output(job, len(self.output))
         if self.uses_files:
-            job = job._replace(files={**job.files, "input.txt": self.input}, collect="output.txt")
-            job = job._replace(limits=job.limits._replace(scratch=max(job.limits.scratch, job.limits.output)))
-        outcome = sandboxes.sandbox.run(job if self.uses_files else job._replace(stdin=self.input))
-        if failure := run_failure(outcome, job.limits):
+            limits = job.limits._replace(scratch=max(job.limits.scratch, job.limits.output))
+            job = job._replace(files={**job.files, "input.txt": self.input}, collect="output.txt", limits=limits)
+        else:
+            job = job._replace(stdin=self.input)
+        outcome = sandboxes.sandbox.run(job)
+        failure = run_failure(outcome, job.limits)
+        if failure:
             return failure
         got = outcome.collected if self.uses_files else outcome.stdout
         if not self.checker:
             return wrong_if(first_different_token(got, self.output, _fold_yes_and_no))
-        return wrong_if(None if got == self.output else self._check(sandboxes, got))  # `validate` has tried that one.
+        if got == self.output:
+            return TestResult(1.0, "AC")  # The checker accepted this output in `validate`.
+        return wrong_if(self._run_checker(sandboxes, got))
 
-    def _check(self, sandboxes: Sandboxes, got: bytes) -> str | None:
+    def _run_checker(self, sandboxes: Sandboxes, got: bytes) -> str | None:
+        """Return why the checker rejects this output, or None if it accepts it."""
         files = {
             "checker.py": self.checker.encode(errors="replace"),
             "input.txt": self.input,
@@ -61,44 +73,57 @@ class CodeforcesTest(Stdio):
         }
         job = Job(("python", *files), files, limits=CHECKER_LIMITS, runtime=Runtime(heavy_imports(self.checker)))
         outcome = sandboxes.local_sandbox().run(job)
-        if failure := run_failure(outcome, job.limits):
+        failure = run_failure(outcome, job.limits)
+        if failure:
             return f"the checker stopped: {failure.why}"
-        said = shorten(outcome.stdout[:200].decode(errors="replace").strip())
-        return None if _ACCEPTS.fullmatch(outcome.stdout) else f"the checker says {said!r}"
+        if _ACCEPTS.fullmatch(outcome.stdout):
+            return None
+        message = shorten(outcome.stdout[:200].decode(errors="replace").strip())
+        return f"the checker says {message!r}"
 
 
 def read_problem(row: Mapping[str, Any], language: str, folder: Path | None, time_multiplier: float) -> Suite:
+    """Read a row's official tests, and its generated ones if a `folder` of them is given."""
     if unpacked(row.get("interaction_format")):
         raise UngradableError("the problem is interactive, and the row has no interactor")
     if str(row.get("executable")).lower() == "false":
         raise UngradableError("the row is marked as not executable")
-    if (mode := str(unpacked(row.get("input_mode")) or "stdio").strip().lower()) not in ("stdio", "file"):
+    mode = str(unpacked(row.get("input_mode")) or "stdio").strip().lower()
+    if mode not in ("stdio", "file"):
         raise UngradableError(f"input_mode is {mode!r:.40}, and not stdio or file")
-    official, checker = unpacked(row.get("official_tests")) or [], unpacked(row.get("generated_checker")) or ""
+    official = unpacked(row.get("official_tests")) or []
+    checker = unpacked(row.get("generated_checker")) or ""
     if not isinstance(official, list) or not isinstance(checker, str):
         raise UngradableError("official_tests is not a list, or generated_checker is not Python")
-    pairs = list(map(read_pair, official + _generated(row, folder)))
+    pairs = list(map(read_pair, official + _generated_tests(row, folder)))
     if not pairs:
         raise UngradableError("the row has no tests")
     return Suite(
         language_of(row, language),
-        tuple(CodeforcesTest(given, wanted, mode == "file", checker) for given, wanted in pairs),
+        tuple(CodeforcesTest(given, expected, mode == "file", checker) for given, expected in pairs),
         limits=read_limits(row.get("time_limit"), row.get("memory_limit"), time_multiplier),
     )
 
 
 def generated_file(folder: Path, problem: object) -> Path | None:
-    """The folder may be the data set's, or its `generated_tests`."""
+    """Find the file of generated tests for a problem's contest, in the data set's folder or its `generated_tests`."""
     contest = re.match(r"\d{1,9}(?=/)", str(problem))
-    name = f"test_cases_{int(contest[0]):04d}.parquet" if contest else ""
-    return next((file for file in (folder / name, folder / "generated_tests" / name) if file.is_file()), None)
+    if not contest:
+        return None
+    name = f"test_cases_{int(contest[0]):04d}.parquet"
+    for file in (folder / name, folder / "generated_tests" / name):
+        if file.is_file():
+            return file
+    return None
 
 
 def promised_tests(count: object) -> int:
-    return int(number[0]) if (number := re.match(r"\d{1,9}", str(count))) else 0
+    """Read a row's `generated_tests` cell, which counts them. Anything but a number is 0."""
+    digits = re.match(r"\d{1,9}", str(count))
+    return int(digits[0]) if digits else 0
 
 
-def _generated(row: Mapping[str, Any], folder: Path | None) -> list[dict[str, Any]]:
+def _generated_tests(row: Mapping[str, Any], folder: Path | None) -> list[dict[str, Any]]:
     if folder is None:
         return []
     file = generated_file(folder, row.get("id"))
@@ -109,15 +134,13 @@ def _generated(row: Mapping[str, Any], folder: Path | None) -> list[dict[str, An
 
 
 def _fold_yes_and_no(token: bytes) -> bytes:
-    return token.lower() if token.lower() in (b"yes", b"no") else token
+    lowercase = token.lower()
+    return lowercase if lowercase in (b"yes", b"no") else token
 
 
 def _without_blank_lines(output: bytes) -> bytes:
-    """The data set's checkers count lines, and were written for a judge that drops blank ones."""
-    return _written_out(line.rstrip(b"\r\n") + b"\n" for line in io.BytesIO(output) if not line.isspace())
-
-
-def _written_out(lines: Iterable[bytes]) -> bytes:
-    """Unlike `join`, this never holds millions of short lines at once."""
-    (whole := io.BytesIO()).writelines(lines)
-    return whole.getvalue()
+    """Drop blank lines. The data set's checkers count lines, and expect the blank ones to be gone."""
+    # Unlike `join`, a buffer never holds millions of short lines at once.
+    kept = io.BytesIO()
+    kept.writelines(line.rstrip(b"\r\n") + b"\n" for line in io.BytesIO(output) if not line.isspace())
+    return kept.getvalue()

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -14,59 +14,87 @@ from rewardsmith.programs.test_kinds import UngradableError
 from rewardsmith.sandbox.jobs import MAX_PARTNERS
 
 COLUMNS = ("id", "year", "task_type", "time_limit", "memory_limit", "grader_files", "test_names", "test_cases")
-_SETTING = "task_type_parameters_Communication_"
+_PROCESSES_KEY = "task_type_parameters_Communication_num_processes"
+_USER_IO_KEY = "task_type_parameters_Communication_user_io"
+_MANAGER_ARGUMENTS_KEY = "task_type_parameters_Communication_manager_args"
+_HEADER_NAME = re.compile(r"[\w.+-]{1,99}\.h(pp)?")
 
 Files = Mapping[PurePosixPath, bytes]
 
 
 def read_subtask(row: Mapping[str, Any], store: str, time_multiplier: float) -> Subtask:
+    """Read a row as a suite. Tests that the row only names come from `store`, as `open_store` describes."""
     files = read_files(row.get("grader_files"))
     settings = _settings(files)
-    limits = [unpacked(row.get(name)) or settings.get(name) for name in ("time_limit", "memory_limit")]
-    checker, manager = _source(files, "checker.cpp"), _source(files, "manager.cpp")
-    stub, grader = _source(files, "stub.cpp"), _source(files, "grader.cpp")
-    pairs = _pairs(row, store)
-    if (kind := task_type(row.get("task_type"), files)) == "batch":
-        tests, linked = tuple(Batch(*pair, checker) for pair in pairs), grader or stub
-    elif kind == "communication" and manager:
-        arguments, processes, uses_fifos = _how_they_talk(settings, linked := stub or grader)
+    checker = _find_source(files, "checker.cpp")
+    manager = _find_source(files, "manager.cpp")
+    stub = _find_source(files, "stub.cpp")
+    grader = _find_source(files, "grader.cpp")
+    pairs = _test_pairs(row, store)
+
+    kind = task_type(row.get("task_type"), files)
+    if kind == "batch":
+        linked = grader or stub
+        tests = tuple(Batch(*pair, checker) for pair in pairs)
+    elif kind == "communication":
+        if not manager:
+            raise UngradableError("the row has no manager.cpp")
+        linked = stub or grader
+        arguments, processes, uses_fifos = _communication_settings(settings, linked)
         tests = tuple(Communication(*pair, checker, manager, arguments, processes, uses_fifos) for pair in pairs)
     else:
-        raise UngradableError(
-            "the row has no manager.cpp" if kind == "communication" else f"{kind!r:.40} tasks cannot be judged"
-        )
-    # testlib.h, and whatever else stands beside the checker, is not the program's business.
+        raise UngradableError(f"{kind!r:.40} tasks cannot be judged")
+
+    # The program may not include testlib.h, or whatever else stands beside the checker.
     headers = _headers({path: text for path, text in files.items() if path.parent.name != "checker"})
-    names = [f"{str(name).lower()}.h" for name in (row.get("id"), settings.get("code"))]
-    own_header = next((name for name, _ in headers if name.lower() in names), "")
-    graders = (linked,) if linked else ()
+    problem_header_names = [f"{str(name).lower()}.h" for name in (row.get("id"), settings.get("code"))]
+    problem_header = next((name for name, _ in headers if name.lower() in problem_header_names), "")
+    time_limit = unpacked(row.get("time_limit")) or settings.get("time_limit")
+    memory_limit = unpacked(row.get("memory_limit")) or settings.get("memory_limit")
     return Subtask(
-        "cpp", tests, "", "", read_limits(limits[0], limits[1], time_multiplier), graders, headers, own_header
+        language="cpp",
+        tests=tests,
+        limits=read_limits(time_limit, memory_limit, time_multiplier),
+        graders=(linked,) if linked else (),
+        headers=headers,
+        problem_header=problem_header,
     )
 
 
 def read_files(cell: Any) -> Files:
-    listed = unpacked(cell) or []
+    """Read a `grader_files` cell, which maps paths to text or lists such pairs. Empty files are left out."""
+    pairs = unpacked(cell) or []
+    if isinstance(pairs, Mapping):
+        pairs = pairs.items()
     try:
-        pairs = listed.items() if isinstance(listed, Mapping) else listed
         return {PurePosixPath(path): text.encode(errors="replace") for path, text in pairs if text}
     except (TypeError, ValueError, AttributeError):
         raise UngradableError("grader_files is not a list of paths with their text") from None
 
 
 def task_type(cell: Any, files: Files) -> str:
-    usual = "communication" if _source(files, "manager.cpp") else "batch"
-    return str(_settings(files).get("task_type") or unpacked(cell) or usual).lower()
+    """Return the task type in grader_config.json, or else in the row's cell, or else the one that the files imply."""
+    declared = _settings(files).get("task_type") or unpacked(cell)
+    if declared:
+        return str(declared).lower()
+    if _find_source(files, "manager.cpp"):
+        return "communication"
+    return "batch"
 
 
 @cache
 def open_store(store: str, year: str) -> Any:
-    """A Parquet file, a folder of them, or a Hub data set with a subset for each year. None is read into memory."""
-    if (path := Path(store)).exists():
+    """Return a year's tests as a source for `stored_tests`, without reading them into memory.
+
+    `store` is a Parquet file, a folder of them, or a Hub data set with a subset for each year.
+    """
+    path = Path(store)
+    if path.exists():
         files = sorted(path.rglob("*.parquet")) if path.is_dir() else [path]
         if not files:
             raise UngradableError(f"{store} holds no Parquet file")
-        return [str(file) for file in [file for file in files if year in str(file.relative_to(path))] or files]
+        files_of_year = [file for file in files if year in str(file.relative_to(path))]
+        return [str(file) for file in files_of_year or files]
     import datasets
 
     try:
@@ -76,58 +104,73 @@ def open_store(store: str, year: str) -> Any:
 
 
 def year_of(cell: object) -> str:
+    """Return a `year` cell as text. pandas may have turned it into a float."""
     return str(cell).removesuffix(".0")
 
 
-def _pairs(row: Mapping[str, Any], store: str) -> list[tuple[bytes, bytes]]:
-    cases, names = unpacked(row.get("test_cases")), unpacked(row.get("test_names")) or []
+def _test_pairs(row: Mapping[str, Any], store: str) -> list[tuple[bytes, bytes]]:
+    """Return each test's input and expected output, from the row's `test_cases` or else from the store."""
+    cases = unpacked(row.get("test_cases"))
+    names = unpacked(row.get("test_names")) or []
     if not isinstance(names, list) or not isinstance(cases or [], list | Mapping):
         raise UngradableError("test_names or test_cases is not a list")
     names = list(map(str, names))
     if not cases and names:
+        source = open_store(store, year_of(row.get("year")))
         wanted = {"problem_id": [str(row.get("id"))], "test_name": names}
-        cases = {
-            test["test_name"]: test for test in stored_tests(open_store(store, year_of(row.get("year"))), store, wanted)
-        }
+        cases = {test["test_name"]: test for test in stored_tests(source, store, wanted)}
     if isinstance(cases, Mapping):
-        for name in (name for name in names if not cases.get(name)):
-            raise UngradableError(f"the test {name!r:.60} of {row.get('id')!r:.40} is missing")
-        cases = [cases[name] for name in names] or list(filter(None, cases.values()))
+        for name in names:
+            if not cases.get(name):
+                raise UngradableError(f"the test {name!r:.60} of {row.get('id')!r:.40} is missing")
+        cases = [cases[name] for name in names] or [case for case in cases.values() if case]
     if not cases:
         raise UngradableError("the row has no tests")
     return list(map(read_pair, cases))
 
 
 def _settings(files: Files) -> dict[str, Any]:
-    """grader_config.json, with those under `task_type_params` brought to the top."""
+    """Read grader_config.json, and bring the settings under `task_type_params` to its top level."""
     text = next((text for path, text in files.items() if path.name == "grader_config.json"), b"{}")
     settings = unpacked(text.decode())
     if not isinstance(settings, dict):
         raise UngradableError("grader_config.json is not a JSON object")
     nested = unpacked(settings.get("task_type_params"))
     if isinstance(nested, list):  # CMS's own form: processes, how the program is compiled, and its input and output.
-        nested = dict(zip((f"{_SETTING}num_processes", "compilation", f"{_SETTING}user_io"), nested, strict=False))
-    return settings | (nested if isinstance(nested, dict) else {})
+        nested = dict(zip((_PROCESSES_KEY, "compilation", _USER_IO_KEY), nested, strict=False))
+    if isinstance(nested, dict):
+        return settings | nested
+    return settings
 
 
-def _how_they_talk(settings: Mapping[str, Any], stub: Source | None) -> tuple[tuple[str, ...], int, bool]:
-    arguments, count = settings.get(f"{_SETTING}manager_args") or [], str(settings.get(f"{_SETTING}num_processes") or 1)
-    if not count.isdecimal() or not 1 <= int(count) <= MAX_PARTNERS:
-        raise UngradableError(f"num_processes is {count:.20}, and not from 1 to {MAX_PARTNERS}")
-    usual = "fifo_io" if stub and b"argv[2]" in stub.code else "std_io"
-    words: Sequence[Any] = arguments if isinstance(arguments, list) else shlex.split(str(arguments))
-    if not all(str(word).isprintable() for word in words):
+def _communication_settings(settings: Mapping[str, Any], stub: Source | None) -> tuple[tuple[str, ...], int, bool]:
+    """Return the manager's extra arguments, the number of copies of the program, and whether they use FIFOs."""
+    processes = str(settings.get(_PROCESSES_KEY) or 1)
+    if not processes.isdecimal() or not 1 <= int(processes) <= MAX_PARTNERS:
+        raise UngradableError(f"num_processes is {processes:.20}, and not from 1 to {MAX_PARTNERS}")
+
+    arguments = settings.get(_MANAGER_ARGUMENTS_KEY) or []
+    if not isinstance(arguments, list):
+        arguments = shlex.split(str(arguments))
+    if not all(str(argument).isprintable() for argument in arguments):
         raise UngradableError("manager_args holds a control character")
-    return tuple(map(str, words)), int(count), (settings.get(f"{_SETTING}user_io") or usual) == "fifo_io"
+
+    if settings.get(_USER_IO_KEY):
+        uses_fifos = settings[_USER_IO_KEY] == "fifo_io"
+    else:
+        uses_fifos = stub is not None and b"argv[2]" in stub.code  # Such a stub expects the paths of two pipes.
+    return tuple(map(str, arguments)), int(processes), uses_fifos
 
 
-def _source(files: Files, name: str) -> Source | None:
+def _find_source(files: Files, name: str) -> Source | None:
+    """Return the first file of this name, with every header. Of two headers with one name, the one beside it wins."""
     for path, code in files.items():
         if path.name == name:
-            beside = {other: text for other, text in files.items() if other.parent == path.parent}
-            return Source(name, code, tuple((dict(_headers(files)) | dict(_headers(beside))).items()))
+            siblings = {other: text for other, text in files.items() if other.parent == path.parent}
+            headers = dict(_headers(files)) | dict(_headers(siblings))
+            return Source(name, code, tuple(headers.items()))
     return None
 
 
 def _headers(files: Files) -> tuple[tuple[str, bytes], ...]:
-    return tuple((path.name, text) for path, text in files.items() if re.fullmatch(r"[\w.+-]{1,99}\.h(pp)?", path.name))
+    return tuple((path.name, text) for path, text in files.items() if _HEADER_NAME.fullmatch(path.name))

@@ -1,4 +1,4 @@
-"""What the rows of both contests have: limits, pairs of input and output, and more tests in Parquet files."""
+"""Read what Codeforces and IOI rows have in common: limits, pairs of input and output, and tests in Parquet files."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,32 +15,40 @@ _LEAST_BYTES = 1 << 17
 
 
 def read_limits(seconds: Any, memory: Any, multiplier: float) -> Limits:
+    """Turn a row's time and memory limits into Limits, with the time scaled by `multiplier`."""
     try:
         cpu_s, size = float(seconds), float(memory)
     except (TypeError, ValueError):
         cpu_s = size = math.nan
     if not (0 < cpu_s <= _MAX_SECONDS and 0 < size < 1 << 40):
         raise UngradableError(f"time_limit is {seconds!r:.20} and memory_limit is {memory!r:.20}, which are not limits")
-    return Limits(cpu_s * multiplier, int(size * MB if size < _LEAST_BYTES else size))
+    if size < _LEAST_BYTES:
+        size *= MB
+    return Limits(cpu_s=cpu_s * multiplier, memory=int(size))
 
 
 def read_pair(case: Any) -> tuple[bytes, bytes]:
-    """A mapping with `input` and `output`, or a list of the two."""
-    pair = (
-        [case.get(name, case.get(f"test_{name}")) for name in ("input", "output")]
-        if isinstance(case, Mapping)
-        else case
-    )
+    """Return a test's input and expected output, from a mapping with `input` and `output`, or a list of the two."""
+    pair = case
+    if isinstance(case, Mapping):
+        pair = [case.get("input", case.get("test_input")), case.get("output", case.get("test_output"))]
     if not isinstance(pair, list | tuple) or len(pair) != 2 or not all(isinstance(part, str | bytes) for part in pair):
         raise UngradableError("a test is not an input and an output, both as text")
-    given, wanted = (
-        part if isinstance(part, bytes) else part.encode(errors="replace").replace(b"\r\n", b"\n") for part in pair
-    )
-    return given, wanted
+    given, expected = pair
+    return _as_bytes(given), _as_bytes(expected)
+
+
+def _as_bytes(text: str | bytes) -> bytes:
+    if isinstance(text, bytes):
+        return text
+    return text.encode(errors="replace").replace(b"\r\n", b"\n")
 
 
 def stored_tests(source: Any, name: str, wanted: Mapping[str, Sequence[str]]) -> list[dict[str, Any]]:
-    """The rows of Parquet files, or of an Arrow table, whose cells in these columns have one of these values."""
+    """Read the rows of Parquet files, or of an Arrow table, whose cell in each column of `wanted` has a listed value.
+
+    `name` is what an error calls the source.
+    """
     import pyarrow
     import pyarrow.dataset
 

@@ -1,1 +1,1 @@
-"""The parts of the judge that run in a sandbox. They import only the standard library, and a worker preloads them."""
+"""The test code that runs inside a sandbox. It imports only the standard library, and a worker preloads it."""

@@ -1,4 +1,4 @@
-"""Values as plain data, and their equality. A program's own `__eq__` never has a say."""
+"""Convert a program's results to plain data and compare them, without ever calling the program's `__eq__`."""
 
 import math
 from collections import OrderedDict, deque
@@ -12,32 +12,37 @@ _JSON_KEYS = {None: "null", True: "true", False: "false"}
 
 
 class UnreadableError(Exception):
-    """A value that cannot leave the process that made it."""
+    """A value is not plain data, so it cannot leave the process that made it."""
 
     def __init__(self, value: object) -> None:
         super().__init__(f"a value of type {type(value).__name__} is not plain data")
 
 
 def unwrapped(value: Any) -> Any:
-    """The built-in value that a numpy scalar, a mapping, or a subclass of a built-in type stands for."""
+    """Return the built-in value that a numpy scalar, a mapping, or a subclass of a built-in type stands for."""
     kind = type(value)
     if kind.__module__ == "numpy" and getattr(value, "ndim", None) == 0:
         return value.item()
-    if isinstance(value, (int, float, str, list, tuple, dict, set, frozenset)) and any(
-        "__eq__" in vars(base) and base.__module__ == PROGRAM_MODULE for base in kind.__mro__
-    ):
-        raise UnreadableError(value)
+    if isinstance(value, (int, float, str, list, tuple, dict, set, frozenset)):
+        for base in kind.__mro__:
+            if "__eq__" in vars(base) and base.__module__ == PROGRAM_MODULE:
+                raise UnreadableError(value)
     if isinstance(value, Mapping) and not isinstance(value, dict):
         return dict(value)
-    for base, method in ((int, "__int__"), (float, "__float__"), (str, "__str__")):
-        if kind is not bool and isinstance(value, base):
-            return getattr(base, method)(value)
+    # The base type's method is called, because a subclass may override it.
+    if isinstance(value, int) and kind is not bool:
+        return int.__int__(value)
+    if isinstance(value, float):
+        return float.__float__(value)
+    if isinstance(value, str):
+        return str.__str__(value)
     return value
 
 
 def as_json(value: Any) -> Any:
-    """The form in which a data set stores a result: every sequence a list, and every key text."""
-    value = value if type(value) in ATOMS else unwrapped(value)
+    """Convert a result to the form in which a data set stores one: every sequence a list, and every key text."""
+    if type(value) not in ATOMS:
+        value = unwrapped(value)
     if type(value) is int and value.bit_length() > 4096:
         return {"\0int": hex(value)}  # Reading it in decimal would take quadratic time.
     if type(value) in ATOMS:
@@ -45,20 +50,24 @@ def as_json(value: Any) -> Any:
     if isinstance(value, list | tuple | deque | range | Iterator | MappingView) or type(value).__name__ == "ndarray":
         return [as_json(item) for item in value]
     if isinstance(value, Mapping):
-        return {_key(unwrapped(key)): as_json(item) for key, item in value.items()}
+        return {_json_key(unwrapped(key)): as_json(item) for key, item in value.items()}
     if isinstance(value, set | frozenset):
         return {"\0set": sorted(map(as_json, value), key=repr)}
     if isinstance(value, Rational) or type(value).__module__ == "decimal":
-        return as_json(int(value) if value == int(value) else float(value))
+        if value == int(value):
+            return as_json(int(value))
+        return float(value)
     raise UnreadableError(value)
 
 
-def _key(key: object) -> str:
-    return _JSON_KEYS[key] if key is None or isinstance(key, bool) else str(key)
+def _json_key(key: object) -> str:
+    if key is None or isinstance(key, bool):
+        return _JSON_KEYS[key]
+    return str(key)
 
 
 def same(got: Any, expected: Any, tolerance: float) -> bool:
-    """Python's equality, with a tolerance wherever a float is expected."""
+    """Compare as `==` does, but with a tolerance wherever a float is expected."""
     if isinstance(expected, float) and isinstance(got, int | float):
         return close(got, expected, tolerance)
     for kind in (list, tuple):
@@ -72,7 +81,7 @@ def same(got: Any, expected: Any, tolerance: float) -> bool:
 
 
 def close(got: float, expected: float, tolerance: float) -> bool:
-    """As in contests, the error may be absolute or relative."""
+    """Tell whether the absolute or the relative error is within the tolerance, as contests do. NaN equals NaN."""
     try:
         both_nan = math.isnan(got) and math.isnan(expected)
         return both_nan or math.isclose(got, expected, rel_tol=tolerance, abs_tol=tolerance)

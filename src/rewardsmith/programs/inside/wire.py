@@ -1,7 +1,7 @@
-"""Python values as JSON, between a test and a program. Decoding builds only the types that are named here.
+"""Encode Python values as JSON, to pass them between a test and a program. Decoding builds only the types named here.
 
-Whatever can change goes in a table, and is written as its place there. A reply starts with the table of its request,
-so cycles, shared parts and changes in place all survive a call.
+A mutable value goes in a table, and is written as its index there. A reply starts with the table of its request, so
+cycles, shared parts and changes in place all survive a call.
 """
 
 import re
@@ -15,8 +15,9 @@ from typing import Any, Protocol
 
 from rewardsmith.programs.inside.plain_values import ATOMS, UnreadableError, unwrapped
 
-# A subclass stands before its base.
+# In both tables, a subclass stands before its base.
 _CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (list, deque, set, Counter, OrderedDict, dict)}
+# These types are sent by value. Each has a function that splits a value into parts, and one that rebuilds it.
 _VALUES: dict[str, tuple[type, Callable[[Any], Any], Callable[..., Any]]] = {
     "tuple": (tuple, list, lambda *items: items),
     "keys": (KeysView, list, lambda *keys: dict.fromkeys(keys).keys()),
@@ -48,78 +49,112 @@ class Record(SimpleNamespace):
 
 
 class Link(Protocol):
-    """What stays in one process, and is known in the other by a reference."""
+    """What `encode` and `decode` need from a connection, for the objects that stay in one process."""
 
-    def reference(self, value: object) -> list[Any] | None: ...
+    def reference(self, value: object) -> list[Any] | None:
+        """Return a kind and a number that refer to the value, or None if the value should be copied."""
 
-    def resolve(self, kind: str, number: int) -> object: ...
+    def resolve(self, kind: str, number: int) -> object:
+        """Return the object, or the proxy, that a reference from the other side stands for."""
 
-    def own_class(self, name: str) -> type | None: ...
+    def local_class(self, name: str) -> type | None:
+        """Return the class of this name, if this side's code defines one."""
 
 
 def encode(value: object, table: list[Any], link: Link) -> list[Any]:
-    """Extends `table` with what `value` holds."""
-    places = {id(entry): place for place, entry in enumerate(table)}
+    """Return the encoded value and the encoded table, after adding the value's mutable parts to `table`."""
+    index_by_id = {id(entry): index for index, entry in enumerate(table)}
 
-    def item(value: Any) -> Any:
-        if type(value) in ATOMS or type(value := unwrapped(value)) in ATOMS:
+    def encode_item(value: Any) -> Any:
+        if type(value) in ATOMS:
             return value
-        if id(value) not in places:
-            if type(value) not in _CONTAINERS.values():
-                if reference := link.reference(value):
-                    return reference
-                if isinstance(value, tuple) and hasattr(value, "_fields"):
-                    return ["namedtuple", item(tuple(value._fields)), item(tuple(value))]
-                for name, (kind, parts, _) in _VALUES.items():
-                    if isinstance(value, kind):
-                        return [name, *map(item, parts(value))]
-                if type(value).__name__ == "ndarray":
-                    return ["ndarray", item(value.tolist()), str(value.dtype)]
-            places[id(value)] = len(table)
-            table.append(value)
-        return ["table", places[id(value)]]
+        value = unwrapped(value)
+        if type(value) in ATOMS:
+            return value
+        if id(value) in index_by_id:
+            return ["table", index_by_id[id(value)]]
+        if type(value) not in _CONTAINERS.values():
+            reference = link.reference(value)
+            if reference:
+                return reference
+            if isinstance(value, tuple) and hasattr(value, "_fields"):
+                return ["namedtuple", encode_item(tuple(value._fields)), encode_item(tuple(value))]
+            for name, (kind, split, _) in _VALUES.items():
+                if isinstance(value, kind):
+                    return [name, *map(encode_item, split(value))]
+            if type(value).__name__ == "ndarray":
+                return ["ndarray", encode_item(value.tolist()), str(value.dtype)]
+        index = len(table)
+        index_by_id[id(value)] = index
+        table.append(value)
+        return ["table", index]
 
-    root, entries = item(value), []
+    root = encode_item(value)
+    entries = []
     for entry in table:  # It grows meanwhile, so a long linked list needs no recursion.
-        kind = next((name for name, kind in _CONTAINERS.items() if isinstance(entry, kind)), None)
-        content = entry if kind else fields_of(entry)
-        flat = [part for pair in content.items() for part in pair] if isinstance(content, Mapping) else content
-        entries.append([kind or f"class {type(entry).__name__}", _each(item, flat)])
+        kind, parts = _flatten(entry)
+        entries.append([kind, _convert_all(encode_item, parts)])
     return [root, entries]
 
 
-def decode(message: list[Any], table: list[Any], link: Link) -> Any:
-    """Entries that `table` already holds are changed in place."""
-    root, entries = message
-    table += [_blank(kind, link) for kind, _ in entries[len(table) :]]
+def _flatten(entry: Any) -> tuple[str, Any]:
+    """Return a table entry's kind and its parts. The parts of a mapping or an object alternate key and value."""
+    kind = next((name for name, container in _CONTAINERS.items() if isinstance(entry, container)), None)
+    content = entry
+    if kind is None:
+        kind = f"class {type(entry).__name__}"
+        content = fields_of(entry)
+    if isinstance(content, Mapping):
+        return kind, [part for pair in content.items() for part in pair]
+    return kind, content
 
-    def item(encoded: Any) -> Any:
+
+def decode(message: list[Any], table: list[Any], link: Link) -> Any:
+    """Rebuild the value in a message from `encode`. Entries that `table` already holds are changed in place."""
+    root, entries = message
+    table += [_empty_entry(kind, link) for kind, _ in entries[len(table) :]]
+
+    def decode_item(encoded: Any) -> Any:
         if type(encoded) in ATOMS:
             return encoded
         kind, *parts = encoded
         if kind == "table":
             return table[parts[0]]
         if kind == "namedtuple":
-            fields, values = map(item, parts)
-            is_data = all(map(_is_data, fields, values))
-            return namedtuple("Fields", fields, rename=True)(*values) if is_data else tuple(values)
+            fields, values = map(decode_item, parts)
+            if all(map(_is_data, fields, values)):
+                return namedtuple("Fields", fields, rename=True)(*values)
+            return tuple(values)
         if kind == "ndarray":
             import numpy
 
-            return numpy.array(*map(item, parts))
-        return _VALUES[kind][2](*map(item, parts)) if kind in _VALUES else link.resolve(kind, *parts)
+            return numpy.array(*map(decode_item, parts))
+        if kind in _VALUES:
+            _, _, rebuild = _VALUES[kind]
+            return rebuild(*map(decode_item, parts))
+        return link.resolve(kind, *parts)
 
-    # Objects come first, because a set or a key may hash their fields.
-    for entry, (_, flat) in sorted(zip(table, entries, strict=True), key=lambda pair: pair[1][0] in _CONTAINERS):
-        _fill(entry, _each(item, flat))
-    return item(root)
+    objects: list[tuple[Any, Any]] = []
+    containers: list[tuple[Any, Any]] = []
+    for entry, (kind, parts) in zip(table, entries, strict=True):
+        if kind in _CONTAINERS:
+            containers.append((entry, parts))
+        else:
+            objects.append((entry, parts))
+    # Objects are filled first, because a set or a key may hash their fields.
+    for entry, parts in objects + containers:
+        _fill(entry, _convert_all(decode_item, parts))
+    return decode_item(root)
 
 
-def _each(convert: Callable[[Any], Any], parts: Any) -> list[Any]:
-    return list(parts) if set(map(type, parts)).issubset(ATOMS) else [convert(part) for part in parts]
+def _convert_all(convert: Callable[[Any], Any], parts: Any) -> list[Any]:
+    if set(map(type, parts)).issubset(ATOMS):  # A long list of numbers then costs no call for each.
+        return list(parts)
+    return [convert(part) for part in parts]
 
 
 def fields_of(value: object) -> dict[str, Any]:
+    """Return an object's data attributes, including its slots. Raise UnreadableError if it has none."""
     slots = [name for base in type(value).__mro__ for name in vars(base).get("__slots__", ())]
     names = [name for name in [*getattr(value, "__dict__", ()), *slots] if hasattr(value, name)]
     fields = {name: getattr(value, name) for name in names if _is_data(name, getattr(value, name))}
@@ -129,28 +164,34 @@ def fields_of(value: object) -> dict[str, Any]:
 
 
 def _is_data(name: str, value: object) -> bool:
-    """A function in a field would let a result answer `result.startswith(expected)` as it likes."""
+    """Tell whether a field may be copied. A function would let a result answer `result.startswith(x)` as it likes."""
     return not name.startswith("__") and not callable(value)
 
 
-def _blank(kind: str, link: Link) -> object:
+def _empty_entry(kind: str, link: Link) -> object:
+    """Make an empty container or object for `_fill`. An object of a class that this side lacks is a Record."""
     if kind in _CONTAINERS:
         return _CONTAINERS[kind]()
     name = kind.removeprefix("class ")
-    own = link.own_class(name)
-    return object.__new__(own) if own else type(name, (Record,), {})()
+    local_class = link.local_class(name)
+    if local_class:
+        return object.__new__(local_class)
+    return type(name, (Record,), {})()
 
 
 def _fill(entry: Any, parts: list[Any]) -> None:
-    pairs = zip(parts[::2], parts[1::2], strict=True) if not isinstance(entry, list | deque | set) else ()
-    if isinstance(entry, dict):
+    """Replace a container's content by the decoded parts, or set an object's fields from them."""
+    if isinstance(entry, list | deque):
         entry.clear()
-        for key, value in pairs:
+        entry.extend(parts)
+    elif isinstance(entry, set):
+        entry.clear()
+        entry.update(parts)
+    elif isinstance(entry, dict):
+        entry.clear()
+        for key, value in zip(parts[::2], parts[1::2], strict=True):
             entry[key] = value
-    elif isinstance(entry, list | deque | set):
-        entry.clear()
-        (entry.update if isinstance(entry, set) else entry.extend)(parts)
     else:
-        for name, value in pairs:
+        for name, value in zip(parts[::2], parts[1::2], strict=True):
             if _is_data(name, value):
                 object.__setattr__(entry, name, value)
