@@ -26,8 +26,8 @@ pytestmark = pytest.mark.usefixtures("compiler")
 
 def judged(reward, row, *programs, **options):
     grades = grade_answers([fenced(code, row.get("language", "cpp")) for code in programs], row, reward, **options)
-    assert all(each.score is None or each.why.startswith(f"{each.verdict}: ") for each in grades)
-    return [(each.verdict, each.score) if each.verdict else each.why for each in grades]
+    assert all(result.score is None or result.why.startswith(f"{result.verdict}: ") for result in grades)
+    return [(result.verdict, result.score) if result.verdict else result.why for result in grades]
 
 
 def main(body):

@@ -57,7 +57,7 @@ def apps(**info):
 )
 def test_a_right_program_passes_and_an_empty_one_does_not(row, right):
     empty = "def f(*_): return 0\nadd = f"
-    assert [each.score for each in grade_answers([fenced(right), fenced(empty)], row)] == [1, 0]
+    assert [result.score for result in grade_answers([fenced(right), fenced(empty)], row)] == [1, 0]
 
 
 @pytest.mark.parametrize(
@@ -109,5 +109,5 @@ def test_the_usual_imports_do_not_supply_the_answer():
 )
 def test_a_faulty_row_is_ungradable_whatever_the_answer(row, why):
     grades = grade_answers([fenced(TRIPLE), fenced("1 / 0"), "No code."], row)
-    assert {each.score for each in grades} == {None}
+    assert {result.score for result in grades} == {None}
     assert why in grades[0].why

@@ -62,4 +62,4 @@ def test_a_missing_or_broken_compiler_is_not_the_models_fault(monkeypatch):
     for name, tool in {"missing": "no-such-compiler", "broken": "false"}.items():
         monkeypatch.setitem(LANGUAGES, name, type(LANGUAGES["c"])("main.c", "", compile=(tool,)))
         grades = grade_answers([fenced("int main() {}", name), "No code."], stdio(("4", "12"), language=name))
-        assert [each.score for each in grades] == [None, None]
+        assert [result.score for result in grades] == [None, None]

@@ -216,7 +216,7 @@ def test_the_expected_value_is_nowhere_in_the_programs_memory():
 )
 def test_what_cannot_be_judged_from_outside_is_ungradable_whatever_the_answer(row, why):
     grades = grade_answers([fenced("def f(x): return x"), fenced("1 / 0"), "No code."], row)
-    assert {each.score for each in grades} == {None}
+    assert {result.score for result in grades} == {None}
     assert why in grades[0].why
 
 
@@ -226,7 +226,9 @@ def test_an_answer_may_lean_on_the_prompt_or_continue_it():
     answers = [fenced(function), "```python\n    return [twice(x) for x in xs]\n```"]
     answers.append("1. Code:\n" + textwrap.indent(fenced(function), "   "))
     for prompt in (starter, f"Complete this.\n\n{starter}", [{"role": "user", "content": f"Do:\n{fenced(starter)}"}]):
-        assert [each.score for each in grade_answers(answers, check("assert candidate([1]) == [2]", prompt))] == [1] * 3
+        assert [result.score for result in grade_answers(answers, check("assert candidate([1]) == [2]", prompt))] == [
+            1
+        ] * 3
 
 
 def test_the_datas_own_prompt_column_still_supplies_helpers():

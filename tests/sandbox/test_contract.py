@@ -79,7 +79,7 @@ def test_a_job_finds_no_file_of_the_last_one_and_no_key(run):
 def test_code_execution(any_sandbox):
     programs = [TRIPLE, "print(12)", "print(", "print('x' * 5_000_000)"]
     grades = grade_answers(map(fenced, programs), stdio(("4", "12"), ("7", "21")), sandbox=any_sandbox)
-    assert [(each.score, each.verdict) for each in grades] == [(1, "AC"), (0.5, "WA"), (0, "CE"), (0, "WA")]
+    assert [(result.score, result.verdict) for result in grades] == [(1, "AC"), (0.5, "WA"), (0, "CE"), (0, "WA")]
     call = {"input_output": {"fn_name": "f", "inputs": [[[2, 1]]], "outputs": [[1, 2]]}}
     assert (
         grade("class Solution:\n    def f(self, xs: List[int]): return sorted(xs)", call, sandbox=any_sandbox).score
@@ -100,4 +100,4 @@ def test_contests(any_sandbox, compiler):
         (Ioi, COINS, ['#include "coins.h"\nstd::vector<int> pay(int n) { return std::vector<int>(n, 1); }'], [0.2]),
     ]:
         grades = grade_answers([fenced(code, "") for code in programs], row, reward, sandbox=any_sandbox)
-        assert [each.score for each in grades] == scores, grades
+        assert [result.score for result in grades] == scores, grades

@@ -13,6 +13,7 @@ from code_grading import TRIPLE, fenced, grade, grade_answers, require_sandbox, 
 from rewardsmith.errors import InputError
 from rewardsmith.sandbox import choose, paths
 from rewardsmith.sandbox.jobs import Job, Limits, SandboxError
+from rewardsmith.sandbox.local import Worker
 from rewardsmith.sandbox.retry import Retrying
 
 KILL_WORKER = "import os; os.kill(os.getppid(), 9); import time; time.sleep(9)"
@@ -20,7 +21,7 @@ KILL_WORKER = "import os; os.kill(os.getppid(), 9); import time; time.sleep(9)"
 
 def kill_idle_workers(name):
     for workers in require_sandbox(name).idle.values():
-        for worker in (each for each in workers if each.is_alive()):
+        for worker in filter(Worker.is_alive, workers):
             family = psutil.Process(worker.process.pid).children(recursive=True)
             os.killpg(worker.process.pid, 9)
             worker.process.wait()
@@ -49,7 +50,7 @@ def test_a_program_that_brings_down_its_worker_scores_0():
     killer = f"n = int(input())\nif n == 7:\n    {KILL_WORKER}\nprint(3 * n)"
     row = stdio(("4", "12"), ("7", "21"))
     grades = grade_answers([fenced(killer), fenced(TRIPLE)], row, sandbox="unsafe")
-    assert [each.score for each in grades] == [0, 1]
+    assert [result.score for result in grades] == [0, 1]
     assert "brought down" in grades[0].why
 
 
@@ -85,9 +86,9 @@ def test_running_out_of_descriptors_fails_no_program_and_leaks_none(sandbox):
         grade(TRIPLE, sandbox={sandbox!r})
         resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))
         answers = [fenced(f"{{TRIPLE}}  # {{n}}") for n in range(40)]
-        assert {{each.score for each in grade_answers(answers, sandbox={sandbox!r}, workers=20)}} <= {{1, None}}
+        assert {{result.score for result in grade_answers(answers, sandbox={sandbox!r}, workers=20)}} <= {{1, None}}
         require_sandbox({sandbox!r}).close()
-        assert {{each.score for each in grade_answers(answers, sandbox={sandbox!r}, workers=2)}} == {{1}}
+        assert {{result.score for result in grade_answers(answers, sandbox={sandbox!r}, workers=2)}} == {{1}}
     """
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[1], check=True)
 

@@ -41,7 +41,9 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_leaves_it_ungraded(piston,
     piston.faults = repeat(PISTON_FAULTS[fault], 6 if fault == "cut short" else 3)
     assert grade(TRIPLE, sandbox="piston").score == 1
     piston.faults = repeat(PISTON_FAULTS[fault])
-    assert [each.score for each in grade_answers([fenced(TRIPLE), fenced("print(0)")], sandbox="piston")] == [None] * 2
+    assert [result.score for result in grade_answers([fenced(TRIPLE), fenced("print(0)")], sandbox="piston")] == [
+        None
+    ] * 2
 
 
 @pytest.mark.parametrize("fault", E2B_FAULTS, ids=repr)
@@ -80,7 +82,7 @@ def test_a_program_cannot_get_itself_ungraded(piston, sabotage):
 def test_a_row_that_is_too_large_for_the_server_is_ungradable_for_all(piston):
     row = stdio(("1", "x" * 900_000))
     grades = grade_answers([fenced("print('x' * 900_000)"), "No code."], row, sandbox="piston")
-    assert [(each.score, "kB out" in each.why) for each in grades] == [(None, True)] * 2
+    assert [(result.score, "kB out" in result.why) for result in grades] == [(None, True)] * 2
 
 
 def test_endpoints_share_the_work_and_one_may_be_down(piston, monkeypatch):
@@ -90,7 +92,7 @@ def test_endpoints_share_the_work_and_one_may_be_down(piston, monkeypatch):
         sandbox = start("piston")
         monkeypatch.setattr("rewardsmith.rewards.programs.open_sandbox", lambda _: sandbox)
         grades = grade_answers([fenced(f"{TRIPLE} # {n}") for n in range(12)], sandbox="piston", workers=3)
-        assert {each.score for each in grades} == {1}
+        assert {result.score for result in grades} == {1}
         assert len(second.requests) > 1 and len(piston.requests) > 1
 
 
