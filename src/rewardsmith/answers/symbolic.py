@@ -9,8 +9,8 @@ import sys
 from collections.abc import Sequence
 
 from rewardsmith.answers.expressions import expressions_equal, parse
+from rewardsmith.answers.intervals import describes_a_region, regions_equal
 from rewardsmith.answers.notation import tidy_formula, without_text_commands
-from rewardsmith.answers.regions import describes_a_region, regions_equal
 from rewardsmith.answers.structure import Expression, Named, Ordered, Shape, Unordered, read_shape
 
 _MEMORY_BYTES = 4 << 30

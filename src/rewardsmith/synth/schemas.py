@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
-from rewardsmith.synth.documents import BROKEN, Schema, Untyped, difference, parse_json, type_name
 from rewardsmith.synth.family import repeated_share
+from rewardsmith.synth.json_values import BROKEN, Schema, Untyped, difference, parse_json, type_name
 
 _MAX_DEPTH = 12
 _MAX_PROPERTIES = 100

@@ -10,8 +10,8 @@ from rewardsmith.answers.gold import gold_text
 from rewardsmith.answers.mentions import Mention
 from rewardsmith.answers.selection import select_answer
 from rewardsmith.answers.verdicts import Verdict
-from rewardsmith.synth.documents import BROKEN, MASK, difference, mask_documents, parse_json
 from rewardsmith.synth.family import Family
+from rewardsmith.synth.json_values import BROKEN, MASK, difference, mask_documents, parse_json
 from rewardsmith.synth.schemas import dump_json, induce_schema, schema_fault, with_one_change
 from rewardsmith.synth.spec import Spec
 

@@ -10,11 +10,11 @@ from typing import Any
 from rewardsmith.answers.completion import Completion, read_completion
 from rewardsmith.answers.gold import gold_text
 from rewardsmith.answers.verdicts import Verdict
-from rewardsmith.synth.calls import ToolCall, calls_made, is_in_words
-from rewardsmith.synth.documents import BROKEN, difference
 from rewardsmith.synth.family import Family
+from rewardsmith.synth.json_values import BROKEN, difference
 from rewardsmith.synth.schemas import dump_json, induce_schema, schema_fault, with_one_change
 from rewardsmith.synth.spec import Spec
+from rewardsmith.synth.tool_calls import ToolCall, calls_made, is_in_words
 
 
 @dataclass(frozen=True)

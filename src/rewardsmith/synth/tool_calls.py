@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from rewardsmith.answers.completion import TAG, Completion
 from rewardsmith.answers.languages import OR
 from rewardsmith.answers.mentions import is_denied
-from rewardsmith.synth.documents import BROKEN, MASK, Untyped, mask_documents, parse_json
+from rewardsmith.synth.json_values import BROKEN, MASK, Untyped, mask_documents, parse_json
 
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "function_name")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "params")
