@@ -1,1 +1,1 @@
-"""From reference answers to a verifier file: detect, induce, render, calibrate. Start at `synthesis.py`."""
+"""Write a standalone verifier file from a data set's reference answers. Start at `synthesis.py`."""

@@ -1,4 +1,4 @@
-"""Try a rendered verifier on answers whose labels we know."""
+"""Measure a new verifier on right and wrong answers that are generated from the golds."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -28,6 +28,8 @@ _NEIGHBOURS = 8
 
 @dataclass(frozen=True)
 class Example:
+    """A generated completion, and whether a verifier should accept it for this gold."""
+
     kind: str
     is_right: bool
     gold: str
@@ -36,10 +38,13 @@ class Example:
 
 @dataclass(frozen=True)
 class Calibration:
+    """How a verifier did on the generated examples."""
+
     references: int
     positives: dict[str, float]
-    """For each kind of example, the share that the verifier accepted."""
+    """For each kind of right answer, the share that the verifier accepted."""
     negatives: dict[str, float]
+    """For each kind of wrong answer, the share that the verifier accepted."""
     mistakes: list[Example]
 
     @property
@@ -48,22 +53,48 @@ class Calibration:
 
     @property
     def worst_negative(self) -> str:
+        """The kind of wrong answer that was accepted most often."""
         return max(self.negatives, key=self.negatives.__getitem__)
 
     @property
     def discrimination(self) -> float:
+        """The mean acceptance of right answers, minus that of the worst kind of wrong answer. 1 is perfect."""
         return fmean(self.positives.values()) - self.negatives[self.worst_negative]
 
 
 def calibrate(
     reward_fn: RewardFn, family: Family, spec: Spec, golds: Sequence[str], others: Sequence[str], shape_only: bool
 ) -> Calibration:
-    """`others` holds the golds that wrong answers are drawn from."""
-    rivals = [family.answer(gold) for gold in others if family.reads(gold)]
-    commonest = [answer for answer, _ in Counter(rivals).most_common(1)]
-    meanings = {answer: family.meaning(answer) for answer in dict.fromkeys([*rivals, *family.constants])}
+    """Score examples that are generated for each of `golds`. Wrong answers are drawn from the golds in `others`."""
+    examples = _examples(family, spec, golds, others, shape_only)
+    scores = reward_fn([example.completion for example in examples], answer=[example.gold for example in examples])
+
+    right_outcomes: dict[str, list[bool]] = defaultdict(list)
+    wrong_outcomes: dict[str, list[bool]] = defaultdict(list)
+    mistakes = []
+    for example, score in zip(examples, scores, strict=True):
+        # A gold of another family passes only as the very same text, which verifies nothing.
+        accepted = score == 1 and (example.kind != GOLD or family.reads(example.gold))
+        outcomes = right_outcomes if example.is_right else wrong_outcomes
+        outcomes[example.kind].append(accepted)
+        if accepted != example.is_right:
+            mistakes.append(example)
+
+    positives = {kind: fmean(outcomes) for kind, outcomes in right_outcomes.items()}
+    negatives = {kind: fmean(outcomes) for kind, outcomes in wrong_outcomes.items()}
+    return Calibration(len(golds), positives, negatives or {"a blank": 0.0}, mistakes)
+
+
+def _examples(
+    family: Family, spec: Spec, golds: Sequence[str], others: Sequence[str], shape_only: bool
+) -> list[Example]:
+    other_answers = [family.answer(gold) for gold in others if family.reads(gold)]
+    commonest = [answer for answer, _ in Counter(other_answers).most_common(1)]
+    constants = [*commonest, *family.constants]
+    meanings = {answer: family.meaning(answer) for answer in dict.fromkeys([*other_answers, *constants])}
+
     examples = []
-    for place, gold in enumerate(golds):
+    for index, gold in enumerate(golds):
         examples.append(Example(GOLD, True, gold, gold))
         if not family.reads(gold):
             continue
@@ -72,41 +103,42 @@ def calibrate(
         if shape_only:
             negatives = [*family.malformed(right).items(), *_without_an_answer(right)]
         else:
-            meaning, turned = family.meaning(right), rivals[place + 1 :] + rivals[:place]
-            wrong = [answer for answer in turned if family.contradicts(meaning, meanings[answer])]
-            constants = [answer for answer in (*commonest, *family.constants) if meanings[answer] != meaning]
-            negatives = [*_negatives(family, spec, right, wrong), *(("a constant", each) for each in constants)]
+            meaning = family.meaning(right)
+            rotated = other_answers[index + 1 :] + other_answers[:index]
+            wrong = [answer for answer in rotated if family.contradicts(meaning, meanings[answer])]
+            negatives = list(_negatives(family, spec, right, wrong))
+            negatives += [("a constant", constant) for constant in constants if meanings[constant] != meaning]
         examples += [Example(kind, False, gold, text) for kind, text in negatives]
-
-    scores = reward_fn([each.completion for each in examples], answer=[each.gold for each in examples])
-    accepted: dict[bool, dict[str, list[bool]]] = {True: defaultdict(list), False: defaultdict(list)}
-    mistakes = []
-    for example, score in zip(examples, scores, strict=True):
-        # A gold of another family passes only as the very same text, which verifies nothing.
-        passed = score == 1 and (example.kind != GOLD or family.reads(example.gold))
-        accepted[example.is_right][example.kind].append(passed)
-        mistakes += [example] if passed != example.is_right else []
-    positives, negatives_ = ({kind: fmean(each) for kind, each in accepted[side].items()} for side in (True, False))
-    return Calibration(len(golds), positives, negatives_ or {"a blank": 0.0}, mistakes)
+    return examples
 
 
 def _positives(family: Family, right: str) -> Iterator[tuple[str, str]]:
-    yield from (("the gold, phrased", phrasing.format(right)) for phrasing in _PHRASINGS + family.phrasings)
-    yield from (("the gold, spelled otherwise", spelling) for spelling in family.spellings(right))
+    """Yield the kind and the text of completions that must be accepted."""
+    for phrasing in _PHRASINGS + family.phrasings:
+        yield "the gold, phrased", phrasing.format(right)
+    for spelling in family.spellings(right):
+        yield "the gold, spelled otherwise", spelling
 
 
 def _without_an_answer(right: str) -> Iterator[tuple[str, str]]:
-    yield from (("a blank", blank) for blank in _BLANKS)
+    for blank in _BLANKS:
+        yield "a blank", blank
     yield "the gold only in the reasoning", f"<think>\nThe answer is {right}.\n</think>"
 
 
 def _negatives(family: Family, spec: Spec, right: str, wrong: list[str]) -> Iterator[tuple[str, str]]:
+    """Yield the kind and the text of completions that must be rejected. `wrong` holds other rows' answers."""
     yield from _without_an_answer(right)
-    misses = [miss for miss in family.near_misses(right, spec) if family.meaning(miss) != family.meaning(right)]
-    yield from (("a near miss", miss) for miss in misses)
-    if wrong:
-        # The nearest of a few, so that the test of a tolerance does not grow harsher with the number of references.
-        yield "another row's gold", min(wrong[:_NEIGHBOURS], key=lambda other: family.distance(right, other))
-        yield "the gold only in the reasoning", f"<think>\nThe answer is {right}.\n</think>\n{wrong[0]}"
-        yield from (("a hedge", hedge.format(right=right, wrong=wrong[0])) for hedge in _HEDGES)
-        yield from (("a list", listed.format(right=right, wrong=wrong[0])) for listed in _LISTS)
+    for miss in family.near_misses(right, spec):
+        if family.meaning(miss) != family.meaning(right):
+            yield "a near miss", miss
+    if not wrong:
+        return
+    # Only a few are searched, so that the test of a tolerance does not grow harsher with the number of references.
+    nearest = min(wrong[:_NEIGHBOURS], key=lambda other: family.distance(right, other))
+    yield "another row's gold", nearest
+    yield "the gold only in the reasoning", f"<think>\nThe answer is {right}.\n</think>\n{wrong[0]}"
+    for template in _HEDGES:
+        yield "a hedge", template.format(right=right, wrong=wrong[0])
+    for template in _LISTS:
+        yield "a list", template.format(right=right, wrong=wrong[0])

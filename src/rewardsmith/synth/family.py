@@ -1,4 +1,4 @@
-"""What synthesis needs to know about one kind of answer."""
+"""The interface that each kind of answer, such as numbers or JSON, implements for verifier synthesis."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -9,60 +9,77 @@ from rewardsmith.synth.spec import Spec
 
 
 class Family:
-    """Golds reach it as text. Only `reads`, `confidence` and `induce` meet golds of other families."""
+    """A family recognizes one kind of gold, induces a spec for it, and generates answers to test that spec.
+
+    Golds arrive as text. Only `reads`, `confidence` and `induce` can be given golds of other families.
+    """
 
     name: ClassVar[str]
     phrasings: ClassVar[tuple[str, ...]] = ()
-    """Ways to give an answer, besides those that suit every family."""
+    """Templates for a completion that gives an answer, besides those that suit every family."""
     constants: ClassVar[tuple[str, ...]] = ()
-    """What a model might answer to everything."""
+    """Answers that a model might give to every prompt."""
 
     def reads(self, gold: str) -> bool:
+        """Return whether the gold belongs to this family."""
         raise NotImplementedError
 
     def confidence(self, golds: Sequence[str]) -> float:
-        """The share of new golds that a spec induced from these is expected to fit."""
+        """Estimate the share of new golds that a spec induced from these would fit."""
         return sum(map(self.reads, golds)) / len(golds)
 
     def induce(self, golds: Sequence[str]) -> Spec:
+        """Infer a verifier's settings from the golds."""
         raise NotImplementedError
 
     def answer(self, gold: str) -> str:
-        """The gold as a bare answer."""
+        """Return the gold as a bare answer, without the solution around it."""
         return stated_answer(gold)
 
     def meaning(self, answer: str) -> Hashable:
-        """Equal for answers that are the same. Calibration labels its examples by this, and not by the verifier."""
+        """Return a key that equivalent answers share. Calibration labels its examples by it, not by the verifier."""
         return answer
 
     def contradicts(self, meaning: Any, other: Any) -> bool:
+        """Return whether an answer that means `other` is wrong, even beside the right one, which means `meaning`."""
         return bool(meaning != other)
 
     def spellings(self, answer: str) -> list[str]:
-        """Other ways to write it."""
+        """Return other ways to write the answer, which a verifier must accept."""
         return []
 
     def near_misses(self, answer: str, spec: Spec) -> list[str]:
+        """Return slightly wrong answers, which a verifier must reject."""
         raise NotImplementedError
 
     def malformed(self, answer: str) -> Mapping[str, str]:
-        """Answers of the wrong form, by kind."""
+        """Return answers that even a shape-only verifier must reject, keyed by what is wrong with them."""
         raise NotImplementedError
 
     def distance(self, answer: str, other: str) -> float:
+        """Measure how far apart two answers are, so that calibration can try the nearest wrong one."""
         return 0.0
 
 
+def is_majority(conditions: Iterable[object]) -> bool:
+    """Return whether more than half of the conditions are true."""
+    counts = Counter(map(bool, conditions))
+    return counts[True] > counts[False]
+
+
 def repeated_share(values: Iterable[Hashable]) -> float:
-    """Good and Turing's estimate of the chance that the next value is one already seen."""
+    """Return the Good-Turing estimate of the chance that the next value is one already seen."""
     counts = Counter(values)
     return sum(count for count in counts.values() if count > 1) / max(counts.total(), 1)
 
 
 def with_last_changed(text: str) -> list[str]:
-    """The text with another last digit or, failing that, another last letter."""
+    """Change the text's last digit or, failing that, its last letter. The list is empty if it has neither."""
     for alphabet in ("0123456789", "abcdefghijklmnopqrstuvwxyz", "ABCDEFGHIJKLMNOPQRSTUVWXYZ"):
-        if (place := max(map(text.rfind, alphabet))) >= 0:
-            other = alphabet[alphabet.index(text[place]) - 1] if text[place] != alphabet[0] else alphabet[1]
-            return [text[:place] + other + text[place + 1 :]]
+        index = max(map(text.rfind, alphabet))
+        if index < 0:
+            continue
+        rank = alphabet.index(text[index])
+        neighbour = alphabet[rank - 1] if rank > 0 else alphabet[1]
+        return [text[:index] + neighbour + text[index + 1 :]]
     return []

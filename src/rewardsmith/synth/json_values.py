@@ -1,9 +1,9 @@
-"""Find JSON in a text, compare it, and check it against a schema."""
+"""Find the JSON objects and arrays in a text, parse them exactly, and compare them."""
 
 import ast
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -16,6 +16,7 @@ BROKEN: Any = object()
 """What text that is not valid JSON parses to. It equals nothing."""
 Schema = Mapping[str, Any]
 MASK = re.compile("\\{\ue000[0-9]+\\}")
+"""Matches a placeholder that `mask_documents` leaves in a text."""
 
 _JSON_OPENS = re.compile(r"""\{\s*["'}]|(?<![\w}^\\])\{|(?<![\w\\])\[\s*(?:[-\d"'\[\]{]|true|false|null)""")
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
@@ -27,45 +28,68 @@ _TYPE_NAMES = {type(None): "null", bool: "boolean", str: "string", list: "array"
 
 
 class Untyped(str):
-    """An argument that was written between tags, where 3 may be a number or a text."""
+    """A tool call's argument that was written between tags, where 3 may be a number or a string."""
 
 
 def find_documents(text: str) -> list[Mention]:
-    """Each outermost object or array, valid or not. A part of a broken one is never taken for a whole."""
-    found, position = [], 0
-    while opening := _JSON_OPENS.search(text, position):
-        is_literal = re.match(r"[\[{\s]*'", text[opening.start() : opening.start() + 40])
-        depth, position = 0, len(text)
-        for token in (_LITERAL_TOKEN if is_literal else _JSON_TOKEN).finditer(text, opening.start()):
-            depth += (token.lastgroup == "open") - (token.lastgroup == "close")
-            if depth == 0 or token.lastgroup == "abandoned" or (token.lastgroup, depth) == ("interval", 1):
-                position = token.end() if depth == 0 else token.start()
-                break
-        found.append(Mention(text[opening.start() : position], opening.start(), position))
-    return found
+    """Find each outermost object or array, valid or not. A part of a broken one is never taken for a whole."""
+    documents = []
+    opening = _JSON_OPENS.search(text)
+    while opening:
+        start = opening.start()
+        end = _document_end(text, start)
+        documents.append(Mention(text[start:end], start, end))
+        opening = _JSON_OPENS.search(text, end)
+    return documents
+
+
+def _document_end(text: str, start: int) -> int:
+    """Return where the object or array that opens at `start` is closed or abandoned."""
+    is_python_literal = re.match(r"[\[{\s]*'", text[start : start + 40])
+    tokens = _LITERAL_TOKEN if is_python_literal else _JSON_TOKEN
+    depth = 0
+    for token in tokens.finditer(text, start):
+        kind = token.lastgroup
+        if kind == "open":
+            depth += 1
+        elif kind == "close":
+            depth -= 1
+        if depth == 0:
+            return token.end()
+        if kind == "abandoned" or (kind == "interval" and depth == 1):  # [0, 1) is an interval, not an array.
+            return token.start()
+    return len(text)
 
 
 def mask_documents(completion: Completion) -> tuple[Completion, dict[str, str]]:
-    """Put a short name for each document, so that a tag or an "answer" in it does not read as the response's."""
+    """Replace each JSON document by a placeholder. Return the new completion, and each placeholder's document.
+
+    This keeps a tag or the word "answer" inside a document from being read as the response's own.
+    """
     documents: dict[str, str] = {}
 
-    def masked(text: str, only_valid: bool) -> str:
-        pieces, position = [], 0
-        for found in find_documents(text):
-            if found.text not in documents and (not only_valid or parse_json(found.text) is not BROKEN):
-                documents[name := f"{{\ue000{len(documents)}}}"] = found.text
-                pieces += [text[position : found.start], name]
-                position = found.end
+    def mask(text: str, only_valid: bool) -> str:
+        pieces = []
+        position = 0
+        for document in find_documents(text):
+            if document.text in documents:
+                continue  # It is a placeholder already.
+            if only_valid and parse_json(document.text) is BROKEN:
+                continue
+            placeholder = f"{{\ue000{len(documents)}}}"
+            documents[placeholder] = document.text
+            pieces += [text[position : document.start], placeholder]
+            position = document.end
         return "".join(pieces) + text[position:]
 
-    # A broken document may run on past the end of the reasoning, so those wait until that is known.
-    text = masked(completion.text.replace("{\ue000", "{"), only_valid=True)
-    read = read_completion(text, finished=completion.finished)
-    return replace(read, response=masked(read.response, only_valid=False)), documents
+    text = completion.text.replace("{\ue000", "{")  # The completion must not bring placeholders of its own.
+    # A broken document may run on past the end of the reasoning, so those are masked only once that is split off.
+    masked = read_completion(mask(text, only_valid=True), finished=completion.finished)
+    return replace(masked, response=mask(masked.response, only_valid=False)), documents
 
 
 def parse_json(text: str, or_literal: bool = False) -> Any:
-    """Numbers become exact decimals. `or_literal` also allows Python's spelling, with its single quotes."""
+    """Parse JSON with its numbers as exact decimals, or return BROKEN. `or_literal` also accepts a Python literal."""
     try:
         value = json.loads(
             text,
@@ -76,17 +100,31 @@ def parse_json(text: str, or_literal: bool = False) -> Any:
         )
     except (ValueError, ArithmeticError, RecursionError):
         return _parse_literal(text) if or_literal else BROKEN
+    if _is_too_deep(value):
+        return BROKEN
+    return value
+
+
+def _is_too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH):
-        inner = (part.values() if isinstance(part, dict) else part for part in level if isinstance(part, dict | list))
-        if not (level := [part for parts in inner for part in parts]):
-            return value
-    return BROKEN
+        children: list[Any] = []
+        for parent in level:
+            if isinstance(parent, dict):
+                children += parent.values()
+            elif isinstance(parent, list):
+                children += parent
+        if not children:
+            return False
+        level = children
+    return True
 
 
 def _parse_literal(text: str) -> Any:
+    if len(text) >= 100_000:
+        return BROKEN
     try:
-        return parse_json(json.dumps(ast.literal_eval(text))) if len(text) < 100_000 else BROKEN
+        return parse_json(json.dumps(ast.literal_eval(text)))
     except (ValueError, SyntaxError, TypeError, ArithmeticError, RecursionError, MemoryError):
         return BROKEN
 
@@ -96,19 +134,23 @@ def _refuse_constant(name: str) -> None:
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(result := dict(pairs)) < len(pairs):
+    result = dict(pairs)
+    if len(result) < len(pairs):
         raise ValueError("a key with two values is two answers")
     return result
 
 
 def type_name(value: Any) -> str:
+    """Return JSON Schema's name for the type of a value from `parse_json`."""
     if isinstance(value, Decimal):
         return "integer" if value == value.to_integral_value() else "number"
     return _TYPE_NAMES.get(type(value), "invalid JSON")
 
 
 def difference(answer: Any, gold: Any, lenient: Schema | None = None, path: str = "$") -> str | None:
-    """Where two values first differ. Keys have no order, and 1.0 equals 1, but `true` and "1" do not.
+    """Describe where two JSON values first differ, or return None if they are equal.
+
+    Keys have no order, and 1.0 equals 1, but `true` and "1" do not.
 
     A table's column gives every row all keys, with null for those it lacks. For a gold from one, `lenient` is the
     schema: a null may be left out, unless the schema requires its key.
@@ -118,25 +160,46 @@ def difference(answer: Any, gold: Any, lenient: Schema | None = None, path: str 
     if type(answer) is not type(gold) or answer is BROKEN:
         return f"{path} is {type_name(answer)}, not {type_name(gold)}"
     if isinstance(gold, dict):
-        optional = [key for key in gold if gold[key] is None and key not in (lenient or {}).get("required", ())]
-        missing = gold.keys() - answer.keys() - set(optional if lenient is not None else ())
-        if missing or answer.keys() - gold.keys():
-            return (
-                f"{path} lacks {min(missing)!r:.60}"
-                if missing
-                else f"{path} adds {min(answer.keys() - gold.keys())!r:.60}"
-            )
-        parts = [(answer[key], gold[key], _part(lenient, "properties", key), f"{path}.{key:.60}") for key in answer]
-    elif isinstance(gold, list):
-        if len(answer) != len(gold):
-            return f"{path} has {len(answer)} items, not {len(gold)}"
-        parts = [(answer[n], item, _part(lenient, "items"), f"{path}[{n}]") for n, item in enumerate(gold)]
-    else:
-        return None if answer == gold else f"{path} is {answer!s:.60}, not {gold!s:.60}"
-    return next(filter(None, (difference(*part) for part in parts)), None)
+        return _object_difference(answer, gold, lenient, path)
+    if isinstance(gold, list):
+        return _array_difference(answer, gold, lenient, path)
+    if answer != gold:
+        return f"{path} is {answer!s:.60}, not {gold!s:.60}"
+    return None
 
 
-def _part(schema: Schema | None, *keys: str) -> Schema | None:
-    for key in keys if schema is not None else ():
-        schema = (schema or {}).get(key, {})
-    return schema
+def _object_difference(answer: dict[str, Any], gold: dict[str, Any], lenient: Schema | None, path: str) -> str | None:
+    missing = gold.keys() - answer.keys()
+    if lenient is not None:
+        required = lenient.get("required", ())
+        missing = {key for key in missing if gold[key] is not None or key in required}
+    if missing:
+        return f"{path} lacks {min(missing)!r:.60}"
+    added = answer.keys() - gold.keys()
+    if added:
+        return f"{path} adds {min(added)!r:.60}"
+    properties = _subschema(lenient, "properties")
+    return first_fault(
+        difference(answer[key], gold[key], _subschema(properties, key), f"{path}.{key:.60}") for key in answer
+    )
+
+
+def _array_difference(answer: list[Any], gold: list[Any], lenient: Schema | None, path: str) -> str | None:
+    if len(answer) != len(gold):
+        return f"{path} has {len(answer)} items, not {len(gold)}"
+    item_schema = _subschema(lenient, "items")
+    return first_fault(
+        difference(answer[index], gold[index], item_schema, f"{path}[{index}]") for index in range(len(gold))
+    )
+
+
+def _subschema(schema: Schema | None, key: str) -> Schema | None:
+    """Look up a part of a schema. None, which asks for a strict comparison, stays None."""
+    if schema is None:
+        return None
+    return schema.get(key) or {}
+
+
+def first_fault(faults: Iterable[str | None]) -> str | None:
+    """Return the first message among the results of some checks, or None if they all passed."""
+    return next(filter(None, faults), None)

@@ -21,7 +21,8 @@ class RewardFn:
     __name__ = "reward_fn"
 
     def __init__(self, function: Callable[..., list[float | None]], source: str, path: str | None) -> None:
-        self.__wrapped__, self._origin = function, (source, path)
+        self.__wrapped__ = function
+        self._origin = (source, path)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> list[float | None]:
         return self.__wrapped__(*arguments, **keywords)
@@ -30,6 +31,7 @@ class RewardFn:
         return load_source, self._origin
 
     def constant(self, name: str) -> object:
+        """Return a top-level value of the verifier's file, such as FIELD, or None if it has none of that name."""
         return getattr(self.__wrapped__, "__globals__", {}).get(name)
 
 
@@ -40,14 +42,19 @@ def load_reward_fn(path: str | os.PathLike[str]) -> RewardFn:
 
 @cache
 def load_source(source: str, path: str | None = None) -> RewardFn:
-    """Cached by content, and compiled afresh: `import` could serve a file that has just been replaced."""
-    name = f"verifier_{hashlib.sha256(f'{path}{source}'.encode()).hexdigest()[:16]}"
+    """Run a verifier's source, and return its `reward_fn`.
+
+    The result is cached by content. `import` is avoided, since it could serve the old version of a replaced file.
+    """
+    digest = hashlib.sha256(f"{path}{source}".encode()).hexdigest()
+    name = f"verifier_{digest[:16]}"
     origin = source, path
-    if path is None:  # A math verifier starts its workers from its own file.
-        path = str(Path(_folder().name, f"{name}.py"))
+    if path is None:  # A math verifier starts its workers from its own file, so it needs one.
+        path = str(Path(_temporary_folder().name, f"{name}.py"))
         Path(path).write_text(source, encoding="utf-8")
-    module = sys.modules[name] = ModuleType(name)
+    module = ModuleType(name)
     module.__file__ = path
+    sys.modules[name] = module
     try:
         exec(compile(source, path, "exec"), vars(module))
     except (Exception, SystemExit) as error:  # It is the user's code, which may raise anything.
@@ -55,6 +62,11 @@ def load_source(source: str, path: str | None = None) -> RewardFn:
     function = getattr(module, "reward_fn", None)
     if not callable(function):
         raise InputError(f"{path} has no function reward_fn. Write one with `rewardsmith synth`.")
+    _check_signature(function, path)
+    return RewardFn(function, *origin)
+
+
+def _check_signature(function: Callable[..., object], path: str) -> None:
     signature = inspect.signature(function)
     kinds = {name: parameter.kind for name, parameter in signature.parameters.items()}
     by_keyword = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
@@ -63,9 +75,8 @@ def load_source(source: str, path: str | None = None) -> RewardFn:
             f"{path}: reward_fn takes {signature}, but a trainer passes every column by keyword. "
             "Define it as reward_fn(completions, **kwargs)."
         )
-    return RewardFn(function, *origin)
 
 
 @cache
-def _folder() -> tempfile.TemporaryDirectory[str]:
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="rewardsmith-")

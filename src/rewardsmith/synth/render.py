@@ -1,4 +1,4 @@
-"""Write a verifier file. Text from the references enters it only through `repr`, so it can never become code."""
+"""Write the source of a verifier file. Text from the references enters only through `repr`, so it is never code."""
 
 import ast
 import dataclasses
@@ -45,6 +45,7 @@ if __name__ == "__main__":
 
 
 def render(family: str, spec: Spec, field: str, shape_only: bool) -> str:
+    """Return a standalone module that holds the spec's constants, a `reward_fn`, and the code that it calls."""
     is_math = isinstance(spec, MathSpec)
     imports, matcher = _matcher(type(spec), is_math)
     return _TEMPLATE.format(
@@ -60,12 +61,14 @@ def render(family: str, spec: Spec, field: str, shape_only: bool) -> str:
 
 
 def render_constants(spec: Spec, field: str, shape_only: bool) -> str:
+    """Return the editable constants at the top of a verifier, each under a comment that explains it."""
     notes = _field_docstrings(type(spec))
     constants = [
         ("FIELD", field, "The keyword that brings the golds. `answer` works too."),
         ("SHAPE_ONLY", shape_only, "True checks only the answer's form, and needs no golds."),
-        *((name.upper(), value, notes[name]) for name, value in _fields(spec).items()),
     ]
+    for name, value in _fields(spec).items():
+        constants.append((name.upper(), value, notes[name]))
     return "\n\n".join(f"# {note}\n{name} = {_literal(value, 0, len(name))}" for name, value, note in constants)
 
 
@@ -74,22 +77,31 @@ def _fields(spec: Spec) -> dict[str, Any]:
     return vars(spec)
 
 
-def _literal(value: Any, indent: int, taken: int) -> str:
-    """On one line if it fits, and otherwise with an item on each."""
-    if not isinstance(value, dict | list) or indent + taken + len(repr(value)) + 4 <= _WIDTH:
-        return repr(value)
-    items = (
-        [(f"{key!r}: ", item) for key, item in value.items()]
-        if isinstance(value, dict)
-        else [("", item) for item in value]
-    )
-    lines = "".join(f"{' ' * (indent + 4)}{key}{_literal(item, indent + 4, len(key))},\n" for key, item in items)
-    opening, closing = "{}" if isinstance(value, dict) else "[]"
-    return f"{opening}\n{lines}{' ' * indent}{closing}"
+def _literal(value: Any, indent: int, prefix_width: int) -> str:
+    """Write a value as a Python literal: on one line if it fits after its name or key, or else an item to a line."""
+    one_line = repr(value)
+    fits = indent + prefix_width + len(one_line) + 4 <= _WIDTH
+    if fits or not isinstance(value, dict | list):
+        return one_line
+
+    if isinstance(value, dict):
+        opening, closing = "{", "}"
+        items = [(f"{key!r}: ", item) for key, item in value.items()]
+    else:
+        opening, closing = "[", "]"
+        items = [("", item) for item in value]
+    inner_indent = indent + 4
+    lines = [opening]
+    for prefix, item in items:
+        written = _literal(item, inner_indent, len(prefix))
+        lines.append(f"{' ' * inner_indent}{prefix}{written},")
+    lines.append(" " * indent + closing)
+    return "\n".join(lines)
 
 
-def _field_docstrings(kind: type) -> dict[str, str]:
-    (definition,) = ast.parse(inspect.getsource(kind)).body
+def _field_docstrings(spec_class: type) -> dict[str, str]:
+    """Read the string under each field from the class's source, since Python does not keep it."""
+    (definition,) = ast.parse(inspect.getsource(spec_class)).body
     assert isinstance(definition, ast.ClassDef)
     return {
         ast.unparse(field.target): ast.literal_eval(note.value)
@@ -98,8 +110,9 @@ def _field_docstrings(kind: type) -> dict[str, str]:
     }
 
 
-def _matcher(kind: type, is_math: bool) -> tuple[str, str]:
-    wanted = [(score.__module__, "score"), (kind.__module__, kind.__name__)]
+def _matcher(spec_class: type, is_math: bool) -> tuple[str, str]:
+    """Return the imports and the definitions that a verifier needs to score with this spec."""
+    wanted = [(score.__module__, "score"), (spec_class.__module__, spec_class.__name__)]
     if is_math:
         return bundle([*wanted, ("rewardsmith.answers.symbolic", "serve")], ["WORKER_PROGRAM"])
     return bundle(wanted)

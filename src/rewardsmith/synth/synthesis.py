@@ -1,8 +1,9 @@
-"""From references to a verifier's source, or to the reason why none should be written."""
+"""Turn reference answers into a verifier: detect their family, induce a spec, render it, and calibrate or refuse."""
 
 import hashlib
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, Self
@@ -15,7 +16,7 @@ from rewardsmith.options import Options
 from rewardsmith.synth.calibrate import Calibration, Example, calibrate
 from rewardsmith.synth.detect import FAMILIES, THRESHOLD, Detection, Kind, detect
 from rewardsmith.synth.families.numeric import NumericSpec
-from rewardsmith.synth.family import Family
+from rewardsmith.synth.family import Family, is_majority
 from rewardsmith.synth.load import load_source
 from rewardsmith.synth.render import render
 from rewardsmith.synth.spec import Spec
@@ -23,8 +24,11 @@ from rewardsmith.synth.spec import Spec
 DEFAULT_FIELDS = ("output", "answer", "solution")
 MIN_REFERENCES = 5
 MIN_GOLDS_ACCEPTED = 0.9
-_DETECTION_SAMPLE, _CALIBRATION_SAMPLE, _HELD_OUT_SHARE = 2000, 100, 0.2
+_DETECTION_SAMPLE = 2000
+_CALIBRATION_SAMPLE = 100
+_HELD_OUT_SHARE = 0.2
 _FORCED_THRESHOLD = 0.5
+"""The confidence that a family needs when the user names it."""
 
 
 def _check_tolerance(text: str) -> str:
@@ -55,18 +59,26 @@ class SynthOptions(Options):
 
 @dataclass(frozen=True)
 class Reference:
+    """One row's gold as text, and the start of its prompt."""
+
     gold: str
     prompt: str = ""
 
     @classmethod
     def of(cls, gold: object, prompt: object, from_arrow: bool) -> "Reference":
-        return cls(gold_text(_without_nulls(gold) if from_arrow else gold), str(prompt or "")[:2000])
+        """Build a reference from a row's cells, which may be of any type."""
+        if from_arrow:
+            gold = _without_nulls(gold)
+        return cls(gold_text(gold), str(prompt or "")[:2000])
 
 
 @dataclass(frozen=True)
 class Synthesis:
+    """The result of `synthesize`. After an early refusal, the fields of the later stages are empty."""
+
     references: int
     refusal: str | None = None
+    """Why no verifier should be written, or None if it passed."""
     detection: Detection | None = None
     spec: Spec | None = None
     source: str = ""
@@ -74,15 +86,22 @@ class Synthesis:
 
     @property
     def discrimination(self) -> float | None:
-        return min((each.discrimination for each in self.calibrations.values()), default=None)
+        """The lowest discrimination among the calibrations."""
+        return min((calibration.discrimination for calibration in self.calibrations.values()), default=None)
 
     def mistakes(self, most: int) -> list[Example]:
-        """Taken in turn from each kind."""
-        found = list(dict.fromkeys(example for each in self.calibrations.values() for example in each.mistakes))
-        kinds = [example.kind for example in found]
-        return [found[n] for n in sorted(range(len(found)), key=lambda n: kinds[:n].count(kinds[n]))[:most]]
+        """Return at most so many misjudged examples, taking one of each kind in turn."""
+        examples = [example for calibration in self.calibrations.values() for example in calibration.mistakes]
+        seen_by_kind: Counter[str] = Counter()
+        rank_in_kind = {}
+        for example in dict.fromkeys(examples):
+            rank_in_kind[example] = seen_by_kind[example.kind]
+            seen_by_kind[example.kind] += 1
+        return sorted(rank_in_kind, key=rank_in_kind.__getitem__)[:most]
 
     def as_record(self) -> dict[str, Any]:
+        """Return the result as plain data, for a JSON report."""
+        reported = ("references", "discrimination", "positives", "negatives")
         return {
             "passed": self.refusal is None,
             "refusal": self.refusal,
@@ -92,58 +111,84 @@ class Synthesis:
             "spec": self.spec and vars(self.spec),
             "discrimination": self.discrimination,
             "calibration": {
-                name: {key: getattr(each, key) for key in ("references", "discrimination", "positives", "negatives")}
-                for name, each in self.calibrations.items()
+                name: {key: getattr(calibration, key) for key in reported}
+                for name, calibration in self.calibrations.items()
             },
             "failing_examples": [asdict(example) for example in self.mistakes(20)],
         }
 
 
 def synthesize(references: Sequence[Reference], column: str, options: SynthOptions) -> Synthesis:
+    """Write and test a verifier for the golds of one column, or give the reason why none should be used."""
     result = Synthesis(len(references))
     if len(references) < MIN_REFERENCES:
         return replace(result, refusal=f"too few references: {len(references)}. Give at least {MIN_REFERENCES}.")
     references = _shuffled(references)
-    golds, sample = [each.gold for each in references], references[:_DETECTION_SAMPLE]
-    if options.kind == "auto":
-        detection = detect(golds[:_DETECTION_SAMPLE], [f"{column} {each.prompt}" for each in sample])
-    else:
-        detection = Detection(FAMILIES[options.kind], FAMILIES[options.kind].confidence(golds[:_DETECTION_SAMPLE]))
-    family, result = detection.family, replace(result, detection=detection)
-    if detection.confidence < (THRESHOLD if options.kind == "auto" else _FORCED_THRESHOLD):
-        return replace(result, refusal=_guidance(detection, golds, options.kind))
-    if not (unlike := _one_unlike_the_first(family, golds)):
+    golds = [reference.gold for reference in references]
+
+    detection = _choose_family(references[:_DETECTION_SAMPLE], column, options.kind)
+    result = replace(result, detection=detection)
+    threshold = THRESHOLD if options.kind == "auto" else _FORCED_THRESHOLD
+    if detection.confidence < threshold:
+        return replace(result, refusal=_why_no_family_fits(detection, golds, options.kind))
+
+    family = detection.family
+    different_gold = _one_unlike_the_first(family, golds)
+    if not different_gold:
         return replace(
             result, refusal="the references are all alike, so a constant answer would pass. Give varied ones."
         )
+    other_golds = [*golds[: 2 * _CALIBRATION_SAMPLE], different_gold]
 
-    def trial(known: Sequence[str], tested: Sequence[str]) -> tuple[Spec, str, Calibration]:
+    def build_and_calibrate(known: Sequence[str], tested: Sequence[str]) -> tuple[Spec, str, Calibration]:
         spec = _with_tolerance(family.induce(known), options.tolerance, family)
         source = render(family.name, spec, column, options.shape_only)
-        others = [*golds[: 2 * _CALIBRATION_SAMPLE], unlike]
-        return spec, source, calibrate(load_source(source), family, spec, tested, others, options.shape_only)
+        calibration = calibrate(load_source(source), family, spec, tested, other_golds, options.shape_only)
+        return spec, source, calibration
 
-    # The file is induced from all references. How it will do on new ones shows in a twin that has not seen some.
-    held_out = min(math.ceil(_HELD_OUT_SHARE * len(golds)), _CALIBRATION_SAMPLE)
-    spec, source, on_seen = trial(golds, golds[:_CALIBRATION_SAMPLE])
-    unseen = [gold for gold in golds[:held_out] if family.reads(gold)]
-    calibrations = {"references": on_seen} | ({"held out": trial(golds[held_out:], unseen)[2]} if unseen else {})
-    refusals = (_refusal(each, name, options.min_discrimination) for name, each in calibrations.items())
-    return replace(
-        result, spec=spec, source=source, calibrations=calibrations, refusal=next(filter(None, refusals), None)
-    )
+    spec, source, on_seen = build_and_calibrate(golds, golds[:_CALIBRATION_SAMPLE])
+    calibrations = {"references": on_seen}
+
+    # That verifier has seen every reference. A second one, induced without some, shows how it will do on new golds.
+    held_out_count = min(math.ceil(_HELD_OUT_SHARE * len(golds)), _CALIBRATION_SAMPLE)
+    held_out = [gold for gold in golds[:held_out_count] if family.reads(gold)]
+    if held_out:
+        _, _, on_held_out = build_and_calibrate(golds[held_out_count:], held_out)
+        calibrations["held out"] = on_held_out
+
+    result = replace(result, spec=spec, source=source, calibrations=calibrations)
+    for name, calibration in calibrations.items():
+        refusal = _why_calibration_fails(calibration, name, options.min_discrimination)
+        if refusal:
+            return replace(result, refusal=refusal)
+    return result
 
 
 def _shuffled(references: Sequence[Reference]) -> list[Reference]:
-    """In an order that does not depend on the one they came in."""
-    numbered = enumerate(sorted(references, key=lambda each: (each.gold, each.prompt)))
-    return [each for _, each in sorted(numbered, key=lambda pair: hashlib.sha256(b"%d" % pair[0]).digest())]
+    """Shuffle the references into an order that does not depend on the one they came in."""
+    ordered = sorted(references, key=lambda reference: (reference.gold, reference.prompt))
+    indices = sorted(range(len(ordered)), key=lambda index: hashlib.sha256(b"%d" % index).digest())
+    return [ordered[index] for index in indices]
+
+
+def _choose_family(sample: Sequence[Reference], column: str, kind: Kind) -> Detection:
+    """Detect the family, or measure the confidence of the one that the user named."""
+    golds = [reference.gold for reference in sample]
+    if kind == "auto":
+        hints = [f"{column} {reference.prompt}" for reference in sample]
+        return detect(golds, hints)
+    family = FAMILIES[kind]
+    return Detection(family, family.confidence(golds))
 
 
 def _one_unlike_the_first(family: Family, golds: Sequence[str]) -> str | None:
+    """Find a gold of this family that means something other than the first one does."""
     readable = (gold for gold in dict.fromkeys(golds) if family.reads(gold))
-    first = family.meaning(family.answer(next(readable)))
-    return next((gold for gold in readable if family.meaning(family.answer(gold)) != first), None)
+    first_meaning = family.meaning(family.answer(next(readable)))
+    for gold in readable:
+        if family.meaning(family.answer(gold)) != first_meaning:
+            return gold
+    return None
 
 
 def _with_tolerance(spec: Spec, tolerance: str | None, family: Family) -> Spec:
@@ -151,29 +196,44 @@ def _with_tolerance(spec: Spec, tolerance: str | None, family: Family) -> Spec:
         return spec
     if not isinstance(spec, NumericSpec):
         raise InputError(f"a tolerance is for numeric golds, but these are {family.name}. Remove it, or set the kind.")
-    amount, is_share = float(tolerance.removesuffix("%")), tolerance.endswith("%")
-    return replace(spec, absolute_tolerance=0.0 if is_share else amount, relative_tolerance=is_share * amount / 100)
+    amount = float(tolerance.removesuffix("%"))
+    if tolerance.endswith("%"):
+        return replace(spec, absolute_tolerance=0.0, relative_tolerance=amount / 100)
+    return replace(spec, absolute_tolerance=amount, relative_tolerance=0.0)
 
 
-def _guidance(detection: Detection, golds: Sequence[str], kind: Kind) -> str:
-    family, sample = detection.family, golds[:_DETECTION_SAMPLE]
-    misfit = next((f" One that does not fit: {gold!r:.100}." for gold in sample if not family.reads(gold)), "")
+def _why_no_family_fits(detection: Detection, golds: Sequence[str], kind: Kind) -> str:
+    family = detection.family
+    sample = golds[:_DETECTION_SAMPLE]
+    misfit = ""
+    for gold in sample:
+        if not family.reads(gold):
+            misfit = f" One that does not fit: {gold!r:.100}."
+            break
     if kind != "auto":
         return f"the golds are not {kind}: the confidence is {detection.confidence:.2f}.{misfit} Leave the kind out."
-    if 2 * sum(bool(re.search(r"[^\W\d_]{3}", gold)) for gold in sample) > len(sample) and detection.confidence < 0.5:
+
+    are_mostly_words = is_majority(re.search(r"[^\W\d_]{3}", gold) for gold in sample)
+    if are_mostly_words and detection.confidence < 0.5:
         return (
             "the golds are free text, which has many right wordings, so no rule can verify it. Use the "
             "`embedding_similarity` reward; for names and short phrases, `accuracy`. If they are labels, give more "
             "references, so that each appears twice."
         )
-    nearest = f" The nearest is {family.name}, with a confidence of {detection.confidence:.2f} of {THRESHOLD} needed."
+
+    nearest = ""
+    if detection.confidence:
+        nearest = (
+            f" The nearest is {family.name}, with a confidence of {detection.confidence:.2f} of {THRESHOLD} needed."
+            f"{misfit}"
+        )
     return (
-        f"no family fits the golds.{nearest + misfit if detection.confidence else ''} Split mixed golds by task, or "
+        f"no family fits the golds.{nearest} Split mixed golds by task, or "
         "name the kind. For free text, use the `embedding_similarity` reward."
     )
 
 
-def _refusal(calibration: Calibration, name: str, minimum: float) -> str | None:
+def _why_calibration_fails(calibration: Calibration, name: str, minimum: float) -> str | None:
     where = "" if name == "references" else " that were held out from induction"
     if calibration.golds_accepted < MIN_GOLDS_ACCEPTED:
         return (
@@ -181,20 +241,28 @@ def _refusal(calibration: Calibration, name: str, minimum: float) -> str | None:
             f"{MIN_GOLDS_ACCEPTED:.0%}. Remove the golds of another kind, or give more references."
         )
     if calibration.discrimination <= 0 or calibration.discrimination < minimum:
-        worst, weakest = calibration.worst_negative, min(calibration.positives, key=calibration.positives.__getitem__)
-        accepted, rejected = calibration.negatives[worst], 1 - calibration.positives[weakest]
-        cause = f"accepts {accepted:.0%} of one kind of wrong answer: {worst}. Narrow any tolerance, or check the kind"
-        if rejected > accepted:
-            cause = f"rejects {rejected:.0%} of one kind of right answer: {weakest}. Check the kind, and the golds"
         return (
             f"discrimination is {calibration.discrimination:.2f} on the references{where}, and must be above 0 and at "
-            f"least {minimum:g}. The verifier {cause}."
+            f"least {minimum:g}. The verifier {_main_weakness(calibration)}."
         )
     return None
 
 
+def _main_weakness(calibration: Calibration) -> str:
+    """Describe the kind of example that the verifier misjudged most often, and what to do about it."""
+    worst = calibration.worst_negative
+    accepted = calibration.negatives[worst]
+    weakest = min(calibration.positives, key=calibration.positives.__getitem__)
+    rejected = 1 - calibration.positives[weakest]
+    if rejected > accepted:
+        return f"rejects {rejected:.0%} of one kind of right answer: {weakest}. Check the kind, and the golds"
+    return f"accepts {accepted:.0%} of one kind of wrong answer: {worst}. Narrow any tolerance, or check the kind"
+
+
 def _without_nulls(value: object) -> object:
-    """Arrow gives each mapping in a column every key, with null for those that it lacked."""
+    """Drop the null values, because Arrow gives each mapping in a column every key, with null where it had none."""
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value]
+    return value

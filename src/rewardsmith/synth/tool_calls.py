@@ -1,4 +1,4 @@
-"""Read tool calls, in JSON or in a model family's own form."""
+"""Read the tool calls in a completion, whether they are written in JSON or in a model family's own syntax."""
 
 import ast
 import json
@@ -37,55 +37,77 @@ _PARAMETER = re.compile(
 class ToolCall(NamedTuple):
     name: str
     arguments: Any
-    """A mapping, or BROKEN."""
+    """A mapping, or BROKEN if the call could not be read."""
 
 
 _BROKEN_CALL = ToolCall("", BROKEN)
 
 
 def calls_made(completion: Completion, or_literal: bool = False) -> list[ToolCall]:
-    """Every call outside the reasoning counts, since each would be run. So a second guess is a wrong call."""
+    """Return every call outside the reasoning. Each would be run, so a second guess counts as a wrong call.
+
+    `or_literal` also accepts Python's spelling of JSON, with single quotes.
+    """
     masked, documents = mask_documents(completion)
     text = "\n".join(masked.answer_blocks) or TAG.sub("\n", masked.response)
     calls: list[ToolCall] = []
     quoted: list[ToolCall] = []
-    for found in _CALL.finditer(text):
-        made = _calls_in(found, documents, or_literal)
-        before = re.sub(rf"\[TOOL_CALLS\]|{MASK.pattern}", ">", text[max(0, found.start() - 80) : found.start()])
-        if made and (is_denied(text, *found.span()) or re.search(rf"(?i){OR}\W*$", before)):
-            made.append(_BROKEN_CALL)
-        is_in_a_sentence = MASK.fullmatch(found[0]) and re.search(r"\w[^\n>]*\Z", before)
-        (quoted if is_in_a_sentence else calls).extend(made)
-    # A sentence may quote a call that is then made.
+    for match in _CALL.finditer(text):
+        new_calls = _calls_in(match, documents, or_literal)
+        before = text[max(0, match.start() - 80) : match.start()]
+        before = re.sub(rf"\[TOOL_CALLS\]|{MASK.pattern}", ">", before)
+        # A call that is denied, or offered after an "or", makes the whole answer wrong.
+        if new_calls and (is_denied(text, *match.span()) or re.search(rf"(?i){OR}\W*$", before)):
+            new_calls.append(_BROKEN_CALL)
+        is_in_a_sentence = MASK.fullmatch(match[0]) and re.search(r"\w[^\n>]*\Z", before)
+        if is_in_a_sentence:
+            quoted += new_calls
+        else:
+            calls += new_calls
+    # A sentence may quote a call that is then made, and that is one call.
     return calls + [call for call in quoted if call not in calls[:100]]
 
 
-def _calls_in(found: re.Match[str], documents: dict[str, str], or_literal: bool) -> list[ToolCall]:
-    text = MASK.sub(lambda mask: documents[mask[0]], found["arguments"] or found["python"] or found[0])
-    if found["tagged"]:
-        return [ToolCall(found["tagged"], {key: Untyped(value.strip("\n")) for key, value in _PARAMETER.findall(text)})]
-    if found["named"]:
-        return read_calls({"name": found["named"], "arguments": text})
-    if found["python"]:
+def _calls_in(match: re.Match[str], documents: dict[str, str], or_literal: bool) -> list[ToolCall]:
+    """Read one match of `_CALL`, in whichever syntax it matched."""
+    masked_text = match["arguments"] or match["python"] or match[0]
+    text = MASK.sub(lambda mask: documents[mask[0]], masked_text)
+    if match["tagged"]:
+        arguments = {key: Untyped(value.strip("\n")) for key, value in _PARAMETER.findall(text)}
+        return [ToolCall(match["tagged"], arguments)]
+    if match["named"]:
+        return read_calls({"name": match["named"], "arguments": text})
+    if match["python"]:
         return _python_calls(text)
-    value = parse_json(text, or_literal) if _LOOKS_LIKE_A_CALL.search(text) else None
-    return [_BROKEN_CALL] if value is BROKEN else read_calls(value)
+    if not _LOOKS_LIKE_A_CALL.search(text):
+        return []
+    value = parse_json(text, or_literal)
+    if value is BROKEN:
+        return [_BROKEN_CALL]
+    return read_calls(value)
 
 
 def _python_calls(text: str) -> list[ToolCall]:
-    """Read `[f(a=1), g()]` without running it. An argument must have its name, and be a literal."""
+    """Read `[f(a=1), g()]` without running it. Every argument must be a literal that is passed by keyword."""
     try:
         tree: Any = ast.parse(text, mode="eval").body
-        calls: list[Any] = tree.elts if isinstance(tree, ast.List) else [tree]
-        given = [json.dumps({word.arg: ast.literal_eval(word.value) for word in call.keywords}) for call in calls]
-        names = [ast.unparse(call.func) for call in calls if not call.args]
-        return [ToolCall(name, parse_json(arguments)) for name, arguments in zip(names, given, strict=True)]
+        nodes: list[Any] = tree.elts if isinstance(tree, ast.List) else [tree]
+        return [_python_call(node) for node in nodes]
     except (SyntaxError, ValueError, TypeError, AttributeError, RecursionError, MemoryError):
-        return [_BROKEN_CALL] if re.search(r"^\[|\(\w+=|\(\{", text) else []  # Otherwise it is a line of prose.
+        if re.search(r"^\[|\(\w+=|\(\{", text):
+            return [_BROKEN_CALL]
+        return []  # It is a line of prose.
+
+
+def _python_call(node: ast.Call) -> ToolCall:
+    if node.args:
+        raise ValueError("an argument has no name")
+    arguments = {keyword.arg: ast.literal_eval(keyword.value) for keyword in node.keywords}
+    return ToolCall(ast.unparse(node.func), parse_json(json.dumps(arguments)))
 
 
 def is_in_words(text: str) -> bool:
-    """Whether a reply makes no attempt at a call, in any form."""
+    """Return whether a reply is plain words, with no attempt at a call in any syntax."""
     return not _LOOKS_LIKE_A_CALL.search(text) and not re.search(
         r"<(?:tool|function|invoke)|\[TOOL_CALLS|tool.call.begin|to=functions|_call>|unctionCall|Action:|\w\((?:\)|\w+=)|^\{|^\[[^\]]",
         text,
@@ -93,10 +115,15 @@ def is_in_words(text: str) -> bool:
 
 
 def read_calls(value: Any) -> list[ToolCall]:
-    """The calls in a JSON value; none if it is other data."""
+    """Return the calls in a JSON value, or an empty list if it is other data."""
     if isinstance(value, list):
-        each = [read_calls(item) for item in value]
-        return [call for calls in each for call in calls or [_BROKEN_CALL]] if any(each) else []
+        calls_by_item = [read_calls(item) for item in value]
+        if not any(calls_by_item):
+            return []
+        calls = []
+        for item_calls in calls_by_item:
+            calls += item_calls or [_BROKEN_CALL]  # In a list of calls, other data is a failed call.
+        return calls
     if not isinstance(value, dict):
         return []
     for key in _WRAPPER_KEYS:
@@ -104,11 +131,17 @@ def read_calls(value: Any) -> list[ToolCall]:
             return read_calls(value[key])
     name_key = next((key for key in _NAME_KEYS if isinstance(value.get(key), str)), None)
     arguments_key = next((key for key in _ARGUMENT_KEYS if key in value), None)
-    if name_key is None or value.keys() - {name_key, arguments_key} - _BOOKKEEPING:
+    if name_key is None:
         return []
+    unknown_keys = value.keys() - {name_key, arguments_key} - _BOOKKEEPING
+    if unknown_keys:
+        return []
+
     arguments = value.get(arguments_key)
     if isinstance(arguments, str):
         arguments = parse_json(arguments or "{}")
-    return [
-        ToolCall(value[name_key], arguments if isinstance(arguments, dict) else {} if arguments is None else BROKEN)
-    ]
+    if arguments is None:
+        arguments = {}
+    elif not isinstance(arguments, dict):
+        arguments = BROKEN
+    return [ToolCall(value[name_key], arguments)]

@@ -1,1 +1,1 @@
-"""One file per kind of answer: its spec, which a verifier runs, and how to induce and test that spec."""
+"""Each file here covers one kind of answer: a `Spec` that a verifier runs, and a `Family` that induces and tests it."""

@@ -1,4 +1,4 @@
-"""Choice letters, or a closed set of labels. A gold may name several."""
+"""Verify answers that are choice letters, or labels from a closed set. A gold may name several."""
 
 import re
 from collections import Counter
@@ -11,15 +11,16 @@ from rewardsmith.answers.gold import gold_text, stated_answer
 from rewardsmith.answers.labels import are_letters, label_key, match_labels, offered_labels
 from rewardsmith.answers.selection import SOMETHING_ELSE
 from rewardsmith.answers.verdicts import Verdict
-from rewardsmith.synth.family import Family, repeated_share
+from rewardsmith.synth.family import Family, is_majority, repeated_share
 from rewardsmith.synth.spec import Spec
 
 MAX_LABEL_LENGTH = 80
-_TOUCHING = re.compile("(?=..)A?B?C?D?E?F?G?H?I?J?")
+_JOINED_LETTERS = re.compile("(?=..)A?B?C?D?E?F?G?H?I?J?")
 """Several options at once, as in ABD. A word in capitals, such as BAD, is not in order."""
 _LETTERED_GOLD = re.compile(r"(?:(?i:option|choice) )?\(?([A-Za-z])(?:[.):]?|[.):]\s.*)", re.DOTALL)
 _MAX_LABELS = 300
-_FEW_LABELS, _SHORT_LABEL_WORDS = 12, 3
+_FEW_LABELS = 12
+_SHORT_LABEL_WORDS = 3
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,25 @@ class ChoiceSpec(Spec):
 
     def check_shape(self, completion: Completion) -> Verdict:
         offered = offered_labels(completion, tuple(self.labels), self.several)
-        fits = bool(offered) and SOMETHING_ELSE not in offered and (self.several or len(offered) == 1)
-        return Verdict(fits, f"the answer is {'' if fits else 'not '}one of the labels")
+        has_right_count = len(offered) == 1 or (self.several and len(offered) > 1)
+        if has_right_count and SOMETHING_ELSE not in offered:
+            return Verdict(True, "the answer is one of the labels")
+        return Verdict(False, "the answer is not one of the labels")
 
     def named_by(self, gold: str) -> list[str]:
-        if are_letters(self.labels):
-            parts = list(gold) if self.several and _TOUCHING.fullmatch(gold) else split_labels(gold)
-            letters = [letter_of(part) for part in (parts if self.several else [gold])]
-            return [letter for letter in letters if letter] if all(letters) else [gold]
-        return split_labels(gold) if self.several else [gold]
+        """Return the labels that a gold names. A gold that should be letters, and is not, counts as one label."""
+        parts = split_labels(gold) if self.several else [gold]
+        if not are_letters(self.labels):
+            return parts
+        if self.several and _JOINED_LETTERS.fullmatch(gold):
+            return list(gold)
+        letters = []
+        for part in parts:
+            letter = letter_of(part)
+            if letter is None:
+                return [gold]
+            letters.append(letter)
+        return letters
 
 
 class Choice(Family):
@@ -54,47 +65,46 @@ class Choice(Family):
 
     def reads(self, gold: str) -> bool:
         answer = stated_answer(gold)
-        return bool(letter_of(answer)) or ("\n" not in answer and 0 < len(label_key(answer)) <= MAX_LABEL_LENGTH)
+        if letter_of(answer):
+            return True
+        return "\n" not in answer and 0 < len(label_key(answer)) <= MAX_LABEL_LENGTH
 
     def confidence(self, golds: Sequence[str]) -> float:
         spec = self.induce(golds)
         if are_letters(spec.labels):
             return sum(are_letters(spec.named_by(stated_answer(gold))) for gold in golds) / len(golds)
-        labels = [label for gold in golds if self.reads(gold) for label in spec.named_by(stated_answer(gold))]
+        keys = []
+        for gold in filter(self.reads, golds):
+            keys += [label_key(label) for label in spec.named_by(stated_answer(gold))]
         # Sentences from a few templates repeat too, but there are many of them.
-        wordy = 2 * sum(len(label.split()) > _SHORT_LABEL_WORDS for label in spec.labels) > len(spec.labels)
-        if len(set(map(label_key, labels))) > (_FEW_LABELS if wordy else _MAX_LABELS):
+        are_wordy = is_majority(len(label.split()) > _SHORT_LABEL_WORDS for label in spec.labels)
+        max_labels = _FEW_LABELS if are_wordy else _MAX_LABELS
+        if len(set(keys)) > max_labels:
             return 0.0
-        return super().confidence(golds) * repeated_share(map(label_key, labels))
+        return super().confidence(golds) * repeated_share(keys)
 
     def induce(self, golds: Sequence[str]) -> ChoiceSpec:
         answers = Counter(stated_answer(gold) for gold in golds if self.reads(gold))
-        for several in (False, True):
-            lettered = ChoiceSpec(["A"], several)
-            named = [lettered.named_by(answer) for answer in answers.elements()]
-            letters = [each for each in named if are_letters(each)]
-            if letters and len(letters) >= 0.9 * len(named):
-                return ChoiceSpec(_with_gaps_filled({letter for each in letters for letter in each}), several)
-        # "Arts and crafts" is one label, unless its parts are labels too.
-        parts = Counter(part for answer in answers for part in split_labels(answer))
-        lists = [each for each in map(split_labels, answers) if len(each) > 1]
-        several = bool(lists) and 2 * sum(all(parts[part] > 1 for part in each) for each in lists) > len(lists)
-        commonest: dict[str, str] = {}
-        for label, _ in sorted((parts if several else answers).items(), key=lambda pair: (-pair[1], pair[0])):
-            commonest.setdefault(label_key(label), label)
-        return ChoiceSpec(sorted(list(commonest.values())[:_MAX_LABELS]), several)
+        return _spec_of_letters(answers) or _spec_of_labels(answers)
 
     def meaning(self, answer: str) -> Hashable:
-        parts = [answer] if letter_of(answer) else list(answer) if _TOUCHING.fullmatch(answer) else split_labels(answer)
+        if letter_of(answer):
+            parts = [answer]
+        elif _JOINED_LETTERS.fullmatch(answer):
+            parts = list(answer)
+        else:
+            parts = split_labels(answer)
         return frozenset(label_key(letter_of(part) or part) for part in parts)
 
     def contradicts(self, meaning: Any, other: Any) -> bool:
         return not other <= meaning  # Beside "A, C", an A adds nothing wrong.
 
     def spellings(self, answer: str) -> list[str]:
-        if _TOUCHING.fullmatch(answer):
+        if _JOINED_LETTERS.fullmatch(answer):
             return [", ".join(answer)]
-        return [f"({answer})" if len(answer) == 1 else answer[:1].upper() + answer[1:]]
+        if len(answer) == 1:
+            return [f"({answer})"]
+        return [answer[:1].upper() + answer[1:]]
 
     def near_misses(self, answer: str, spec: Spec) -> list[str]:
         return [f"not {answer}"]
@@ -103,10 +113,39 @@ class Choice(Family):
         return {"not a label": "The answer is zzyzx."}
 
 
+def _spec_of_letters(answers: Counter[str]) -> ChoiceSpec | None:
+    """Induce a spec of choice letters, if nearly every answer is one letter, or else a few of them."""
+    for several in (False, True):
+        letter_reader = ChoiceSpec(["A"], several)
+        named = [letter_reader.named_by(answer) for answer in answers.elements()]
+        lettered = [labels for labels in named if are_letters(labels)]
+        if lettered and len(lettered) >= 0.9 * len(named):
+            letters = {letter for labels in lettered for letter in labels}
+            return ChoiceSpec(_with_gaps_filled(letters), several)
+    return None
+
+
+def _spec_of_labels(answers: Counter[str]) -> ChoiceSpec:
+    """Induce a spec of the commonest labels, each in its commonest spelling."""
+    split_answers = [split_labels(answer) for answer in answers]
+    part_counts = Counter(part for parts in split_answers for part in parts)
+    lists = [parts for parts in split_answers if len(parts) > 1]
+    # "Arts and crafts" is one label, unless its parts are labels too.
+    several = is_majority(all(part_counts[part] > 1 for part in parts) for parts in lists)
+
+    counts = part_counts if several else answers
+    spelling_by_key: dict[str, str] = {}
+    for label in sorted(counts, key=lambda label: (-counts[label], label)):
+        spelling_by_key.setdefault(label_key(label), label)
+    commonest = list(spelling_by_key.values())[:_MAX_LABELS]
+    return ChoiceSpec(sorted(commonest), several)
+
+
 def letter_of(gold: str) -> str | None:
-    """The B of "b", "(B)" and "B. Paris"."""
-    found = _LETTERED_GOLD.fullmatch(re.sub(r"\\text\w*|[{}*$]", "", gold).strip())
-    return found[1].upper() if found else None
+    """Return the choice letter that a gold gives, such as the B of "b", "(B)" and "B. Paris"."""
+    bare = re.sub(r"\\text\w*|[{}*$]", "", gold).strip()
+    match = _LETTERED_GOLD.fullmatch(bare)
+    return match[1].upper() if match else None
 
 
 def split_labels(gold: str) -> list[str]:
@@ -114,7 +153,7 @@ def split_labels(gold: str) -> list[str]:
 
 
 def _with_gaps_filled(letters: set[str]) -> list[str]:
-    """Options run from A, whichever of them were right. Labels such as M and F do not."""
+    """Add the options from A onwards that were never the gold. Labels such as M and F are not options."""
     if max(letters) > "J":
         return sorted(letters)
     return [chr(code) for code in range(ord("A"), ord(max(letters)) + 1)]

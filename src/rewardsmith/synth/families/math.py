@@ -1,4 +1,4 @@
-"""LaTeX, compared as `accuracy` compares it."""
+"""Verify answers in LaTeX, which are compared as the `accuracy` reward compares them."""
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
@@ -17,7 +17,7 @@ from rewardsmith.synth.family import Family, with_last_changed
 from rewardsmith.synth.spec import Spec
 
 _FORMULAS = ("number", "mathematics")
-# What a date, a phone number or a ticket's id does not have.
+# These signs of a formula do not appear in a date, a phone number or a ticket's id.
 _NOTATION = re.compile(
     r"\\[a-zA-Z{]|[\^=<>]|^[(\[].*,.*[)\]]$|(?<![\w-])\d*[a-z]\)? ?[-+*/] ?[\d(]|^-?\d+[a-z]$|\w [-+] \w"
 )
@@ -31,20 +31,25 @@ class MathSpec(Spec):
     def compare_all(
         self, completions: Sequence[Completion], golds: Sequence[object], questions: Sequence[str]
     ) -> list[Verdict | None]:
-        read = [read_gold(gold, Evidence(question)) for gold, question in zip(golds, questions, strict=True)]
-        verdicts = match_answers(completions, read, self.timeout_s)
-        return [None if gold.kind == "unusable" else verdict for verdict, gold in zip(verdicts, read, strict=True)]
+        parsed = [read_gold(gold, Evidence(question)) for gold, question in zip(golds, questions, strict=True)]
+        verdicts = match_answers(completions, parsed, self.timeout_s)
+        return [None if gold.kind == "unusable" else verdict for verdict, gold in zip(verdicts, parsed, strict=True)]
 
     def check_shape(self, completion: Completion) -> Verdict:
-        """An answer is well formed if it could serve as a gold. Any other is still asked about, as if it were blank."""
+        """Accept an answer that could serve as a gold. Any other is still sent to the workers, as a blank."""
         values = set(select_answer(completion, find_values).values)
-        gold = read_gold(values.pop() if len(values) == 1 else "")
-        formula = gold.text if gold.kind in _FORMULAS and " or " not in gold.text else ""
+        formula = ""
+        if len(values) == 1:
+            as_gold = read_gold(values.pop())
+            if as_gold.kind in _FORMULAS and " or " not in as_gold.text:
+                formula = as_gold.text
         try:
             (is_readable,) = ask([(formula, None)], self.timeout_s).values()
         except WorkersDownError as error:
             return Verdict(None, str(error))
-        return Verdict(bool(is_readable), f"the answer is {'' if is_readable else 'not '}one formula")
+        if is_readable:
+            return Verdict(True, "the answer is one formula")
+        return Verdict(False, "the answer is not one formula")
 
 
 class Math(Family):
@@ -62,18 +67,24 @@ class Math(Family):
         return f"${read_gold(gold).text}$"
 
     def meaning(self, answer: str) -> Hashable:
-        return number.value if (number := number_of(answer)) else "".join(answer.split())
+        number = number_of(answer)
+        if number:
+            return number.value
+        return "".join(answer.split())
 
     def spellings(self, answer: str) -> list[str]:
         return [answer.replace("\\frac", "\\dfrac").replace(" + ", "+").replace(", ", ",\\ ")]
 
     def near_misses(self, answer: str, spec: Spec) -> list[str]:
-        return with_last_changed(answer) if re.search(r"\d", answer) else []
+        if not re.search(r"\d", answer):
+            return []
+        return with_last_changed(answer)
 
     def malformed(self, answer: str) -> Mapping[str, str]:
         return {"a word": "The answer is banana.", "broken LaTeX": "$\\boxed{\\frac{+}{*} ^}$"}
 
 
 def has_notation(gold: str) -> bool:
-    read = read_gold(gold)
-    return read.kind == "mathematics" and "://" not in gold and bool(_NOTATION.search(read.text))
+    """Return whether a gold is clearly a formula, and not a code or a URL that happens to parse as one."""
+    parsed = read_gold(gold)
+    return parsed.kind == "mathematics" and "://" not in gold and bool(_NOTATION.search(parsed.text))

@@ -1,4 +1,4 @@
-"""Numbers, read as `accuracy` reads them."""
+"""Verify answers that are numbers, which are read as the `accuracy` reward reads them."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,10 +16,11 @@ from rewardsmith.answers.selection import select_answer
 from rewardsmith.answers.units import same_unit
 from rewardsmith.answers.values import find_values
 from rewardsmith.answers.verdicts import Verdict, compared, unanswered
-from rewardsmith.synth.family import Family
+from rewardsmith.synth.family import Family, is_majority
 from rewardsmith.synth.spec import Spec
 
-_FLOAT_PLACES, _FLOAT_TOLERANCE = 9, 1e-6
+_FLOAT_PRECISION = Fraction(1, 10**9)
+_FLOAT_TOLERANCE = 1e-6
 _WHOLE, _WITH_DECIMALS = GoldColumn(), GoldColumn(decimal_mark=".")
 
 
@@ -35,24 +36,27 @@ class NumericSpec(Spec):
     def compare(self, completion: Completion, gold: object, question: str) -> Verdict | None:
         evidence = Evidence(question, _WHOLE if self.whole_numbers else _WITH_DECIMALS)
         written = _as_latex(value_text(gold))
-        if not read_number(expected := evidence.plain_gold(written)):
+        expected = evidence.plain_gold(written)
+        if not read_number(expected):
             return None
         offered = select_answer(completion, find_values, question).values
         if offered == (written,):
             return compared(True, written, written)
-        if not (values := tidied(offered, completion, evidence)):
+        values = tidied(offered, completion, evidence)
+        if not values:
             return unanswered(completion)
         return match_number(values, expected, evidence, self._equal) or compared(False, ", ".join(values), expected)
 
     def check_shape(self, completion: Completion) -> Verdict:
         values = tidied(select_answer(completion, find_values).values, completion, Evidence())
-        numbers = {number.value if number else None for number in (number_in(value, Evidence()) for value in values)}
-        number = numbers.pop() if len(numbers) == 1 else None
-        fits = number is not None and (number.denominator == 1 or not self.whole_numbers)
-        return Verdict(fits, f"the answer is {'' if fits else 'not '}one {'whole ' * self.whole_numbers}number")
+        numbers = [number_in(value, Evidence()) for value in values]
+        distinct = {number.value for number in numbers if number}
+        fits = all(numbers) and len(distinct) == 1 and (distinct.pop().denominator == 1 or not self.whole_numbers)
+        wanted = "one whole number" if self.whole_numbers else "one number"
+        return Verdict(fits, f"the answer is {wanted}" if fits else f"the answer is not {wanted}")
 
     def allowance(self, gold: Fraction) -> Fraction:
-        # By way of text, so that 0.1 is a tenth.
+        """Return how far an answer may be from this gold. Tolerances go through `str`, so that 0.1 is a tenth."""
         return max(Fraction(str(self.absolute_tolerance)), Fraction(str(self.relative_tolerance)) * abs(gold))
 
     def _equal(self, gold: Number, answer: Number) -> bool:
@@ -61,6 +65,7 @@ class NumericSpec(Spec):
 
 
 def number_of(gold: str) -> Number | None:
+    """Return the number that a gold states, or None if it states something else."""
     return read_number(Evidence().plain_gold(_as_latex(gold)))
 
 
@@ -80,22 +85,24 @@ class Numeric(Family):
     def induce(self, golds: Sequence[str]) -> NumericSpec:
         numbers = [number for number in map(number_of, golds) if number]
         # A program printed golds such as 0.6931471805599453, and nobody would write all of that.
-        fine = Fraction(1, 10**_FLOAT_PLACES)
-        long = sum(
-            bool(each.last_place and each.last_place <= fine * min(Fraction(1), abs(each.value))) for each in numbers
+        are_floats = is_majority(map(_has_float_precision, numbers))
+        return NumericSpec(
+            absolute_tolerance=0.0,
+            relative_tolerance=_FLOAT_TOLERANCE if are_floats else 0.0,
+            whole_numbers=all(number.value.denominator == 1 for number in numbers),
         )
-        relative = _FLOAT_TOLERANCE if 2 * long > len(numbers) else 0.0
-        return NumericSpec(0.0, relative, all(number.value.denominator == 1 for number in numbers))
 
     def meaning(self, answer: str) -> Hashable:
         return _value(answer)
 
     def spellings(self, answer: str) -> list[str]:
         value = _value(answer)
-        return [f"{Decimal(value.numerator):,}" if value.denominator == 1 else _written(value)]
+        if value.denominator == 1:
+            return [f"{Decimal(value.numerator):,}"]
+        return [_written(value)]
 
     def near_misses(self, answer: str, spec: Spec) -> list[str]:
-        """The last digit off by one, or just past the tolerance."""
+        """Return the numbers on either side whose last digit is off by one, or which lie past the tolerance."""
         number = number_of(answer)
         assert number and isinstance(spec, NumericSpec)
         last_place = number.last_place or min(Fraction(1, number.value.denominator), abs(number.value) or 1)
@@ -109,6 +116,13 @@ class Numeric(Family):
         return float(min(abs(_value(answer) - _value(other)), Fraction(10**300)))
 
 
+def _has_float_precision(number: Number) -> bool:
+    """Return whether a number is written to at least nine decimals, and to more than nine significant digits."""
+    if not number.last_place:
+        return False
+    return number.last_place <= _FLOAT_PRECISION * min(Fraction(1), abs(number.value))
+
+
 def _value(answer: str) -> Fraction:
     number = number_of(answer)
     assert number, "calibration builds only on golds that the family reads"
@@ -116,5 +130,10 @@ def _value(answer: str) -> Fraction:
 
 
 def _written(value: Fraction) -> str:
-    top, bottom = Decimal(value.numerator), Decimal(value.denominator)
-    return f"{top / bottom:f}" if Fraction(top / bottom) == value else f"{top}/{bottom}"
+    """Write a value as a decimal if that is exact, and otherwise as a fraction."""
+    numerator = Decimal(value.numerator)
+    denominator = Decimal(value.denominator)
+    quotient = numerator / denominator
+    if Fraction(quotient) == value:
+        return f"{quotient:f}"
+    return f"{numerator}/{denominator}"

@@ -1,6 +1,7 @@
-"""Codes with a fixed form, such as dates, phone numbers and ids. They are compared as text."""
+"""Verify answers that are codes of a fixed form, such as dates, phone numbers and ids. They are compared as text."""
 
 import re
+import string
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,18 +21,19 @@ _CALENDAR = (
     r"(?:[01][0-9]|2[0-3]):[0-5][0-9]",
     r"(?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]",
 )
-# Ever coarser ways to cut a code into runs: digits and letters apart, together, and whole words with their dots.
-_CUTS = (
+# Ever coarser ways to split a code into tokens: digits and letters apart, together, and whole words with their dots.
+_TOKENIZERS = (
     re.compile(r"([0-9]+)|([^\W\d_]+)|.", re.DOTALL),
     re.compile(r"([^\W_]+)|.", re.DOTALL),
     re.compile(r"(\w+(?:[-.+/]\w+)*)|.", re.DOTALL),
 )
 _CASE_IS_STYLE = re.compile(r"(?:#|0x)[0-9a-f]+|(?=.*[a-f])[-:0-9a-f]{12,}|[0-9:]+ ?[ap]m", re.IGNORECASE)
 _PLAIN_WORD = re.compile(r"(?:[A-Z]?[a-z]+)?")
-_RANGES = ("0123456789", "abcdef", "abcdefghijklmnopqrstuvwxyz", "ABCDEF", "ABCDEFGHIJKLMNOPQRSTUVWXYZ")
+_HEX_LETTER_RANGES = ("abcdef", "ABCDEF")
+_LETTER_RANGES = (string.ascii_lowercase, string.ascii_uppercase)
 
 Form = tuple[str | int, ...]
-"""A code's punctuation as it is, and each run as the number of its kind."""
+"""A code's tokens: punctuation as it is, and each run of digits or letters as the number of its regex group."""
 
 
 @dataclass(frozen=True)
@@ -52,21 +54,28 @@ class RegexSpec(Spec):
 
     def check_shape(self, completion: Completion) -> Verdict:
         offered = self._offered(completion, None)
-        fits = len(offered) == 1 and offered != [SOMETHING_ELSE]
-        return Verdict(fits, f"the answer is {'' if fits else 'not '}one match of the pattern")
+        if len(offered) == 1 and offered != [SOMETHING_ELSE]:
+            return Verdict(True, "the answer is one match of the pattern")
+        return Verdict(False, "the answer is not one match of the pattern")
 
     def _offered(self, completion: Completion, gold: str | None, question: str = "") -> list[str]:
-        # A match is no part of a longer code: not 01770 in 01770-1234, or in 1.01770.
-        spellings = self.pattern if gold is None else f"{re.escape(gold)}|{self.pattern}"
-        whole = re.compile(
-            rf"(?<![^\W\u3040-\u9fff])(?<!\w[-./:@+])(?:{spellings})(?![^\W\u3040-\u9fff]|[-./:@+]\w)",
-            re.IGNORECASE * self.ignore_case,
+        """Return the distinct codes that a completion gives as its answer."""
+        wanted = self.pattern
+        if gold is not None:
+            wanted = f"{re.escape(gold)}|{self.pattern}"
+        # A match must not be part of a longer code: not 01770 in 01770-1234, or in 1.01770.
+        whole_code = re.compile(
+            rf"(?<![^\W\u3040-\u9fff])(?<!\w[-./:@+])(?:{wanted})(?![^\W\u3040-\u9fff]|[-./:@+]\w)",
+            re.IGNORECASE if self.ignore_case else re.NOFLAG,
         )
 
         def find(text: str) -> list[Mention]:
-            # A pattern for H2O or a3f9 would also take the words of the sentence around it.
-            matches = (each for each in whole.finditer(text) if each[0] == gold or not _PLAIN_WORD.fullmatch(each[0]))
-            return [Mention(self._folded(each[0]), *each.span()) for each in matches]
+            # A pattern for H2O or a3f9 would also match the words of the sentence around it.
+            return [
+                Mention(self._folded(match[0]), *match.span())
+                for match in whole_code.finditer(text)
+                if match[0] == gold or not _PLAIN_WORD.fullmatch(match[0])
+            ]
 
         return list(dict.fromkeys(select_answer(completion, find, question).values))
 
@@ -94,10 +103,14 @@ class Regex(Family):
                 return RegexSpec(pattern, False)
         forms = sorted(_by_form(codes).items(), key=lambda pair: (-len(pair[0]), str(pair[0])))
         ignore_case = bool(codes) and all(map(_CASE_IS_STYLE.fullmatch, codes))
-        return RegexSpec("|".join(_pattern(form, runs) for form, runs in forms), ignore_case)
+        pattern = "|".join(_form_pattern(form, tokenized) for form, tokenized in forms)
+        return RegexSpec(pattern, ignore_case)
 
     def near_misses(self, answer: str, spec: Spec) -> list[str]:
-        return [*with_last_changed(answer), answer[:-1], answer + answer[-1] * answer[-1].isalnum()]
+        misses = [*with_last_changed(answer), answer[:-1]]
+        if answer[-1].isalnum():
+            misses.append(answer + answer[-1])
+        return misses
 
     def malformed(self, answer: str) -> Mapping[str, str]:
         middle = len(answer) // 2
@@ -106,43 +119,64 @@ class Regex(Family):
 
 
 def is_a_code(gold: str) -> bool:
-    """A name or a word is not: it has other spellings that are just as right."""
+    """Return whether a gold has only one right spelling. A name or a word has others that are just as right."""
     if re.search(r'\w\(.*\)|^\w+ --?\w|"', gold):
         return False  # A line of a program, a command, or JSON.
     return bool(re.search(r"\d|\w[@_:/]+\w|\w\.\w\w|^#|^[A-Z]{2,}(?:-[A-Z]+)*$", stated_answer(gold)))
 
 
 def _by_form(codes: Sequence[str]) -> dict[Form, list[list[str]]]:
-    """The commonest forms, each with its codes' runs, under the finest cut that leaves few forms."""
-    for cut in _CUTS:
+    """Group the tokenized codes by form, and keep the commonest. The finest tokenizer that gives few forms is used."""
+    few_forms = min(3, 1 + len(codes) // 5)
+    for tokenizer in _TOKENIZERS:
         groups: dict[Form, list[list[str]]] = defaultdict(list)
         for code in codes:
-            runs = list(cut.finditer(code))
-            groups[tuple(run.lastindex or run[0] for run in runs)].append([run[0] for run in runs])
-        if len(groups) <= min(3, 1 + len(codes) // 5):
+            tokens = list(tokenizer.finditer(code))
+            form = tuple(token.lastindex or token[0] for token in tokens)
+            groups[form].append([token[0] for token in tokens])
+        if len(groups) <= few_forms:
             break
-    return dict(sorted(groups.items(), key=lambda pair: (-len(pair[1]), str(pair[0])))[:_MAX_FORMS])
+    commonest = sorted(groups, key=lambda form: (-len(groups[form]), str(form)))[:_MAX_FORMS]
+    return {form: groups[form] for form in commonest}
 
 
-def _pattern(form: Form, codes: list[list[str]]) -> str:
+def _form_pattern(form: Form, tokenized: list[list[str]]) -> str:
+    """Write a regular expression for the codes of one form, a token at a time."""
     pieces = []
-    for place, part in enumerate(form):
-        runs = {code[place] for code in codes}
-        # A prefix such as INV is fixed. Digits that never changed, such as a year, may yet.
-        if isinstance(part, str) or (len(runs) == 1 and len(codes) >= 5 and not min(runs).isdigit()):
-            pieces.append(re.escape(min(runs)).replace("\\-", "-").replace("\\ ", " "))
+    for index, part in enumerate(form):
+        seen = {tokens[index] for tokens in tokenized}
+        example = min(seen)
+        is_punctuation = isinstance(part, str)
+        # A prefix such as INV is fixed. Digits that never changed, such as a year, may still change in new golds.
+        is_fixed = len(seen) == 1 and len(tokenized) >= 5 and not example.isdigit()
+        if is_punctuation or is_fixed:
+            pieces.append(re.escape(example).replace("\\-", "-").replace("\\ ", " "))
             continue
-        least, most = min(map(len, runs)), max(map(len, runs))
-        count = f"{{{least},{most}}}" if least < most else f"{{{most}}}" if most > 1 else ""
-        ending = "" if "".join(runs).isalnum() else r"(?<=\w)"
-        pieces.append(_character_class(set("".join(runs))) + count + ending)
+        characters = "".join(seen)
+        pieces.append(_character_class(set(characters)) + _quantifier(seen))
+        if not characters.isalnum():
+            pieces.append(r"(?<=\w)")  # The token must not end in punctuation, such as a sentence's full stop.
     return "".join(pieces)
 
 
+def _quantifier(tokens: set[str]) -> str:
+    shortest = min(map(len, tokens))
+    longest = max(map(len, tokens))
+    if shortest < longest:
+        return f"{{{shortest},{longest}}}"
+    if longest > 1:
+        return f"{{{longest}}}"
+    return ""
+
+
 def _character_class(seen: set[str]) -> str:
-    ranges = [each for each in _RANGES if seen & set(each)]
-    is_hexadecimal = seen <= set("0123456789abcdefABCDEF") and _RANGES[0] in ranges
-    ranges = [each for each in ranges if len(each) != (26 if is_hexadecimal else 6)]
-    others = seen.difference(*_RANGES)
-    spans = ["\\w"] if any(map(str.isalnum, others)) else [f"{each[0]}-{each[-1]}" for each in ranges]
-    return f"[{''.join(spans)}{''.join(re.escape(each) for each in sorted(others) if not each.isalnum())}]"
+    """Widen the characters that were seen to whole ranges, such as 0-9, a-f or A-Z."""
+    others = seen.difference(string.digits, string.ascii_letters)
+    punctuation = "".join(re.escape(character) for character in sorted(others) if not character.isalnum())
+    if any(map(str.isalnum, others)):
+        return f"[\\w{punctuation}]"
+    is_hexadecimal = seen.issubset(string.hexdigits) and not seen.isdisjoint(string.digits)
+    letter_ranges = _HEX_LETTER_RANGES if is_hexadecimal else _LETTER_RANGES
+    used_ranges = [characters for characters in (string.digits, *letter_ranges) if not seen.isdisjoint(characters)]
+    spans = "".join(f"{characters[0]}-{characters[-1]}" for characters in used_ranges)
+    return f"[{spans}{punctuation}]"

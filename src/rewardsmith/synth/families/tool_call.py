@@ -1,4 +1,4 @@
-"""Calls of tools, one or several at once."""
+"""Verify answers that are tool calls, one or several at once."""
 
 import re
 from collections import defaultdict
@@ -11,8 +11,15 @@ from rewardsmith.answers.completion import Completion, read_completion
 from rewardsmith.answers.gold import gold_text
 from rewardsmith.answers.verdicts import Verdict
 from rewardsmith.synth.family import Family
-from rewardsmith.synth.json_values import BROKEN, difference
-from rewardsmith.synth.schemas import dump_json, induce_schema, schema_fault, with_one_change
+from rewardsmith.synth.json_values import BROKEN, Schema, difference
+from rewardsmith.synth.schemas import (
+    dump_json,
+    induce_schema,
+    schema_fault,
+    with_one_change,
+    with_wrong_shape,
+    without_first_key,
+)
 from rewardsmith.synth.spec import Spec
 from rewardsmith.synth.tool_calls import ToolCall, calls_made, is_in_words
 
@@ -27,24 +34,20 @@ class ToolCallSpec(Spec):
     def compare(self, completion: Completion, gold: object, question: str) -> Verdict | None:
         text = gold_text(gold)
         wanted = calls_made(read_completion(text), or_literal=True)
-        if any(call.arguments is BROKEN for call in wanted) or not (wanted or is_in_words(text)):
+        if any(call.arguments is BROKEN for call in wanted):
             return None
-        made = calls_made(completion, or_literal='"' not in text[:20] and bool(wanted))
-        if not wanted:  # The right reply is in words.
-            replies = bool(completion.answer_text) and is_in_words(completion.answer_text)
-            return Verdict(replies, f"the gold makes no call, and the answer {'makes none' if replies else 'differs'}")
-        if len(made) != len(wanted):
-            return Verdict(False, f"the answer makes {len(made)} calls, not {len(wanted)}")
+        if not wanted:
+            return _verdict_without_calls(completion) if is_in_words(text) else None
+
+        is_python_literal = '"' not in text[:20]
+        unmatched = calls_made(completion, or_literal=is_python_literal)
+        if len(unmatched) != len(wanted):
+            return Verdict(False, f"the answer makes {len(unmatched)} calls, not {len(wanted)}")
         for call in wanted:
             lenient = None if isinstance(gold, str) else self.tools.get(call.name, {})
-            faults = {
-                place: difference(_caseless(each.arguments), _caseless(call.arguments), lenient, call.name[:60])
-                for place, each in enumerate(made)
-                if each.name == call.name
-            }
-            if all(faults.values()):
-                return Verdict(False, next(iter(faults.values()), None) or f"no valid call of {call.name:.60}")
-            del made[next(place for place, fault in faults.items() if not fault)]
+            fault = _remove_equal_call(unmatched, call, lenient)
+            if fault:
+                return Verdict(False, fault)
         return Verdict(True, "the calls equal the gold's")
 
     def check_shape(self, completion: Completion) -> Verdict:
@@ -52,19 +55,48 @@ class ToolCallSpec(Spec):
         if not made or (len(made) > 1 and not self.parallel):
             return Verdict(False, f"the answer makes {len(made)} calls")
         for name, arguments in made:
-            if fault := schema_fault(arguments, self.tools[name], name) if name in self.tools else "an unknown tool":
+            if name not in self.tools:
+                return Verdict(False, "an unknown tool")
+            fault = schema_fault(arguments, self.tools[name], name)
+            if fault:
                 return Verdict(False, fault)
         return Verdict(True, "the calls fit their tools")
 
 
+def _verdict_without_calls(completion: Completion) -> Verdict:
+    """Judge a completion whose gold is a reply in words."""
+    if completion.answer_text and is_in_words(completion.answer_text):
+        return Verdict(True, "the gold makes no call, and the answer makes none")
+    return Verdict(False, "the gold makes no call, and the answer differs")
+
+
+def _remove_equal_call(calls: list[ToolCall], wanted: ToolCall, lenient: Schema | None) -> str | None:
+    """Remove the first of `calls` that equals the wanted one. If none does, return the reason."""
+    wanted_arguments = _caseless(wanted.arguments)
+    faults = []
+    for index, call in enumerate(calls):
+        if call.name != wanted.name:
+            continue
+        fault = difference(_caseless(call.arguments), wanted_arguments, lenient, wanted.name[:60])
+        if fault is None:
+            del calls[index]
+            return None
+        faults.append(fault)
+    if faults:
+        return faults[0]
+    return f"no valid call of {wanted.name:.60}"
+
+
 def _caseless(value: Any) -> Any:
-    """A name or an address, such as 5 Main Street, is the same in lower case. A path, a command or an id is not."""
+    """Lower the case of names and addresses, such as 5 Main Street. In a path, a command or an id, case matters."""
     if isinstance(value, dict):
         return {key: _caseless(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_caseless, value))
     is_words = isinstance(value, str) and value.istitle() and re.fullmatch(r"[^\W_]+(?:,? [^\W_]+)+", value)
-    return type(value)(value.lower()) if is_words else value
+    if is_words:
+        return type(value)(value.lower())  # An Untyped stays one.
+    return value
 
 
 class ToolCalls(Family):
@@ -73,54 +105,75 @@ class ToolCalls(Family):
     constants = ("{}", "[]")
 
     def reads(self, gold: str) -> bool:
-        """Also true of a reply in words, for a prompt that needs no tool."""
+        """Accept well-formed calls, and also a reply in words, for a prompt that needs no tool."""
         calls = _calls(gold)
         if any(call.arguments is BROKEN for call in calls):
             return False
-        return _calls(_written(calls)) == calls if calls else is_in_words(gold)
+        if not calls:
+            return is_in_words(gold)
+        return _calls(_written(calls)) == calls
 
     def confidence(self, golds: Sequence[str]) -> float:
         # A record such as {"name": "Dara"} is no call, so most must show their arguments.
         calling = [gold for gold in golds if any(_is_clearly_a_call(call, gold) for call in _calls(gold))]
-        return super().confidence(golds) if 2 * len(calling) >= len(golds) else len(calling) / len(golds)
+        calling_share = len(calling) / len(golds)
+        if calling_share < 0.5:
+            return calling_share
+        return super().confidence(golds)
 
     def induce(self, golds: Sequence[str]) -> ToolCallSpec:
-        by_tool: dict[str, list[Any]] = defaultdict(list)
+        arguments_by_tool: dict[str, list[Any]] = defaultdict(list)
         parallel = False
         for calls in map(_calls, golds):
-            parallel |= len(calls) > 1
+            if len(calls) > 1:
+                parallel = True
             for name, arguments in calls:
-                by_tool[name] += [] if arguments is BROKEN else [arguments]
-        return ToolCallSpec({name: induce_schema(by_tool[name]) for name in sorted(by_tool) if by_tool[name]}, parallel)
+                if arguments is not BROKEN:
+                    arguments_by_tool[name].append(arguments)
+        tools = {name: induce_schema(arguments_by_tool[name]) for name in sorted(arguments_by_tool)}
+        return ToolCallSpec(tools, parallel)
 
     def answer(self, gold: str) -> str:
-        return _written(calls) if (calls := _calls(gold)) else gold
+        calls = _calls(gold)
+        if not calls:
+            return gold
+        return _written(calls)
 
     def meaning(self, answer: str) -> Hashable:
         return tuple(sorted(dump_json(call, sort_keys=True) for call in _calls(answer)))
 
     def spellings(self, answer: str) -> list[str]:
+        """Write the calls in reverse order, in OpenAI's format and in Hermes's."""
         calls = _calls(answer)[::-1]
+        if not calls:
+            return []
         openai = [
-            {"type": "function", "function": {"name": name, "arguments": dump_json(given)}} for name, given in calls
+            {"type": "function", "function": {"name": name, "arguments": dump_json(arguments)}}
+            for name, arguments in calls
         ]
         hermes = [f"<tool_call>\n{_written([call])}\n</tool_call>" for call in calls]
-        return [dump_json(openai, indent=2), "\n".join(hermes)] if calls else []
+        return [dump_json(openai, indent=2), "\n".join(hermes)]
 
     def near_misses(self, answer: str, spec: Spec) -> list[str]:
-        if not (calls := _calls(answer)):
+        """Spoil the first call: change an argument, drop one, rename the tool, or make the call twice."""
+        calls = _calls(answer)
+        if not calls:
             return []
-        (name, arguments), *others = calls
-        changed = [*islice(with_one_change(arguments), 2), dict(list(arguments.items())[1:])]
-        firsts = [[ToolCall(name, each)] for each in changed] + [[ToolCall(name + "_v2", arguments)], calls[:1] * 2]
-        return [_written(first + others) for first in firsts]
+        first, *others = calls
+        wrong_arguments = [*islice(with_one_change(first.arguments), 2), without_first_key(first.arguments)]
+        replacements = [ToolCall(first.name, arguments) for arguments in wrong_arguments]
+        replacements.append(ToolCall(first.name + "_v2", first.arguments))
+        misses = [_written([replacement, *others]) for replacement in replacements]
+        misses.append(_written([first, *calls]))
+        return misses
 
     def malformed(self, answer: str) -> Mapping[str, str]:
-        name, arguments = (_calls(answer) or [ToolCall("zzyzx", {})])[0]
+        calls = _calls(answer) or [ToolCall("zzyzx", {})]
+        name, arguments = calls[0]
         return {
             "cut short": _written([ToolCall(name, arguments)])[:-1],
             "an unknown tool": _written([ToolCall(name + "_zzyzx", arguments)]),
-            "other arguments": _written([ToolCall(name, {key: [{"zzyzx": []}] for key in [*arguments, "zzyzx"]})]),
+            "other arguments": _written([ToolCall(name, with_wrong_shape(arguments))]),
         }
 
 
@@ -134,5 +187,7 @@ def _is_clearly_a_call(call: ToolCall, gold: str) -> bool:
 
 
 def _written(calls: list[ToolCall]) -> str:
-    plain = [call._asdict() for call in calls]
-    return dump_json(plain[0] if len(plain) == 1 else plain)
+    """Write one call as a JSON object, and several as an array."""
+    if len(calls) == 1:
+        return dump_json(calls[0]._asdict())
+    return dump_json([call._asdict() for call in calls])
