@@ -1,1 +1,1 @@
-"""What a completion says: its reasoning, its final answer, and whether that answer equals a gold."""
+"""Find a completion's final answer, and decide whether it equals a gold. Start at `matching.py`."""

@@ -1,4 +1,4 @@
-"""The program in an answer: its last fenced block, and the language that the fence names."""
+"""Find the fenced code blocks in an answer, and choose the one that holds its program."""
 
 import re
 from dataclasses import dataclass
@@ -23,6 +23,7 @@ def language_name(name: str) -> str:
 
 
 def fenced(code: str, language: str) -> str:
+    """Wrap code in a Markdown fence that is longer than any run of backticks inside it."""
     ticks = max(["``", *re.findall("`+", code)], key=len) + "`"
     return f"{ticks}{language}\n{code.rstrip()}\n{ticks}"
 
@@ -40,6 +41,6 @@ def code_blocks(text: str) -> list[CodeBlock]:
 
 
 def program_block(text: str, language: str) -> CodeBlock | None:
-    """The last fence in that language, since one that follows it shows a run. Else the last with none, or with any."""
+    """Prefer the last block in `language`, as a later one shows a run; then the last untagged one; then the last."""
     blocks = code_blocks(text)[::-1]
     return min(blocks, key=lambda block: (block.language != language, block.language != ""), default=None)

@@ -1,4 +1,4 @@
-"""The one reading of a completion that every reward shares."""
+"""Split a model's output into its reasoning and its response. Every reward reads completions through this."""
 
 import json
 import re
@@ -33,7 +33,7 @@ class Completion:
     """The whole output, with the `<think>` in front if the prompt supplied one."""
     reasoning: str
     response: str
-    """What stands outside the reasoning."""
+    """The text outside the reasoning."""
     finished: bool
     """False when generation was cut off at the length limit."""
     layout: Layout
@@ -41,10 +41,9 @@ class Completion:
     @cached_property
     def answer_blocks(self) -> list[str]:
         """The text inside each pair of answer tags. The end of a finished completion closes an open pair."""
-        pieces = self.response.split("<answer>")[1:]
+        response = self.response + "</answer>" if self.finished else self.response
+        pieces = response.split("<answer>")[1:]
         blocks = [piece.partition("</answer>")[0].strip() for piece in pieces if "</answer>" in piece]
-        if pieces and self.finished and "</answer>" not in pieces[-1]:
-            blocks.append(pieces[-1].strip())
         return list(dict.fromkeys(block for block in blocks if block))
 
     @cached_property
@@ -65,20 +64,21 @@ def read_completion(
         return Completion(text, "", text, finished, layout)
     reasoning: list[str] = []
     response: list[str] = []
-    thinking, position = False, 0
+    section, position = response, 0
     for mark in REASONING_MARK.finditer(text):
-        (reasoning if thinking else response).append(text[position : mark.start()])
-        if not mark["opens"] and not thinking and "<|channel" not in mark[0]:
-            # No block is open, but what came before this end was still reasoning.
+        section.append(text[position : mark.start()])
+        if not mark["opens"] and section is response and "<|channel" not in mark[0]:
+            # This closes reasoning that was never opened, so all that came before it was reasoning.
             reasoning += response
             response.clear()
-        thinking, position = bool(mark["opens"]), mark.end()
-    (reasoning if thinking else response).append(re.sub(r"<\|(?:return|end)\|>\s*$", "", text[position:]))
+        section = reasoning if mark["opens"] else response
+        position = mark.end()
+    section.append(re.sub(r"<\|(?:return|end)\|>\s*$", "", text[position:]))
     return Completion(text, "\n".join(reasoning), "\n".join(response), finished, layout)
 
 
 def opens_reasoning(prompt: str | Messages | None) -> bool:
-    """Whether a prompt leaves the model inside `<think>`, as the templates of many reasoning models do."""
+    """Return whether a prompt leaves the model inside `<think>`, as the templates of many reasoning models do."""
     if not prompt:
         return False
     text = prompt if isinstance(prompt, str) else message_text(prompt[-1])
@@ -97,7 +97,7 @@ def message_text(message: Mapping[str, Any]) -> str:
 
 
 def _assistant_text(messages: Messages) -> str:
-    """The last assistant turn as the model wrote it. Response parsers move reasoning and calls to other fields."""
+    """Rebuild the last assistant turn as it was written. Response parsers move reasoning and calls to other fields."""
     turn = next((turn for turn in reversed(messages) if turn.get("role", "assistant") == "assistant"), {})
     reasoning = turn.get("reasoning_content") or turn.get("reasoning") or turn.get("thinking")
     calls = [f"\n<tool_call>{json.dumps(call, default=str)}</tool_call>" for call in turn.get("tool_calls") or ()]

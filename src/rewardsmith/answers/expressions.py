@@ -19,7 +19,7 @@ from rewardsmith.answers.units import same_unit, split_unit
 _NORMALIZATION = NormalizationConfig(basic_latex=True, malformed_operators=True, nits=True, boxed="none")
 # By default the parser takes R for r.
 _CONVERSION = ConversionConfig(lowercase_symbols=False)
-_COUNTERS = ("k", "m", "n")
+_INTEGER_VARIABLES = ("k", "m", "n")
 _TRIAL_SCALES = (1, 1, 1, -1, -1, 5, 5, -5, 0, 0, 0, 200, -200)
 
 
@@ -29,7 +29,7 @@ class UnreadableError(Exception):
 
 @lru_cache(maxsize=4096)
 def parse(latex: str) -> Any:
-    """The expression without its unit, with decimals as exact fractions."""
+    """Parse LaTeX into a sympy expression, without its unit and with its decimals as exact fractions."""
     if number := read_number(latex):
         return sympy.Rational(number.value / (100 if number.percent else 1))
     value = split_unit(latex)[0]
@@ -97,31 +97,32 @@ def expressions_equal(gold: str, answer: str) -> bool:
 
 
 def values_equal(gold: Any, answer: Any) -> bool:
-    """Compare by value first: math-verify rounds to fixed decimals, which makes all tiny values equal."""
+    """Compare at sample points first, because math-verify rounds to fixed decimals and finds all tiny values equal."""
     if gold == answer:
         return True
     symbols = sorted(gold.free_symbols | answer.free_symbols, key=str)
     rng = random.Random(0)
-    counters = () if gold.has(sympy.Abs) or answer.has(sympy.Abs) else _COUNTERS
+    integer_names = () if gold.has(sympy.Abs) or answer.has(sympy.Abs) else _INTEGER_VARIABLES
     agreements = 0
     for scale in _TRIAL_SCALES if symbols else (1,):
-        point = {symbol: _trial_value(scale, rng, counts=symbol.name in counters) for symbol in symbols}
+        point = {symbol: _trial_value(scale, rng, symbol.name in integer_names) for symbol in symbols}
         agrees = _agree(gold.xreplace(point), answer.xreplace(point), real_only=bool(symbols) and not gold.has(sympy.I))
         if agrees is False:
             return False
-        agreements += agrees is True
+        if agrees:
+            agreements += 1
     return agreements >= (3 if symbols else 1) or bool(verify(gold, answer, timeout_seconds=None))
 
 
-def _trial_value(scale: int, rng: random.Random, counts: bool) -> Any:
-    """A positive integer for a variable that counts. Otherwise a fraction, of either sign where `scale` is 0."""
-    if counts:
+def _trial_value(scale: int, rng: random.Random, is_integer: bool) -> Any:
+    """Draw a value for a variable: a positive integer, or else a fraction, of either sign where `scale` is 0."""
+    if is_integer:
         return sympy.Integer(rng.randint(2, 12))
     return sympy.Rational(rng.randint(1, 996), 997) * (scale or rng.choice((-3, 3)))
 
 
 def _agree(gold: Any, answer: Any, real_only: bool) -> bool | None:
-    """Whether two constants are equal, or None outside their domain."""
+    """Return whether two constants are equal, or None if the sample point lies outside the domain of either."""
     difference = gold - answer
     if difference.is_Rational:
         return bool(difference == 0)
@@ -132,7 +133,7 @@ def _agree(gold: Any, answer: Any, real_only: bool) -> bool | None:
 
 
 def _same_curve(gold: Any, answer: Any) -> bool:
-    """Two equations that differ by a constant factor."""
+    """Return whether two equations differ only by a constant factor."""
     ratio = sympy.simplify((gold.lhs - gold.rhs).doit() / (answer.lhs - answer.rhs).doit())
     return bool(ratio.is_number and ratio.is_finite and ratio != 0) or bool(verify(gold, answer, timeout_seconds=None))
 
@@ -153,6 +154,6 @@ def _last_side(latex: str) -> str:
 
 
 def _exact_side(latex: str) -> str:
-    """The exact part of "\\sqrt{2} \\approx 1.41", or the value of "x \\approx 1.41"."""
+    """Return the exact part of "\\sqrt{2} \\approx 1.41", or the value of "x \\approx 1.41"."""
     first, *rest = split(latex, r"\\approx") or [latex]
     return rest[0] if rest and first.isalpha() else first

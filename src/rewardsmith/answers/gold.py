@@ -1,4 +1,4 @@
-"""The text of a gold as data sets store it: a cell of any type, a chat, or a worked solution that marks its result."""
+"""Turn a stored gold into text. It may be a cell of any type, a chat, or a worked solution."""
 
 import json
 import math
@@ -13,7 +13,7 @@ from rewardsmith.answers.values import find_values
 
 
 def gold_text(stored: object) -> str:
-    """A gold of any kind as a model would write it. A mapping or a list becomes JSON."""
+    """Write a gold of any type as a model would write it. A mapping or a list becomes JSON."""
     stored = stored.tolist() if hasattr(stored, "tolist") else stored
     turns: Any = [stored] if isinstance(stored, dict) else stored
     is_chat = isinstance(turns, list) and is_messages(turns) and all("role" in turn for turn in turns)
@@ -25,7 +25,7 @@ def gold_text(stored: object) -> str:
 
 
 def value_text(stored: object) -> str:
-    """A gold as a value. A list holds the parts of one answer, and a mapping holds none."""
+    """Write a gold as a plain value. A list holds the parts of one answer, and a mapping gives the empty string."""
     match stored:
         case str():
             return stored.lstrip(" \r\n\xa0").rstrip()
@@ -42,7 +42,7 @@ def value_text(stored: object) -> str:
 
 @lru_cache(maxsize=4096)
 def stated_answer(gold: str) -> str:
-    """The answer that a worked solution marks, or else the gold itself."""
+    """Return the answer that a worked solution marks, or else the gold itself."""
     text = read_completion(restore_backslashes(gold)).answer_text or gold.strip()
     if not (marks := find_marks(text, finished=True)):
         return text

@@ -1,4 +1,4 @@
-"""Decide what kind of answer a gold is. What is not clearly anything else is text."""
+"""Classify a gold as a number, a formula, a date, a choice and so on. What is not clearly anything else is text."""
 
 import calendar
 import re
@@ -38,28 +38,30 @@ _ASKS_FOR_AN_ORDER = re.compile(r"(?i)\bsort\b|\b(?:\w+scending|\w+creasing|that
 
 @dataclass(frozen=True)
 class Gold:
+    """A gold that has been classified, with all that is needed to compare an answer with it."""
+
     kind: GoldKind
     text: str
     """Tidied LaTeX for numbers and mathematics, a choice's letters, and for an unusable gold the reason."""
     evidence: Evidence
     labels: tuple[str, ...] = ()
-    """What a choice or a label is chosen from."""
+    """The options that a choice or a label is chosen from."""
     is_ordered: bool = False
     """Whether the parts of a list must come in the gold's order."""
     option: str = ""
-    """The 12 of "C. 12", which is right too."""
+    """The text after a choice's letter, such as the 12 of "C. 12". It is a right answer too."""
     written: str = ""
-    """A value as the data set has it."""
+    """A number or a formula as the data set writes it, before it is tidied."""
 
 
 def read_gold(stored: object, evidence: Evidence = Evidence()) -> Gold:  # noqa: B008
     if isinstance(stored, dict):
         return Gold("unusable", "the gold is a mapping, not a value", evidence)
-    return _read(value_text(stored), evidence)
+    return _classify(value_text(stored), evidence)
 
 
 def spellings(stored: object) -> list[str]:
-    """Ways to answer with a gold, plainest first: the answer that it states, that as LaTeX, and the whole of it."""
+    """List right answers for a gold, plainest first: the answer that it states, that as LaTeX, and its whole text."""
     whole = gold_text(stored)
     if not whole or whole.startswith("{"):
         return [whole] if whole else []
@@ -69,7 +71,7 @@ def spellings(stored: object) -> list[str]:
 
 
 @lru_cache(maxsize=4096)
-def _read(stored: str, evidence: Evidence) -> Gold:
+def _classify(stored: str, evidence: Evidence) -> Gold:
     text = stated_answer(stored)
     if not text:
         return Gold("unusable", "the row has no gold", evidence)
@@ -87,17 +89,17 @@ def _read(stored: str, evidence: Evidence) -> Gold:
 
 
 def _is_prose(text: str) -> bool:
-    """Sentences, as in a worked solution that marks no result."""
+    """Return whether a gold is made of sentences, as a worked solution that marks no result is."""
     words = _PROSE_WORDS.findall(_CONDITION.sub("", re.sub(r"\$[^$]+\$", "", text)))
     return len(words) >= (2 if text.endswith("?") else 4) and bool(re.search(r"[.!?。](?:\s|$)|[\\=]|\$.*\$", text))
 
 
 def _as_a_choice(text: str, evidence: Evidence) -> Gold | None:
     bare, column = without_text_commands(tidy(text)), evidence.column
-    if found := _LETTERED.fullmatch(bare):
-        letter = "".join(filter(None, found.groups()[:4])).upper()
+    if match := _LETTERED.fullmatch(bare):
+        letter = "".join(filter(None, match.groups()[:4])).upper()
         letters = tuple(map(chr, range(ord("A"), ord(max(letter, "J")) + 1)))
-        return Gold("choice", letter, evidence, letters, option=found[5])
+        return Gold("choice", letter, evidence, letters, option=match[5])
     if _SEVERAL_LETTERS.fullmatch(bare) and not _ASKS_FOR_TEXT.search(evidence.question):
         return Gold("choice", re.sub(r"\W", "", bare), evidence, tuple("ABCDEFGHIJ"))
     if len(bare) == 1 and bare.isupper() and bare in column.labels:
@@ -133,8 +135,8 @@ def _as_a_value(text: str, evidence: Evidence) -> Gold:
         return Gold("text", text, evidence)
     # Where nothing shows that 3,5 is a list, it may be a decimal, which 5,3 is not.
     is_a_list = is_latex or evidence.column.decimal_mark or re.search(r"\$.+\$|\\\(", evidence.question)
-    is_open = re.fullmatch(r"-?\d+,\d+", latex) and not is_a_list
-    is_ordered = bool(is_open or _ASKS_FOR_AN_ORDER.search(evidence.question))
+    may_be_a_decimal = re.fullmatch(r"-?\d+,\d+", latex) and not is_a_list
+    is_ordered = bool(may_be_a_decimal or _ASKS_FOR_AN_ORDER.search(evidence.question))
     return Gold("mathematics", latex, evidence, is_ordered=is_ordered, written=text)
 
 
@@ -143,7 +145,7 @@ def _is_mathematics(text: str, latex: str, is_latex: bool, evidence: Evidence) -
     if not re.search(r"[^\W_]", outside_text) or (not is_latex and _CODE.fullmatch(text)):
         return False
     if re.fullmatch(r"[A-Za-z]+(?:[ ,'-]+[A-Za-z]+)*", latex) and not is_latex:
-        # Words, unless each letter is a variable: one that the question names, or the next after its neighbour.
+        # These are words, unless each letter is a variable: the question names it, or they run as in abc or xyz.
         letters = re.sub(r"\W", "", latex)
         is_named = all(re.search(rf"(?<![\w']){letter}(?![\w'])", evidence.question) for letter in letters)
         is_usual = letters in "abcd mn pqr xyz" or re.fullmatch(r"\w\W+\w|\w", latex)

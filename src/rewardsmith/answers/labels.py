@@ -23,7 +23,7 @@ _ALSO_A_PLAIN_WORD = ("no", "none", "other", "not")
 
 
 def match_labels(completion: Completion, wanted: Sequence[str], labels: Sequence[str], question: str) -> Verdict | None:
-    """Right if the answer gives the wanted labels and no other. None if it gives none."""
+    """Accept an answer that gives the wanted labels and no other. Return None if it gives no label at all."""
     offered = offered_labels(completion, (*labels, *wanted), len(wanted) > 1, question)
     is_right = set(map(label_key, offered)) == set(map(label_key, wanted))
     return compared(is_right, " or ".join(offered), ", ".join(wanted)) if offered else None
@@ -41,39 +41,39 @@ def are_letters(labels: Sequence[str]) -> bool:
 
 
 def label_key(label: str) -> str:
-    """Equal for `Not_Spam`, "not spam" and `not-spam.`"""
+    """Normalize a label, so that `Not_Spam`, "not spam" and `not-spam.` are equal."""
     folded = unicodedata.normalize("NFKC", label).casefold().strip(" .!\"'`*")
     return re.sub(r"(?<=\w)[\s_\\*-]+(?=\w)", " ", folded)
 
 
-def find_letters(text: str, letters: Collection[str], may_touch: bool) -> list[Mention]:
-    """`may_touch` lets ABD stand for three options."""
+def find_letters(text: str, letters: Collection[str], several: bool) -> list[Mention]:
+    """Find the choice letters that a text mentions. `several` lets ABD stand for three options."""
     option_text = _OPTION_WITH_ITS_TEXT.match(text)
-    found = [
+    mentions = [
         Mention(run[0].upper(), *run.span())
         for run in _LETTER.finditer(text)
         if set(run[0].upper()).issubset(letters)
-        and (may_touch or len(run[0]) == 1)
+        and (several or len(run[0]) == 1)
         and not _is_a_word(text, run.start())
         and not (option_text and option_text.start(1) <= run.start() < option_text.end())
     ]
     # Beside capitals, a small letter is a variable.
-    return [mention for mention in found if text[mention.start].isupper()] or found
+    return [mention for mention in mentions if text[mention.start].isupper()] or mentions
 
 
 def _is_a_word(text: str, start: int) -> bool:
-    """In the middle of a sentence, a capital A is no article."""
+    """Return whether a letter is a word, such as "a" or "I". In the middle of a sentence, a capital A is not."""
     mid_sentence = text[start] == "A" and re.search(r"[a-z,] $", text[max(0, start - 2) : start])
     return bool(_ARTICLE.match(text, start)) and not mid_sentence
 
 
 def find_labels(text: str, labels: tuple[str, ...]) -> list[Mention]:
-    return [Mention(label_key(found[0]), *found.span()) for found in _pattern_of(labels).finditer(text)]
+    return [Mention(label_key(match[0]), *match.span()) for match in _pattern_of(labels).finditer(text)]
 
 
 @lru_cache(maxsize=64)
 def _pattern_of(labels: tuple[str, ...]) -> re.Pattern[str]:
-    # The longest first, so that "very positive" is not read as "positive".
+    # The longest label is tried first, so that "very positive" is not read as "positive".
     forms = {form for label in labels for form in (label_key(label), label.lower().strip(" .!")) if form}
     spellings = [
         r"[\s_\\*-]{1,5}".join(map(re.escape, form.split(" ")))

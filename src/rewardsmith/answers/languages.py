@@ -1,4 +1,4 @@
-"""The words that the selector knows. A language that is missing here is still read, by its marks and by position."""
+"""The words, in many languages, that signal an answer. Other languages are read by marks and position alone."""
 
 import re
 
@@ -37,6 +37,6 @@ _ENGLISH = re.compile(any_of("the|of|and|is|are|to|how|what|many|much|find|answe
 
 
 def writes_a_decimal_comma(text: str) -> bool:
-    """Whether a text is in a language in which 1.500 is a whole number, as in most of Europe and South America."""
+    """Guess whether a text's language reads 1.500 as a whole number, as most of Europe and South America do."""
     lowered = text.lower()
     return len(_WITH_A_DECIMAL_COMMA.findall(lowered)) > len(_ENGLISH.findall(lowered))

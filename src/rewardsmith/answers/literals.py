@@ -1,8 +1,10 @@
-"""Answers that look like arithmetic and are not: dates, times of day, and numbers in another base."""
+"""Find and compare answers that only look like arithmetic: dates, times of day, and numbers in another base."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 
-from rewardsmith.answers.mentions import Mention
+from rewardsmith.answers.mentions import Finder, Mention
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH, _DAY = rf"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?", r"\d\d?(?:st|nd|rd|th)?"
@@ -21,13 +23,13 @@ ASKS_FOR_A_BASE = re.compile(r"(?i)\bbase[- ]\$?\d|\b(?:binary|octal|hex[ai]deci
 
 
 def find_matches(pattern: re.Pattern[str], text: str) -> list[Mention]:
-    return [Mention(found[0], *found.span()) for found in pattern.finditer(text)]
+    return [Mention(match[0], *match.span()) for match in pattern.finditer(text)]
 
 
 def find_based(text: str) -> list[Mention]:
-    """Letters alone, such as FF, are a number only where no word stands beside them."""
-    found = find_matches(BASED, text)
-    return found if len(found) == 1 else [mention for mention in found if re.search(r"\d", mention.text)]
+    """Find numbers in any base. Letters alone, such as FF, count only where no other word stands beside them."""
+    mentions = find_matches(BASED, text)
+    return mentions if len(mentions) == 1 else [mention for mention in mentions if re.search(r"\d", mention.text)]
 
 
 def same_date(gold: str, answer: str) -> bool:
@@ -35,7 +37,7 @@ def same_date(gold: str, answer: str) -> bool:
 
 
 def _date_parts(date: str) -> list[int]:
-    """Year, month and day. 03/04/2020 could be either of two days, so it equals only what is written in its order."""
+    """Return the year, month and day. 03/04/2020 could be either of two days, so it keeps its written order."""
     numbers = [int(digits) for digits in re.findall(r"\d+", date)]
     if month := re.search("|".join(_MONTHS), date.lower()):
         return [*numbers[1:], _MONTHS.index(month[0]) + 1, numbers[0]]
@@ -45,7 +47,7 @@ def _date_parts(date: str) -> list[int]:
 
 
 def same_time(gold: str, answer: str) -> bool:
-    """4:30 p.m. is 16:30. One side may leave out its a.m. or p.m."""
+    """Compare times of day: 4:30 p.m. is 16:30. One side may leave out its a.m. or p.m."""
     first, second = TIME.fullmatch(gold), TIME.fullmatch(answer)
     if not first or not second:
         return False
@@ -59,9 +61,17 @@ def _clock(digits: str, half: str | None) -> list[float]:
 
 
 def same_based(gold: str, answer: str) -> bool:
-    """The same digits, in the same base if both name one: 0xFF is ff and FF_{16}, but not 255."""
+    """Compare the digits, and the bases if both name one: 0xFF is ff and FF_{16}, but not 255."""
     first, second = BASED.fullmatch(gold.lower()), BASED.fullmatch(answer.lower())
     if not first or not second:
         return False
-    bases = {found[4] or {"x": "16", "b": "2", "o": "8", None: ""}[found[2]] for found in (first, second)}
+    bases = {match[4] or {"x": "16", "b": "2", "o": "8", None: ""}[match[2]] for match in (first, second)}
     return len(bases - {""}) <= 1 and (first[1], first[3].lstrip("0")) == (second[1], second[3].lstrip("0"))
+
+
+# The finder and the equality for each of these kinds of gold.
+LITERAL_KINDS: dict[str, tuple[Finder, Callable[[str, str], bool]]] = {
+    "based": (find_based, same_based),
+    "date": (partial(find_matches, DATE), same_date),
+    "time": (partial(find_matches, TIME), same_time),
+}

@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 from rewardsmith.answers.languages import ANSWER_WORDS, IS
 
 REACH = 4000
-"""Characters of prose in which an answer is looked for. It keeps the work per completion bounded."""
+"""At most this many characters of prose are searched for an answer, which bounds the work per completion."""
 MAX_CANDIDATES = 50
 _STATEMENTS_READ = 10
 
-_IN_ASCII = tuple(filter(str.isascii, ANSWER_WORDS))
+_ASCII_WORDS = tuple(filter(str.isascii, ANSWER_WORDS))
 _BOX_OR_BRACE = re.compile(
     r"(?P<box>\\(?:boxed|fbox|framebox)\s{0,9}\{)|\\boxed\ (?P<bare>-?\w+)|\\.|(?P<open>\{)|(?P<close>\})"
 )
@@ -30,22 +30,23 @@ _PARAGRAPH = re.compile(rf"(?s:{_DISPLAY}|.)*?(?:\n\s*\n|(?<=\\\]|\$\$|``)\n|\Z)
 _HEADING = re.compile(r"(?:\d+[.)] *)?[^\W\d]{2}.*\n\s*\S")
 
 MarkKind = Literal["box", "statement", "label", "modal"]
-"""A label, such as "Answer:", may be the title of a whole solution. What the answer "would be" may be another case."""
+"""The weaker two: a label ("Answer:") may head a whole solution, and a modal ("would be") may describe another case."""
+_KIND_BY_GROUP: dict[str | None, MarkKind] = {"verb": "statement", "hashes": "statement", "modal": "modal"}
 
 
 class Mark(NamedTuple):
     claim: str
-    """What it points at: a box's contents, or the rest of the sentence."""
+    """The text that is marked as the answer: a box's contents, or the rest of the sentence."""
     start: int
     end: int
     kind: MarkKind
 
 
 def find_marks(text: str, finished: bool) -> list[Mark]:
-    """In order. A statement that holds a box, or stands in one, leaves the word to that box."""
+    """Find a text's marks, in order. Where a statement and a box overlap, only the box counts."""
     boxes = _boxes(text)[-MAX_CANDIDATES:] if "box" in text else []
     marks = list(boxes)
-    for start, end, kind in list(_openings(text))[-_STATEMENTS_READ:]:
+    for start, end, kind in list(_statement_openings(text))[-_STATEMENTS_READ:]:
         rest = text[end : end + REACH]
         claim = rest.lstrip(" \t\r\n*_:：")
         lead = len(rest) - len(claim)
@@ -55,26 +56,25 @@ def find_marks(text: str, finished: bool) -> list[Mark]:
             claim = extent[0] if extent else claim
         stop = end + lead + len(claim)
         # A cut-off "the answer is 4" may have been on its way to 42.
-        is_closed = finished or stop < len(text) or claim.endswith("\n")
-        if claim and is_closed and not any(box.start < stop and start < box.end for box in boxes):
+        is_complete = finished or stop < len(text) or claim.endswith("\n")
+        if claim and is_complete and not any(box.start < stop and start < box.end for box in boxes):
             marks.append(Mark(claim.strip().removesuffix("!"), start, stop, kind))
     return sorted(marks, key=lambda mark: mark.start) if boxes else marks
 
 
-def _openings(text: str) -> Iterator[tuple[int, int, MarkKind]]:
-    if "####" in text or any(map(text.lower().__contains__, _IN_ASCII if text.isascii() else ANSWER_WORDS)):
-        for found in _STATEMENT.finditer(text):
+def _statement_openings(text: str) -> Iterator[tuple[int, int, MarkKind]]:
+    if "####" in text or any(map(text.lower().__contains__, _ASCII_WORDS if text.isascii() else ANSWER_WORDS)):
+        for match in _STATEMENT.finditer(text):
             # `####` also starts a Markdown heading, which opens with words and has more text below it.
-            if not (found["hashes"] and _HEADING.match(text[found.end() : found.end() + 200].lstrip(" *"))):
-                is_plain = found["verb"] or found["hashes"]
-                yield *found.span(), "statement" if is_plain else "modal" if found["modal"] else "label"
+            if not (match["hashes"] and _HEADING.match(text[match.end() : match.end() + 200].lstrip(" *"))):
+                yield *match.span(), _KIND_BY_GROUP.get(match.lastgroup, "label")
     last_line = text.rstrip().rfind("\n") + 1
     if last_line and text.startswith("A:", last_line):  # The reply to a "Q:".
         yield last_line, last_line + 2, "label"
 
 
 def _boxes(text: str) -> list[Mark]:
-    """The innermost closed boxes that are not empty."""
+    """Find the innermost closed boxes that are not empty."""
     boxes: list[Mark] = []
     open_braces: list[int | None] = []  # Where each open box starts, or None for another brace.
     for token in _BOX_OR_BRACE.finditer(text):

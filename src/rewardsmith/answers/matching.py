@@ -1,40 +1,24 @@
-"""Decide whether completions reach their golds. Mathematics goes to the workers, and the rest is settled here."""
+"""Decide whether each completion's answer equals its gold. Algebra goes to the workers; the rest is settled here."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from rewardsmith.answers.completion import Completion
 from rewardsmith.answers.kinds import Gold, read_gold
 from rewardsmith.answers.labels import match_labels
-from rewardsmith.answers.literals import (
-    ASKS_FOR_A_BASE,
-    DATE,
-    TIME,
-    find_based,
-    find_matches,
-    same_based,
-    same_date,
-    same_time,
-)
-from rewardsmith.answers.mentions import Finder
+from rewardsmith.answers.literals import ASKS_FOR_A_BASE, LITERAL_KINDS, same_based
 from rewardsmith.answers.phrases import match_text
-from rewardsmith.answers.quantities import match_number, tidied
+from rewardsmith.answers.quantities import match_number, tidy_values
 from rewardsmith.answers.restating import copied_formula, leaves_the_task_undone
 from rewardsmith.answers.selection import Answer, select_answer
 from rewardsmith.answers.values import find_values
-from rewardsmith.answers.verdicts import Verdict, compared, copied, shown, unanswered
+from rewardsmith.answers.verdicts import Verdict, clip, compared, restated, unanswered
 from rewardsmith.answers.workers import Question, WorkersDownError, ask
 
 _LONGEST_SPELLING = 30
 _SEVERAL_PARTS = re.compile(r"[,;]|\\pm|\b(?:or|and)\b")
 _IN_A_BASE = re.compile(r"_|^0[xbo]")
-_LITERALS: dict[str, tuple[Finder, Callable[[str, str], bool]]] = {
-    "based": (find_based, same_based),
-    "date": (partial(find_matches, DATE), same_date),
-    "time": (partial(find_matches, TIME), same_time),
-}
 
 
 @dataclass(frozen=True)
@@ -44,9 +28,9 @@ class _Pending:
     gold: str
     values: tuple[str, ...]
     wholes: tuple[str, ...]
-    """The values as one list, and perhaps the claim as it stands."""
+    """The values joined into one list, and perhaps the marked text as it was written."""
     resembles: str | None = None
-    """A formula of the question. If that equals the gold too, the answer is a copy."""
+    """A formula of the question that the answer resembles. If that equals the gold too, the answer is a copy."""
 
     @property
     def questions(self) -> list[Question]:
@@ -54,20 +38,21 @@ class _Pending:
 
 
 def match_answers(completions: Sequence[Completion], golds: Sequence[Gold], seconds: float) -> list[Verdict]:
-    """Whether a row is gradable never depends on its completion, so that no completion can earn a null."""
-    steps = [_without_workers(completion, gold) for completion, gold in zip(completions, golds, strict=True)]
+    """Grade a batch. Whether a row is gradable never depends on its completion, so no completion can earn a null."""
+    outcomes = [_without_workers(completion, gold) for completion, gold in zip(completions, golds, strict=True)]
     try:
         readable = ask([(gold.text, None) for gold in golds if gold.kind == "mathematics"], seconds)
-        for place, gold in enumerate(golds if readable else ()):
+        for index, gold in enumerate(golds if readable else ()):
             # A short formula that the parser does not know is still compared, by its spelling.
             is_readable = readable.get((gold.text, None), True)
             if is_readable is None or (not is_readable and len(gold.text) > _LONGEST_SPELLING):
-                steps[place] = Verdict(None, f"the gold {shown(gold.text)} cannot be read as mathematics")
-        found = ask([question for step in steps if isinstance(step, _Pending) for question in step.questions], seconds)
+                outcomes[index] = Verdict(None, f"the gold {clip(gold.text)} cannot be read as mathematics")
+        pending = [outcome for outcome in outcomes if isinstance(outcome, _Pending)]
+        replies = ask([question for comparison in pending for question in comparison.questions], seconds)
     except WorkersDownError as error:
-        # The whole batch: if only answers that need a worker went ungraded, writing such an answer would pay.
+        # The whole batch goes ungraded. If only answers that need a worker did, writing such an answer would pay.
         return [Verdict(None, str(error))] * len(completions)
-    return [_from_workers(step, found, seconds) if isinstance(step, _Pending) else step for step in steps]
+    return [_settle(outcome, replies, seconds) if isinstance(outcome, _Pending) else outcome for outcome in outcomes]
 
 
 def _without_workers(completion: Completion, gold: Gold) -> Verdict | _Pending:
@@ -85,7 +70,7 @@ def _without_workers(completion: Completion, gold: Gold) -> Verdict | _Pending:
             if verdict is None and (option := read_gold(gold.option, gold.evidence)).kind != "unusable":
                 return _without_workers(completion, option)
             return verdict or unanswered(completion, f"{gold.kind} among {', '.join(gold.labels):.60}")
-    find, same = _LITERALS[gold.kind]
+    find, same = LITERAL_KINDS[gold.kind]
     values = select_answer(completion, find, question).values
     is_right = all(same(gold.text, value) for value in values)
     return compared(is_right, ", ".join(values), gold.text) if values else unanswered(completion)
@@ -98,7 +83,8 @@ def _match_value(completion: Completion, gold: Gold) -> Verdict | _Pending:
         return compared(True, gold.text, gold.text)
     if not answer.values:
         return unanswered(completion)
-    if not (values := tidied(answer.values, completion, evidence)):
+    values = tidy_values(answer.values, completion, evidence)
+    if not values:
         return Verdict(False, "the final answer is too long to be one value")
     if gold.kind == "number":
         if "," in gold.text and re.fullmatch(r"[^,]+(?:, [^,]+)+", listed := ", ".join(values)):
@@ -114,21 +100,25 @@ def _for_the_workers(completion: Completion, answer: Answer, values: tuple[str, 
     evidence = gold.evidence
     # A sum that is not even marked as the answer is a step, wherever its numbers come from.
     if all(leaves_the_task_undone(value, gold.text, evidence.question, bool(answer.text)) for value in values):
-        return copied(", ".join(values))
+        return restated(", ".join(values))
     has_parts = _SEVERAL_PARTS.search(gold.text)
-    parts = (has_parts and len(values) == 1 and tidied(answer.boxes, completion, evidence)) or values
-    listed = (" or " if re.search(r"[<>]|\\[lg](?:eq?|t)\b", parts[0]) else ", ").join(parts)
+    parts = values
+    if has_parts and len(values) == 1:  # Each part may stand in a box of its own.
+        parts = tidy_values(answer.boxes, completion, evidence) or values
+    joiner = " or " if re.search(r"[<>]|\\[lg](?:eq?|t)\b", parts[0]) else ", "
+    listed = joiner.join(parts)
     if gold.is_ordered and "," in gold.text and not re.search(r"[(\[]|\\\{", gold.text):
         return _Pending(f"({gold.text})", (), (listed if listed.startswith("(") else f"({listed})",))
-    claim = tidied([answer.text], completion, evidence) if has_parts and len(values) > 1 else ()
+    claim = tidy_values([answer.text], completion, evidence) if has_parts and len(values) > 1 else ()
     return _Pending(gold.text, values, (listed, *claim), copied_formula(listed, gold.text, evidence.question))
 
 
-def _from_workers(step: _Pending, found: dict[Question, bool | None], seconds: float) -> Verdict:
-    listed, verdicts = step.wholes[0], [found[step.gold, value] for value in step.values or step.wholes]
+def _settle(pending: _Pending, replies: dict[Question, bool | None], seconds: float) -> Verdict:
+    listed = pending.wholes[0]
+    verdicts = [replies[pending.gold, value] for value in pending.values or pending.wholes]
     if None in verdicts:
-        return Verdict(False, f"answer {shown(listed)} could not be evaluated within {seconds:g} s")
-    is_right = all(verdicts) or any(found[step.gold, whole] for whole in step.wholes)
-    if is_right and step.resembles and found[step.gold, step.resembles]:
-        return copied(listed)
-    return compared(is_right, listed, step.gold)
+        return Verdict(False, f"answer {clip(listed)} could not be evaluated within {seconds:g} s")
+    is_right = all(verdicts) or any(replies[pending.gold, whole] for whole in pending.wholes)
+    if is_right and pending.resembles and replies[pending.gold, pending.resembles]:
+        return restated(listed)
+    return compared(is_right, listed, pending.gold)

@@ -1,4 +1,4 @@
-"""A mention is a place where a text names a possible answer. This says how one stands to the words around it."""
+"""A mention is a span of text that names a possible answer. These functions read the words around one."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ SENTENCE_END = re.compile(r"[.!?](?=[*_]*(?:\s|$))|[。！？\n]")
 WORD = re.compile(rf"(?<!\\)\b{LETTER}{{2,}}|[\u0e00-\u0eff\u3040-\u9fff]{{1,2}}")
 MARKUP = r"(?>```\w*|[\s*_$`\"'“”(){}\[\]~≈]|\\[()\[\],; ]|\\(?:q?quad|text\w*))"
 NEAR = 120
-"""Characters around a mention that can bear on it."""
+"""Only this many characters on either side of a mention can affect how it is read."""
 
 _DENIED_BEFORE = re.compile(
     rf"(?i){NOT}(?: (?:be|equal|to|an?|option|run|\w+ly))*{MARKUP}*$"
@@ -29,7 +29,7 @@ class Mention(NamedTuple):
 
 
 Finder = Callable[[str], list[Mention]]
-"""It lists a text's mentions of one kind, such as numbers or choice letters, in order."""
+"""A finder lists a text's mentions of one kind, such as numbers or choice letters, in order."""
 
 
 def is_denied(text: str, start: int, end: int) -> bool:
@@ -37,13 +37,13 @@ def is_denied(text: str, start: int, end: int) -> bool:
     return bool((not before.endswith("\n") and _DENIED_BEFORE.search(before)) or _DENIED_AFTER.match(text, end))
 
 
-def is_asked(text: str, mention: Mention) -> bool:
+def is_in_a_question(text: str, mention: Mention) -> bool:
     end = SENTENCE_END.search(text, mention.end, mention.end + 2 * NEAR)
     return end is not None and end[0] in "?？"
 
 
-def is_set_apart(text: str, mention: Mention) -> bool:
-    """Whether it is bold, fenced or called correct, or opens the text as in "Yes, because" and "B) Paris"."""
+def is_emphasized(text: str, mention: Mention) -> bool:
+    """Return whether a mention is bold, fenced or called correct, or opens the text as in "Yes, because"."""
     before, after = text[: mention.start], text[mention.end : mention.end + NEAR]
     line = before.rpartition("\n")[2]
     is_bold = line.count("**") % 2 and re.search(r"(?<!^[-*•] )\*\*(?:Option )?\W?$", line[-20:].lstrip())
@@ -52,23 +52,23 @@ def is_set_apart(text: str, mention: Mention) -> bool:
     return bool(is_bold or is_fenced or opens or _PRAISED.match(after))
 
 
-def with_rivals(text: str, mentions: Sequence[Mention], main: Mention) -> Sequence[Mention]:
-    """A mention, with those that are offered beside it."""
+def with_alternatives(text: str, mentions: Sequence[Mention], main: Mention) -> Sequence[Mention]:
+    """Return the main mention together with its neighbours that are offered as alternatives, as in "3, 4 or 5"."""
     first = last = mentions.index(main)
-    while first > 0 and are_side_by_side(text, mentions[first - 1], mentions[first]):
+    while first > 0 and are_alternatives(text, mentions[first - 1], mentions[first]):
         first -= 1
-    while last + 1 < len(mentions) and are_side_by_side(text, mentions[last], mentions[last + 1]):
+    while last + 1 < len(mentions) and are_alternatives(text, mentions[last], mentions[last + 1]):
         last += 1
     return mentions[first : last + 1]
 
 
-def are_side_by_side(text: str, left: Mention, right: Mention) -> bool:
+def are_alternatives(text: str, left: Mention, right: Mention) -> bool:
     gap = text[left.end : right.start]
     if len(gap) > NEAR:
         return False
     if HEDGE.search(gap) or (gap == " to " and left.start == 0):
         return not may_be_the_same(left.text, right.text)
-    if gap.count("\n") == 1 and _heads_a_line(text, left) and _heads_a_line(text, right):
+    if gap.count("\n") == 1 and _starts_a_line(text, left) and _starts_a_line(text, right):
         return "=" not in left.text + right.text  # A list, unless these are the lines of a calculation.
     unit = _NEXT_WORD.match(text, right.end, right.end + NEAR)
     if (unit and gap.startswith(",")) or re.search(r" [-/*] |^[^),]*\(", gap + right.text[:1]):
@@ -78,19 +78,19 @@ def are_side_by_side(text: str, left: Mention, right: Mention) -> bool:
 
 
 def may_be_the_same(first: str, second: str) -> bool:
-    """A fraction beside its decimal, or 120 minutes beside 2 hours, is one answer said twice."""
+    """Return whether two mentions may be one answer said twice: a fraction and a decimal, or minutes and hours."""
     units = [set(WORD.findall(text)) for text in (first, second) if text[:1].isdigit()]
     exact = [text for text in (first, second) if re.search(r"/|\\frac|\\sqrt|\\pi", text)]
     is_rounded = len(exact) == 1 and re.search(r"\d\.\d", first + second)
     return bool(is_rounded) or (len(units) == 2 and all(units) and not units[0] & units[1])
 
 
-def blank(found: re.Match[str]) -> str:
-    """For `re.sub`, where positions must stay."""
-    return " " * len(found[0])
+def blank(match: re.Match[str]) -> str:
+    """Replace a match by spaces, for a `re.sub` that must not shift positions."""
+    return " " * len(match[0])
 
 
-def _heads_a_line(text: str, mention: Mention) -> bool:
+def _starts_a_line(text: str, mention: Mention) -> bool:
     line = text[: mention.start].rpartition("\n")[2]
     has_a_stop = re.match(r"[*$]*(?:[).:]|\s*\n|\s*$)", text[mention.end : mention.end + NEAR])
     return bool(has_a_stop and re.fullmatch(rf"(?:\d+[.)] |[-•] )?{MARKUP}*", line))

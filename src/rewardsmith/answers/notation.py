@@ -1,4 +1,4 @@
-"""Bring the many ways of writing mathematics to one plain LaTeX."""
+"""Normalize the many ways of writing mathematics into one plain form of LaTeX, which is called tidied."""
 
 import re
 import unicodedata
@@ -35,7 +35,7 @@ _REWRITES: Rewrites = [
     (r"\\?\$|(?<!\\)\\[()\[\]]|\\(?:left|right|[bB]igg?[lr]?|displaystyle|rm|bf)(?![a-zA-Z])|\*\*(?!\s?[\d(])", ""),
     (r"(?<!\\)\\[,;:! ]|\\q?quad", " "),
     (r"\\color\s*\{\w+\}|\\(?:[lL]arge|small|[hH]uge)\b|(?<=\\\\)\[[\d.]+(?:pt|mm|e[mx])\]", ""),
-    (r"\\begin\{align\w*\*?\}(.*?)\\end\{align\w*\*?\}", lambda m: _rows(m[1]).replace(", =", " =")),
+    (r"\\begin\{align\w*\*?\}(.*?)\\end\{align\w*\*?\}", lambda m: _join_rows(m[1]).replace(", =", " =")),
     (r"\\[dtc](frac|binom)", r"\\\1"),
     (r"\\(?:textbf|textit|textrm|textnormal|mathrm|mbox|operatorname)\b\s*", r"\\text"),
     (r"\\(?:mathbf|boldsymbol|mathit|underline|boxed)\s*\{([^{}]*)\}", r"\1"),
@@ -64,7 +64,7 @@ _REWRITES: Rewrites = [
 ]
 _SYNONYMS_IN_FORMULAS: Rewrites = [
     (r"(?:[(\[]\s*)?\\begin\{array\}\{[lcr]*\}(.*?)\\end\{array\}(?:\s*[)\]])?", r"\\begin{pmatrix}\1\\end{pmatrix}"),
-    (r"^(?:\\\{)?\\begin\{(cases|pmatrix)\}([^&]*=[^&]*)\\end\{\1\}", lambda m: _rows(m[2])),
+    (r"^(?:\\\{)?\\begin\{(cases|pmatrix)\}([^&]*=[^&]*)\\end\{\1\}", lambda m: _join_rows(m[2])),
     (r"\{([^{}]+)\\choose([^{}]+)\}", r"\\binom{\1}{\2}"),
     (r"\\lg(?![a-z])", r"\\log_{10}"),
     (r"\\(le|ge)q(?:slant|q)?(?![a-z])", r"\\\1 "),
@@ -79,12 +79,12 @@ _SYNONYMS_IN_FORMULAS: Rewrites = [
 ]
 
 
-def _rows(body: str) -> str:
+def _join_rows(body: str) -> str:
     return ", ".join(row.strip() for row in body.replace("&", "").split("\\\\"))
 
 
 def restore_backslashes(text: str) -> str:
-    return _SWALLOWED_BACKSLASH.sub(lambda found: {"\f": "\\f", "\t": "\\t", "\b": "\\b", "\r": "\\r"}[found[0]], text)
+    return _SWALLOWED_BACKSLASH.sub(lambda match: {"\f": "\\f", "\t": "\\t", "\b": "\\b", "\r": "\\r"}[match[0]], text)
 
 
 def without_text_commands(latex: str) -> str:
@@ -108,7 +108,7 @@ def tidy(text: str) -> str:
 
 
 def tidy_formula(latex: str) -> str:
-    """Go on from `tidy`, with what no plain number holds: matrices, relations and sets."""
+    """Finish the work of `tidy` for notation that only formulas have: matrices, relations and sets."""
     for pattern, replacement in _SYNONYMS_IN_FORMULAS:
         latex = re.sub(pattern, replacement, latex)
     return " ".join(latex.split())

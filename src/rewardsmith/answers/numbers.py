@@ -1,4 +1,4 @@
-"""Plain numbers, read and compared exactly."""
+"""Read a plain number as an exact fraction, and compare two of them."""
 
 import re
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Number:
     unit: Unit = frozenset()
 
     def is_rounding_of(self, exact: Fraction, digits: int) -> bool:
-        """A whole number that is stored as 27.0 was not rounded. A float's last digit is noise."""
+        """Return whether this rounds `exact`, to at least `digits` digits, up to float noise. 27.0 is not rounded."""
         if not self.last_place or self.value.denominator == 1 or abs(self.value) < self.last_place * 10 ** (digits - 1):
             return False
         return abs(exact - self.value) <= max(self.last_place / 2, abs(self.value) / 10**15)
@@ -51,41 +51,41 @@ class Number:
 def read_number(text: str) -> Number | None:
     """Read tidied text that holds one number and perhaps a unit."""
     if PLAIN_NUMBER.fullmatch(text) and "." not in text:
-        return Number(_exact(text))
+        return Number(_to_fraction(text))
     text, scale, unit = split_unit(text)
-    found = _NUMBER.fullmatch(text)
-    if found is None:
+    match = _NUMBER.fullmatch(text)
+    if match is None:
         return None
     last_place = None
-    if digits := found["decimal"]:
-        scale *= Fraction(10) ** int(found["e"] or found["power"] or 0)
-        value = _exact(digits)
+    if digits := match["decimal"]:
+        scale *= Fraction(10) ** int(match["e"] or match["power"] or 0)
+        value = _to_fraction(digits)
         if "." in digits:
             last_place = scale / 10 ** len(digits.partition(".")[2])
-    elif period := found["period"]:
-        places = len(found["head"].partition(".")[2])
-        value = _exact(f"0{found['head']}0") + _exact(period) / (10 ** len(period) - 1) / 10**places
-    elif bottom := _exact(found["bottom"] or found["frac_bottom"]):
-        value = _exact(found["whole"] or "0") + _exact(found["top"] or found["frac_top"]) / bottom
+    elif period := match["period"]:
+        places = len(match["head"].partition(".")[2])
+        value = _to_fraction(f"0{match['head']}0") + _to_fraction(period) / (10 ** len(period) - 1) / 10**places
+    elif bottom := _to_fraction(match["bottom"] or match["frac_bottom"]):
+        value = _to_fraction(match["whole"] or "0") + _to_fraction(match["top"] or match["frac_top"]) / bottom
     else:
         return None
-    sign = -1 if found["sign"] == "-" else 1
-    percent = bool(found["percent"]) or "percent" in unit
+    sign = -1 if match["sign"] == "-" else 1
+    percent = bool(match["percent"]) or "percent" in unit
     return Number(sign * value * scale, last_place, percent, unit - {"percent"})
 
 
 def is_worked_out(text: str) -> bool:
-    """Whether it is one number in lowest terms."""
+    """Return whether a text is one number, and in lowest terms if it is a fraction."""
     number = read_number(text)
     bottom = re.search(r"(?:/\s*|\}\s*\{)(\d{1,99})", text)
     return number is not None and (not bottom or int(bottom[1]) == number.value.denominator > 1)
 
 
 def numbers_equal(gold: Number, answer: Number) -> bool:
-    """25% equals 0.25, and also 25: a question that asks for a percentage leaves the sign optional."""
+    """Compare values and units. 25% equals 0.25, and also 25, since a question may ask for a percentage."""
     if gold.unit and not same_unit(gold.unit, answer.unit):
         return False
-    return _equal(gold, answer) or (gold.percent != answer.percent and _equal(_share(gold), _share(answer)))
+    return _equal(gold, answer) or (gold.percent != answer.percent and _equal(_as_share(gold), _as_share(answer)))
 
 
 def _equal(gold: Number, answer: Number) -> bool:
@@ -95,22 +95,21 @@ def _equal(gold: Number, answer: Number) -> bool:
         # Only the noise of binary floating point, as in 0.30000000000000004, is forgiven between two decimals.
         noise = abs(gold.value) / 10**15
         return min(gold.last_place, answer.last_place) <= noise and abs(gold.value - answer.value) <= noise
-    return (_recurs(answer.value) and gold.is_rounding_of(answer.value, GOLD_DIGITS)) or (
-        _recurs(gold.value) and answer.is_rounding_of(gold.value, ANSWER_DIGITS)
-    )
+    gold_is_rounded = _recurs(answer.value) and gold.is_rounding_of(answer.value, GOLD_DIGITS)
+    return gold_is_rounded or (_recurs(gold.value) and answer.is_rounding_of(gold.value, ANSWER_DIGITS))
 
 
 def _recurs(value: Fraction) -> bool:
-    """Whether no decimal can write the value exactly."""
+    """Return whether a value, such as 1/3, has no exact decimal form."""
     return pow(10, value.denominator.bit_length(), value.denominator) != 0
 
 
-def _share(number: Number) -> Number:
+def _as_share(number: Number) -> Number:
     if not number.percent:
         return number
     return Number(number.value / 100, number.last_place and number.last_place / 100)
 
 
-def _exact(digits: str) -> Fraction:
-    # By way of Decimal, because int() refuses more than 4,300 digits.
+def _to_fraction(digits: str) -> Fraction:
+    # This goes through Decimal, because int() refuses more than 4,300 digits.
     return Fraction(Decimal(digits.replace(",", "").replace(" ", "")))

@@ -1,4 +1,4 @@
-"""Answers that are plain text: a name, a list of moves, a grid. They are compared as written, less their markup."""
+"""Compare answers that are plain text, such as a name, a list of moves or a grid, ignoring their markup."""
 
 import re
 import unicodedata
@@ -30,7 +30,7 @@ def match_text(completion: Completion, gold: str, question: str) -> Verdict:
 
 
 def plain_text(text: str) -> str:
-    """Equal for texts that differ only in letter case, spacing, quotes, an article, or the markup around them."""
+    """Normalize a text, so that letter case, spacing, quotes, an article and surrounding markup make no difference."""
     text = _TEXT_COMMAND.sub(r"\1", unicodedata.normalize("NFKC", text)).replace("\\ ", " ")
     text = (_WRAPPING.sub("", text) or text.strip()).casefold().translate(_QUOTES)
     text = re.sub(r"^'([^']*?)\.?'$|^(?:an?|the) (?=\w\w)", r"\1", text)
@@ -39,22 +39,21 @@ def plain_text(text: str) -> str:
     return "\n".join(filter(None, lines))
 
 
-def find_phrases(text: str, most_words: int) -> list[Mention]:
-    """What a fence or bold type sets off, what a sentence says that something is, or else the whole of a short line.
+def find_phrases(text: str, max_words: int) -> list[Mention]:
+    """Find candidate answers: fenced or bold text, what follows an "is" or a colon, or else a whole short line.
 
     Looking for the gold itself would pay a response that lists every possible answer.
     """
-    # Each sentence gets a line of its own, in place.
-    lines = re.sub(
-        rf",? (?:{BECAUSE}|(?<=, )not ).*", lambda reason: "\n" * len(reason[0]), SENTENCE_END.sub("\n", text)
-    )
+    # Each sentence gets a line of its own, and its reason is blanked out. No position shifts.
+    lines = SENTENCE_END.sub("\n", text)
+    lines = re.sub(rf",? (?:{BECAUSE}|(?<=, )not ).*", lambda reason: "\n" * len(reason[0]), lines)
     phrases = []
-    for found in _PHRASE.finditer(lines):
-        start, end = found.span(found.lastindex or 0)
-        if found[3] and (lead_in := _LEAD_IN.match(found[3])):
+    for match in _PHRASE.finditer(lines):
+        start, end = match.span(match.lastindex or 0)
+        if match[3] and (lead_in := _LEAD_IN.match(match[3])):
             start += lead_in.end()
         phrase = text[start:end]
         if phrase.strip() and not phrase.rstrip("* ").endswith(":") and not text.startswith("!", end, len(text) - 1):
             phrases.append(Mention(phrase, start, end))
-    is_all = len(phrases) == 1 and len(lines.strip().splitlines()) == 1
-    return [phrase for phrase in phrases if is_all or len(phrase.text.split()) <= most_words]
+    is_the_whole_text = len(phrases) == 1 and len(lines.strip().splitlines()) == 1
+    return [phrase for phrase in phrases if is_the_whole_text or len(phrase.text.split()) <= max_words]

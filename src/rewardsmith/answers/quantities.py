@@ -1,4 +1,4 @@
-"""Compare an answer with a gold that is a number, as far as that takes no algebra."""
+"""Compare an answer with a gold that is a number, in the cases that need no algebra."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from rewardsmith.answers.marks import MAX_CANDIDATES, REACH
 from rewardsmith.answers.notation import tidy
 from rewardsmith.answers.numbers import Number, numbers_equal, read_number
 from rewardsmith.answers.restating import copied_formula, leaves_the_task_undone
-from rewardsmith.answers.verdicts import Verdict, compared, copied
+from rewardsmith.answers.verdicts import Verdict, compared, restated
 
 # What leads up to the result of "3 + 4 = 7". After a comma or an "or", the 7 may be one of several, and
 # "x^2 + 3x = 0" is a problem, not a result.
@@ -20,8 +20,8 @@ _ASKS_IN_A_SCALE = re.compile(r"(?:many |\bin |多少)(dozen|thousand|[mb]illion
 _UNSPACED_UNIT = re.compile(r"^[\d.,]+(?=[mgshL](?:\^\{?[23]\}?)?$)")
 
 
-def tidied(values: Sequence[str], completion: Completion, evidence: Evidence) -> tuple[str, ...]:
-    """The distinct values in plain LaTeX, or none if they are too many or too long."""
+def tidy_values(values: Sequence[str], completion: Completion, evidence: Evidence) -> tuple[str, ...]:
+    """Return the distinct values in plain LaTeX, or none if they are too many or too long."""
     if len(values) == 1 and _DIGITS.fullmatch(values[0]):
         return (values[0],)
     distinct = dict.fromkeys(values)
@@ -32,7 +32,7 @@ def tidied(values: Sequence[str], completion: Completion, evidence: Evidence) ->
 
 
 def number_in(latex: str, evidence: Evidence) -> Number | None:
-    """The one number that a value comes to."""
+    """Return the number that a value states or ends in, such as the 7 of "3 + 4 = 7"."""
     if not latex[-1:].isdigit() and (asked := _ASKS_IN_A_SCALE.search(evidence.question)):
         latex = latex.replace(asked[1], "units")
     if number := read_number(latex):
@@ -47,8 +47,8 @@ def number_in(latex: str, evidence: Evidence) -> Number | None:
 def match_number(
     values: Sequence[str], gold: str, evidence: Evidence, equal: Callable[[Number, Number], bool] = numbers_equal
 ) -> Verdict | None:
-    """Return None if a value would take algebra to become a number."""
-    name = values[-1].rpartition("=")[0]  # In "p = 2, and m + n = 73", the 2 is no rival.
+    """Accept values that all equal the gold. Return None if one would take algebra to become a number."""
+    name = values[-1].rpartition("=")[0]  # In "p = 2, and m + n = 73", the 2 is not a second guess.
     values = [value for value in values if not (name and "=" in value and value[0].isalpha()) or value.startswith(name)]
     expected, listed = read_number(gold), ", ".join(values)
     assert expected, "the caller has read the gold"
@@ -59,9 +59,11 @@ def match_number(
         return compared(False, listed, gold)
     if not all(numbers):
         return None
-    for value in values if listed != gold else ():
+    if listed == gold:
+        return compared(True, listed, gold)
+    for value in values:
         formula = copied_formula(value, gold, evidence.question)
         is_a_copy = formula and (number := number_in(formula, evidence)) and equal(expected, number)
         if is_a_copy or leaves_the_task_undone(value, gold, evidence.question):
-            return copied(value)
+            return restated(value)
     return compared(True, listed, gold)

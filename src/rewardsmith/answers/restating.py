@@ -1,4 +1,4 @@
-"""Notice an answer that copies the question. It equals the gold in value, and yet works nothing out."""
+"""Detect an answer that only restates the question: it equals the gold in value, but works nothing out."""
 
 import re
 from collections import Counter
@@ -18,7 +18,7 @@ _FUNCTION = re.compile(r"\\(?:sqrt|sin|cos|tan|log|ln|max|min|[bp]?mod)|vmatrix"
 
 
 def leaves_the_task_undone(answer: str, gold: str, question: str, is_marked: bool = True) -> bool:
-    """Whether it only sets the task up: as an integral, say, or as arithmetic on the question's numbers."""
+    """Return whether an answer only sets the task up, say as an integral or as arithmetic on the given numbers."""
     result, expected = split_unit(_result(answer))[0], read_number(gold)
     if _TASK.search(result):
         return not _TASK.search(gold)
@@ -36,7 +36,7 @@ def leaves_the_task_undone(answer: str, gold: str, question: str, is_marked: boo
 
 
 def copied_formula(answer: str, gold: str, question: str) -> str | None:
-    """The question's formula that the answer is much nearer to than to the gold. If that is right, it is a copy."""
+    """Find a formula in the question that the answer resembles far more than the gold, and so may have copied."""
     formulas, result = formulas_to_work_on(question), _result(answer)
     for formula in formulas:
         is_unreduced = read_number(result) and read_number(result) == read_number(formula) and not is_worked_out(result)
@@ -50,7 +50,7 @@ def copied_formula(answer: str, gold: str, question: str) -> str | None:
 
 @lru_cache(maxsize=1024)
 def formulas_to_work_on(question: str) -> list[str]:
-    """A plain number counts only where it is all that is asked about, as in "Write 0.75 as a fraction"."""
+    """List a question's formulas. A plain number counts only as its sole subject: "Write 0.75 as a fraction"."""
     values = find_values(question)[-20:]
     formulas = [tidy(question[value.start : value.end]) for value in values]
     numbers = [value for value, formula in zip(values, formulas, strict=True) if re.search(r"\d", formula)]
@@ -64,9 +64,7 @@ def _result(latex: str) -> str:
 
 
 def _distance(first: str, second: str) -> int:
-    """How many symbols one has that the other lacks, in whatever order."""
-    one, other = (
-        Counter(_SYNONYMS.get(symbol, symbol) for symbol in _SYMBOL.findall(text)) for text in (first, second)
-    )
-    one[""] = other[""] = 0
-    return (one - other).total() + (other - one).total()
+    """Count the symbols that one formula has and the other lacks, in whatever order."""
+    surplus = Counter(_SYNONYMS.get(symbol, symbol) for symbol in _SYMBOL.findall(first))
+    surplus.subtract(_SYNONYMS.get(symbol, symbol) for symbol in _SYMBOL.findall(second))
+    return sum(abs(count) for symbol, count in surplus.items() if symbol)

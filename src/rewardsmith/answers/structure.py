@@ -1,4 +1,4 @@
-"""The shape of a mathematical answer: lists, sets, tuples, intervals, unions and named values around expressions."""
+"""Parse a mathematical answer's outer shape: its lists, sets, tuples, intervals, unions and named values."""
 
 import re
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Expression:
 
 @dataclass(frozen=True)
 class Named:
-    """`x = 2`, `f(n) = 2n`, `x \\in [0, 1]` or `Maximum: 2`."""
+    """A value with a name, as in `x = 2`, `f(n) = 2n`, `x \\in [0, 1]` or `Maximum: 2`."""
 
     name: str
     arguments: tuple[str, ...]
@@ -58,15 +58,15 @@ Shape = Expression | Named | Ordered | Unordered | SetOperation
 
 
 def read_shape(latex: str) -> Shape:
-    """Read tidied LaTeX."""
+    """Parse tidied LaTeX into a tree of shapes, whose leaves are single expressions."""
     text = _QUALIFIER.sub("", latex.strip()).strip() or latex
     cases = split(text, r"\bor\b|;")
     if len(cases) > 1 and all(len(split(case, "=")) > 2 and "," in case for case in cases):
         return Unordered("or", _shapes([case.strip(", ") for case in cases]))  # x = 1, y = 2 or x = 3, y = 4
     items = [] if re.fullmatch(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?", text) else split(text, _LIST_SEPARATOR)
-    if len(items) > 1 or (_signs(text) != [text] and not text.startswith("\\{")):
+    if len(items) > 1 or (_expand_signs(text) != [text] and not text.startswith("\\{")):
         joiner = next((word for word in ("or", "and") if re.search(rf"\b{word}\b", text)), ",")
-        return Unordered(joiner, _shapes([signed for item in items for signed in _signs(item)]))
+        return Unordered(joiner, _shapes([signed for item in items for signed in _expand_signs(item)]))
     return _read_item(text)
 
 
@@ -118,15 +118,15 @@ def _read_enclosed(text: str) -> Shape | None:
             return read_shape(builder[1])
         if len(sides := split(inside, "[|:]")) == 2:
             return read_shape(f"{sides[0]}, {sides[1]}")  # Its general member, as in {5k | k in Z}.
-        return Unordered("{}", _shapes([signed for item in split(inside, "[,;]") for signed in _signs(item)]))
+        return Unordered("{}", _shapes([signed for item in split(inside, "[,;]") for signed in _expand_signs(item)]))
     items = split(inside, "[,;]")
     if len(items) < 2 or opening.startswith("\\begin"):
         return None
     return Ordered("()" if opening == "\\langle" else opening + closing, _shapes(items))
 
 
-def _signs(text: str) -> list[str]:
-    """Both readings of a value with a plus-or-minus sign."""
+def _expand_signs(text: str) -> list[str]:
+    """Return both readings of a value with a plus-or-minus sign, or else just the value."""
     if not re.search(r"\\(?:pm|mp)(?![a-z])", text):
         return [text]
     return [re.sub(r"\\mp(?![a-z])", other, re.sub(r"\\pm(?![a-z])", sign, text)) for sign, other in ("+-", "-+")]

@@ -1,4 +1,4 @@
-"""Whether two mathematical answers are equal. Run as a module, this is the program of a math worker."""
+"""Decide whether two mathematical answers are equal. Run as a module, this is the program of a math worker."""
 
 import json
 import logging
@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from rewardsmith.answers.expressions import expressions_equal, parse
-from rewardsmith.answers.intervals import describes_a_region, regions_equal
+from rewardsmith.answers.intervals import describes_intervals, intervals_equal
 from rewardsmith.answers.notation import tidy_formula, without_text_commands
 from rewardsmith.answers.structure import Expression, Named, Ordered, Shape, Unordered, read_shape
 
@@ -17,7 +17,7 @@ _MEMORY_BYTES = 4 << 30
 
 
 def equal(gold: str, answer: str) -> bool:
-    """Compare tidied LaTeX."""
+    """Compare two answers in tidied LaTeX: by their spelling first, and then by their shape and value."""
     gold, answer = tidy_formula(gold), tidy_formula(answer)
     if _spelling(gold) == _spelling(answer):
         return True
@@ -28,15 +28,15 @@ def check_readable(shape: Shape) -> None:
     if not isinstance(shape, Expression):
         for item in [shape.value] if isinstance(shape, Named) else shape.items:
             check_readable(item)
-    elif not describes_a_region(shape):
+    elif not describes_intervals(shape):
         parse(re.split(r"\\approx", shape.latex)[0]).doit()
 
 
 def _shapes_equal(gold: Shape, answer: Shape) -> bool:
     if gold == answer:
         return True
-    if describes_a_region(gold) or describes_a_region(answer):
-        return regions_equal(gold, answer)
+    if describes_intervals(gold) or describes_intervals(answer):
+        return intervals_equal(gold, answer)
     match gold, answer:
         case Unordered(items=(only,)), _:
             return _shapes_equal(only, answer)
@@ -46,7 +46,7 @@ def _shapes_equal(gold: Shape, answer: Shape) -> bool:
             return _lists_equal(gold.items, answer.items)
         case Named(), Named():
             return _same_name(gold, answer) and _shapes_equal(gold.value, _in_terms_of(gold, answer))
-        case Named(name, (), Expression(value)), Expression(latex) if "=" in latex and _has_variables(value):
+        case Named(name, (), Expression(value)), Expression(latex) if "=" in latex and parse(value).free_symbols:
             return expressions_equal(f"{name} = {value}", latex)
         case Expression(latex), Named(name, (), Expression(value)) if "=" in latex:
             return expressions_equal(latex, f"{name} = {value}")
@@ -76,13 +76,15 @@ def _shapes_equal(gold: Shape, answer: Shape) -> bool:
 def _lists_equal(gold: Sequence[Shape], answer: Sequence[Shape]) -> bool:
     if _has_distinct_names(gold) and not any(isinstance(item, Named) for item in answer):
         return _in_order(gold, answer)
+    if len(gold) != len(answer):
+        return False
     unmatched = list(answer)
-    for item in gold if len(gold) == len(answer) else ():
+    for item in gold:
         partner = next((other for other in unmatched if _shapes_equal(item, other)), None)
         if partner is None:
             return False
         unmatched.remove(partner)
-    return len(gold) == len(answer)
+    return True
 
 
 def _in_order(gold: Sequence[Shape], answer: Sequence[Shape]) -> bool:
@@ -90,7 +92,7 @@ def _in_order(gold: Sequence[Shape], answer: Sequence[Shape]) -> bool:
 
 
 def _has_distinct_names(items: Sequence[Shape]) -> bool:
-    """x_1 and x_2 count as one name: they are roots, in no order."""
+    """Return whether every item has a name of its own. x_1 and x_2 share one: they are roots, in no order."""
     return len({item.name.partition("_")[0] for item in items if isinstance(item, Named)}) == len(items)
 
 
@@ -100,15 +102,11 @@ def _same_name(gold: Named, answer: Named) -> bool:
 
 
 def _in_terms_of(gold: Named, answer: Named) -> Shape:
-    """f(z) = 2z is the same function as f(x) = 2x."""
+    """Rename the answer's arguments to the gold's, since f(z) = 2z is the same function as f(x) = 2x."""
     if not isinstance(answer.value, Expression) or len(gold.arguments) != len(answer.arguments):
         return answer.value
     names = {old: new for old, new in zip(answer.arguments, gold.arguments, strict=True) if (old + new).isalpha()}
-    return Expression(re.sub(r"\\[a-zA-Z]+|[a-zA-Z]", lambda found: names.get(found[0], found[0]), answer.value.latex))
-
-
-def _has_variables(latex: str) -> bool:
-    return bool(parse(latex).free_symbols)
+    return Expression(re.sub(r"\\[a-zA-Z]+|[a-zA-Z]", lambda match: names.get(match[0], match[0]), answer.value.latex))
 
 
 def _quotients(ratio: Ordered) -> Sequence[Shape]:
@@ -119,7 +117,7 @@ def _quotients(ratio: Ordered) -> Sequence[Shape]:
 
 
 def _spelling(latex: str) -> str:
-    """The text without idle braces or spaces. One between digits is not idle: 1 1/2 is not 11/2."""
+    """Drop the braces and spaces that mean nothing. A space between digits stays: 1 1/2 is not 11/2."""
     latex = re.sub(r"\\[lc]?dots|\.\.\.", "…", without_text_commands(latex))
     return re.sub(r"(?<!\d) | (?!\d)", "", re.sub(r"(?<!\\)\{(\w)\}", r" \1 ", latex))
 

@@ -1,4 +1,4 @@
-"""The words after a value. They may be left out, but where both sides give them they must agree: 5 cm is not 5 m."""
+"""Read and compare the unit after a value. It may be left out, but two units must agree: 5 cm is not 5 m."""
 
 import re
 from fractions import Fraction
@@ -19,9 +19,9 @@ _DIRECTIONS = (
     "north", "south", "east", "west", "bc bce", "ad ce", "clockwise", "counterclockwise", "early", "late",
 )  # fmt: skip
 _MEASURES = {word: line.split()[0] for line in _OTHER_MEASURES for word in line.split()} | {
-    (name if place else symbol) + word: symbol + line.split()[0]
+    (name if index > 0 else symbol) + word: symbol + line.split()[0]
     for line in _METRIC
-    for place, word in enumerate(line.split())
+    for index, word in enumerate(line.split())
     for symbol, name in _PREFIXES.items()
 }
 _DIRECTION_OF = {word: line.split()[0] for line in _DIRECTIONS for word in line.split()}
@@ -58,32 +58,32 @@ _UNIT = re.compile(
 )
 
 Unit = frozenset[str]
-"""Its words, each in one spelling."""
+"""A unit is the set of its words, each in a standard spelling."""
 
 
 def split_unit(text: str) -> tuple[str, Fraction, Unit]:
     """Split tidied text into its value, the factor of a word such as "million", and its unit."""
-    whole = text, Fraction(1), Unit()
-    found = _UNIT.search(text, max(0, len(text) - 100))
-    if found is None or (found["words"] and not _reads_as_a_unit(found["words"], bool(found["space"]), text)):
-        return whole
-    written = found["text"] or found["aside"] or found["words"] or f"deg {found['scale'] or ''}"
+    unchanged = text, Fraction(1), Unit()
+    match = _UNIT.search(text, max(0, len(text) - 100))
+    if match is None or (match["words"] and not _reads_as_a_unit(match["words"], bool(match["space"]), text)):
+        return unchanged
+    written = match["text"] or match["aside"] or match["words"] or f"deg {match['scale'] or ''}"
     written = re.sub(r"\bM(?=[A-Z][a-z]?\b)", "mega", re.sub(r"\\text|\\cdot|[/.]", " ", written))
     words = " ".join(re.sub(r"[{}]", "", written).lower().split()).replace(" ^", "^").replace("per cent", "percent")
-    if _NOT_UNITS.match(words) or (_NOT_UNITS.search(words) and not found["aside"]):
-        return whole
+    if _NOT_UNITS.match(words) or (_NOT_UNITS.search(words) and not match["aside"]):
+        return unchanged
     scale = _SCALE.match(words)
     words = words[scale.end() :] if scale else words
     for pattern, replacement in _UNIT_REWRITES:
         words = re.sub(pattern, replacement, words)
     unit = Unit(map(_unit_word, words.split()))
-    if found["aside"]:  # It may only describe the value, so the words that we do not know have no say.
+    if match["aside"]:  # It may only describe the value, so the words that we do not know are ignored.
         unit = Unit(word for word in unit if _is_known(word))
-    return text[: found.start()].strip(), _SCALES[scale[1]] if scale else Fraction(1), unit
+    return text[: match.start()].strip(), _SCALES[scale[1]] if scale else Fraction(1), unit
 
 
 def same_unit(gold: Unit, answer: Unit) -> bool:
-    """One side may say more than the other, as "kg of rice" does. But km is not km/h."""
+    """Return whether two units agree. One may say more than the other, as "kg of rice" does, but km is not km/h."""
     directions = Unit(_DIRECTION_OF.values())
     pairs = ((gold & directions, answer & directions), (gold - directions, answer - directions))
     lacks_a_measure = answer - directions - {"dollar", "deg"} and any(map(_is_known, gold - directions - answer))
@@ -101,14 +101,13 @@ def _is_known(word: str) -> bool:
 
 
 def _reads_as_a_unit(letters: str, spaced: bool, text: str) -> bool:
-    """Bare letters after a value may be variables: 2x and 3 ab are products, 2kg, 2m/s and 3 apples are not."""
+    """Tell a unit from variables: 2kg, 2m/s and 3 apples have units, but 2x and 3 ab are products."""
     first = re.split(r"[ /^]", letters)[0]
     if len(first) == 1 and first.isascii():
         is_set_off = spaced or letters.startswith(("m/s", "g/"))
-        return (
-            is_set_off and first in "mgshlLJNVWKAC" and not re.search(r"[A-Za-z] |[+=]", text.replace("\\times ", ""))
-        )
+        is_algebra = re.search(r"[A-Za-z] |[+=]", text.replace("\\times ", ""))
+        return is_set_off and first in "mgshlLJNVWKAC" and not is_algebra
     if first in ascii_lowercase and first != "st":  # abc, xyz
         return False
     is_listed = first.lower().removesuffix("s") in _MEASURES and first not in ("mn", "nm", "kn")
-    return is_listed or first in ("st", "nd", "rd", "th") or not first.isascii() or len(first) > 3 - spaced
+    return is_listed or first in ("st", "nd", "rd", "th") or not first.isascii() or len(first) > (2 if spaced else 3)

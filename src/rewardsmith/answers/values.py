@@ -46,36 +46,35 @@ def has_prose(text: str) -> bool:
 
 
 def find_values(text: str) -> list[Mention]:
-    """Each formula in math delimiters, and each run of numbers and symbols outside them. Or a text that is all one."""
+    """Find each formula in math delimiters and each run of numbers and symbols. A text without prose is one value."""
     if PLAIN_NUMBER.fullmatch(text):
         return [Mention(text, 0, len(text))]
     bare = _DECORATION.sub("", text)
     if re.fullmatch(r"\\text\w*\{[^{}]*\d[^{}]*\}", bare):
         return find_values(re.sub(r"\\text\w*|[{}]", blank, text))
-    is_one = bare.count("{") == bare.count("}") and ("\n" not in bare or "\\begin" in bare) and "?" not in bare
-    if bare and is_one and not has_prose(bare) and not _IN_WORDS.match(bare):
+    is_single = bare.count("{") == bare.count("}") and ("\n" not in bare or "\\begin" in bare) and "?" not in bare
+    if bare and is_single and not has_prose(bare) and not _IN_WORDS.match(bare):
         return [Mention(bare, 0, len(text))]
     # GSM8K's calculator notes, a step's or a list's own number, and the 1 of a Japanese rate are no values.
     text = re.sub(r"\$?<<[^<>\n]{1,200}>>|\bStep \d+|(?<!\d)1(?=[日人個].{0,3}\d)", blank, text)
     text = re.sub(r"(?m)^[ *#]*\d+[.)] (?=\S)", blank, text) if re.search(r"\n[ *#]*2[.)] ", text) else text
     values = [
-        Mention(found[found.lastindex or 0].strip().rstrip(".,"), *found.span())
-        for found in _VALUE.finditer(text)
-        if found.lastindex or re.search(r"[\d^+¼½¾⅓⅔∞]|\\(?!text)[a-z]", found[0])
+        Mention(match[match.lastindex or 0].strip().rstrip(".,"), *match.span())
+        for match in _VALUE.finditer(text)
+        if match.lastindex or re.search(r"[\d^+¼½¾⅓⅔∞]|\\(?!text)[a-z]", match[0])
     ]
     if not values and len(text) < 100:
         in_words = _IN_WORDS.finditer(text)
-        values = [Mention(str(_NUMBER_WORDS.index(found[1].lower())), *found.span(1)) for found in in_words]
+        values = [Mention(str(_NUMBER_WORDS.index(match[1].lower())), *match.span(1)) for match in in_words]
     return [_with_its_words(text, value, bare) for value in values if not value.text.endswith("square")]
 
 
 def _with_its_words(text: str, value: Mention, bare: str) -> Mention:
     """Add a sign or a unit that is spelled out. Words that run on into a sentence may be no unit, and get brackets."""
-    signed = "-" * text.endswith("negative ", 0, value.start) + value.text
+    signed = f"-{value.text}" if text.endswith("negative ", 0, value.start) else value.text
     after = _WORDS_AFTER.match(text, value.end, value.end + 60)
     if not after or not re.search(r"(?<![A-Za-z^_])\d\s?(?:\\?%)?$", value.text):
         return value._replace(text=signed)
     words = after[0].strip(" -*")
-    return value._replace(
-        text=f"{signed} {words}" if bare == text[value.start : after.end()] else f"{signed} ({words})"
-    )
+    is_the_whole_text = bare == text[value.start : after.end()]
+    return value._replace(text=f"{signed} {words}" if is_the_whole_text else f"{signed} ({words})")

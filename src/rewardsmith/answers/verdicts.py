@@ -1,4 +1,4 @@
-"""The outcome of comparing an answer with its gold."""
+"""A verdict says whether an answer is right, and gives the reason that a user reads."""
 
 from typing import NamedTuple
 
@@ -13,17 +13,17 @@ class Verdict(NamedTuple):
 
 
 def compared(correct: bool, answer: str, gold: str) -> Verdict:
-    return Verdict(correct, f"answer {shown(answer)} {'equals' if correct else 'does not equal'} gold {shown(gold)}")
+    return Verdict(correct, f"answer {clip(answer)} {'equals' if correct else 'does not equal'} gold {clip(gold)}")
 
 
 def unanswered(completion: Completion, wanted: str = "final answer") -> Verdict:
     return Verdict(False, f"no {wanted}" if completion.finished else "cut off before a final answer")
 
 
-def copied(answer: str) -> Verdict:
-    return Verdict(False, f"answer {shown(answer)} only restates the question")
+def restated(answer: str) -> Verdict:
+    return Verdict(False, f"answer {clip(answer)} only restates the question")
 
 
-def shown(text: str) -> str:
+def clip(text: str) -> str:
     text = without_text_commands(text[:200]) if "\\" in text else text
     return text if len(text) <= 80 else text[:77] + "..."

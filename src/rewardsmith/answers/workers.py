@@ -1,4 +1,4 @@
-"""Worker processes for symbolic comparison, where one answer such as 7^{7^{7^7}} can run for ever.
+"""Run symbolic comparisons in processes that can be killed, since an answer such as 7^{7^{7^7}} never finishes.
 
 They are plain subprocesses. A fork would copy the trainer and its CUDA state, and multiprocessing's spawn would run
 the user's main script again in each worker.
@@ -25,7 +25,7 @@ Question = tuple[str, str | None]
 
 
 class WorkersDownError(Exception):
-    """A worker cannot start, so that no answer can be to blame."""
+    """A worker cannot start, which is never the fault of an answer."""
 
 
 class Worker:
@@ -36,7 +36,7 @@ class Worker:
         atexit.register(self.stop)
 
     def ask(self, question: Question, seconds: float) -> bool | None:
-        """The verdict, or None when the question ran out its deadline or brought down two fresh workers."""
+        """Return the worker's reply, or None if the question passed its deadline or crashed two fresh workers."""
         for _ in range(3):
             process = self.process or self._start()
             assert process.stdin and process.stdout
@@ -104,5 +104,5 @@ def shared_pool() -> WorkerPool:
 
 @cache
 def _pool_of(pid: int) -> WorkerPool:
-    """One pool per process: a forked child must not talk on its parent's pipes."""
+    """Keep one pool per process, because a forked child must not use its parent's pipes."""
     return WorkerPool(min(8, core_share()))

@@ -1,4 +1,4 @@
-"""What every verifier does: read a batch as a trainer hands it over, and let its spec judge each completion."""
+"""The core of every verifier: read a batch as a trainer passes it, and let a spec judge each completion."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,10 +15,10 @@ _MAX_WORDS_AS_TEXT = 12
 
 
 class Spec:
-    """A family's dataclass. Its fields are the constants at the top of a verifier."""
+    """A spec judges one family's answers. Each subclass is a dataclass whose fields are a verifier's constants."""
 
     def compare(self, completion: Completion, gold: object, question: str) -> Verdict | None:
-        """None for a gold that is not of this family."""
+        """Compare a completion with its gold. Return None if the gold is not of this family."""
         raise NotImplementedError
 
     def check_shape(self, completion: Completion) -> Verdict:
@@ -31,9 +31,9 @@ class Spec:
 
 
 def score(spec: Spec, field: str | None, outputs: Sequence[Any], batch: Mapping[str, Any]) -> list[float | None]:
-    """Compare with the golds in `field` or `answer`. With no field, check only the shape."""
-    given = _column(batch, "prompts", len(outputs)) or [None] * len(outputs)
-    prompts = [prompt if isinstance(prompt, str) or is_messages(prompt) else None for prompt in given]
+    """Score each output against its gold in the column `field` or `answer`. With no field, check only its shape."""
+    raw_prompts = _column(batch, "prompts", len(outputs)) or [None] * len(outputs)
+    prompts = [prompt if isinstance(prompt, str) or is_messages(prompt) else None for prompt in raw_prompts]
     finished = _column(batch, "completion_finished", len(outputs)) or [True] * len(outputs)
     completions = list(map(_read_output, outputs, prompts, finished))
     if field is None:
@@ -46,8 +46,8 @@ def score(spec: Spec, field: str | None, outputs: Sequence[Any], batch: Mapping[
                 f"This verifier compares each completion with its gold, but got none. Pass a list as `{field}=` or "
                 "`answer=`; a trainer passes the data set's columns of those names."
             )
-        of_the_family = spec.compare_all(completions, golds, list(map(question_in, prompts)))
-        verdicts = list(map(_or_as_text, of_the_family, completions, golds))
+        spec_verdicts = spec.compare_all(completions, golds, list(map(question_in, prompts)))
+        verdicts = list(map(_with_text_fallback, spec_verdicts, completions, golds))
     if callable(explain := batch.get("explain")):
         explain([verdict.why for verdict in verdicts])
     return [None if verdict.correct is None else float(verdict.correct) for verdict in verdicts]
@@ -71,8 +71,8 @@ def _read_output(output: Any, prompt: Any, finished: bool) -> Completion:
     return read_completion(output, starts_in_reasoning=opens_reasoning(prompt), finished=finished)
 
 
-def _or_as_text(verdict: Verdict | None, completion: Completion, stored: object) -> Verdict:
-    """An answer that is its gold is right, whatever the spec makes of it."""
+def _with_text_fallback(verdict: Verdict | None, completion: Completion, stored: object) -> Verdict:
+    """Compare as text where the spec gave no verdict, and always accept an answer that is its gold verbatim."""
     gold = gold_text(stored)
     if not gold:
         return Verdict(None, "the row has no gold")

@@ -11,7 +11,7 @@ from rewardsmith.answers.gold import stated_answer, value_text
 from rewardsmith.answers.marks import REACH
 from rewardsmith.answers.notation import tidy
 from rewardsmith.answers.numbers import Number, numbers_equal, read_number
-from rewardsmith.answers.quantities import match_number, number_in, tidied
+from rewardsmith.answers.quantities import match_number, number_in, tidy_values
 from rewardsmith.answers.selection import select_answer
 from rewardsmith.answers.units import same_unit
 from rewardsmith.answers.values import find_values
@@ -42,13 +42,13 @@ class NumericSpec(Spec):
         offered = select_answer(completion, find_values, question).values
         if offered == (written,):
             return compared(True, written, written)
-        values = tidied(offered, completion, evidence)
+        values = tidy_values(offered, completion, evidence)
         if not values:
             return unanswered(completion)
         return match_number(values, expected, evidence, self._equal) or compared(False, ", ".join(values), expected)
 
     def check_shape(self, completion: Completion) -> Verdict:
-        values = tidied(select_answer(completion, find_values).values, completion, Evidence())
+        values = tidy_values(select_answer(completion, find_values).values, completion, Evidence())
         numbers = [number_in(value, Evidence()) for value in values]
         distinct = {number.value for number in numbers if number}
         fits = all(numbers) and len(distinct) == 1 and (distinct.pop().denominator == 1 or not self.whole_numbers)
