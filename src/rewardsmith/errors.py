@@ -27,6 +27,10 @@ class EndpointError(ReportedError):
     """A model's server is down, or refuses our requests."""
 
 
+class PromptRefusedError(EndpointError):
+    """A model's server refuses one request, perhaps because its prompt is too long."""
+
+
 class TrainingError(ReportedError):
     """Training was stopped, because going on would waste the run."""
 

@@ -72,7 +72,7 @@ def test_two_served_models_are_compared(served, evaluate, server, monkeypatch):
 
 
 def test_a_benchmark_is_a_held_out_source_with_its_own_columns(served, evaluate, write, trained):
-    write("bench.csv", "Problem;Score\n" + "".join(f"What is {2 * a} + 1 ?;{2 * a + 1}\n" for a in range(3)))
+    write("bench.csv", "Problem;Result\n" + "".join(f"What is {2 * a} + 1 ?;{2 * a + 1}\n" for a in range(3)))
     bench = {"name": "bench.csv", "held_out": True, "prompt_column": "problem", "columns": {"answer": "result"}}
     keys = {"dataset_name": None, "datasets": [{"name": "sums.jsonl", "task": "sums"}, bench | {"task": "[b]ench"}]}
     (summary,), out = evaluate(*served(**keys, dataset_test_name=None))

@@ -14,7 +14,7 @@ from typing import Any
 import openai
 import tenacity
 
-from rewardsmith.errors import EndpointError, InputError
+from rewardsmith.errors import EndpointError, InputError, PromptRefusedError
 from rewardsmith.redaction import redact_message, remember_secrets
 
 BACKOFF_S = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
@@ -101,8 +101,10 @@ class Client:
 
     def _explain(self, error: openai.APIStatusError) -> Exception:
         cause = f"HTTP {error.status_code}: {_excerpt(error.response.text)}"
+        if error.status_code in _ADVICE:
+            return self.error(f"{cause} {_ADVICE[error.status_code]}")
         if error.status_code not in _PASSING_STATUSES:
-            return self.error(f"{cause} {_ADVICE.get(error.status_code, '')}".strip())
+            return PromptRefusedError(str(self.error(cause)))
         retry_after = error.response.headers.get("Retry-After", "")
         return _PassingFault(cause, float(retry_after) if retry_after.isdecimal() else 0.0)
 

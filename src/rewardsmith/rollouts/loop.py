@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from rewardsmith.answers.completion import Layout
 from rewardsmith.environments.single_turn import SingleTurn
 from rewardsmith.episodes import Environment, Episode, Policy, Problem, Prompt, Turn
+from rewardsmith.errors import PromptRefusedError
 
 Assignment = tuple[Problem, int]
 """A problem to play once, and the number of the group that the episode will belong to."""
@@ -54,7 +55,7 @@ def play(groups: Iterable[Sequence[Assignment]], policy: Policy, rules: Rules, g
             # `done` is a set. The dict keeps the order, on which a seeded policy's next batch depends.
             for turn in [turn for turn in generating if turn in done]:
                 episode = generating.pop(turn)
-                episode.advance(turn.result())
+                episode.advance(_result_of(turn, episode.problem))
                 if not episode.has_ended:
                     waiting.append(episode)
 
@@ -71,6 +72,13 @@ def play(groups: Iterable[Sequence[Assignment]], policy: Policy, rules: Rules, g
 def _has_room(policy: Policy, playing: int, group_size: int) -> bool:
     """A group that is larger than the policy's capacity plays alone, and is generated in parts."""
     return playing == 0 or playing + group_size <= policy.capacity
+
+
+def _result_of(turn: Future[Turn], problem: Problem) -> Turn:
+    try:
+        return turn.result()
+    except PromptRefusedError as error:
+        raise PromptRefusedError(f"{error} The prompt was that of {problem.place}.") from None
 
 
 class _OpenEpisode:
