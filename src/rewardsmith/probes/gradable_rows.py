@@ -1,4 +1,4 @@
-"""Find the rows that a reward cannot grade, by grading what each shows to be right."""
+"""Find the rows that a reward cannot grade, by grading each row's own right answer."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,68 +6,84 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from rewardsmith.data.problems import ProblemRef
-from rewardsmith.episodes import Episode, Turn
+from rewardsmith.episodes import Episode, Problem, Turn
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.entries import RewardEntry
 
 T = TypeVar("T")
 
-_FIRST_CHUNK, _LARGEST_CHUNK, _CHUNK_S = 8, 4096, 0.4
+_FIRST_CHUNK = 8
+_LARGEST_CHUNK = 4096
+_QUICK_CHUNK_S = 0.4
+
+_FaultByGold = dict[tuple[str, ...], str | None]
+"""For the cells of each gold that a reward has been tried on, why it cannot be graded. None means that it can."""
 
 
 @dataclass(frozen=True)
 class Screening:
+    """Which problems were tried, and which of those cannot be graded."""
+
     seen: set[str]
     """The ids of the problems that there was time for."""
     left_out: dict[str, str]
-    """Why, for the id of each that cannot be graded."""
+    """The reason for each problem that cannot be graded, by its id."""
 
 
 def screen(recipe: Recipe, problems: Sequence[ProblemRef], seconds: float) -> Screening:
-    """Users' functions have no say: only a model's own completions can show what those accept."""
+    """Try the built-in rewards on as many of the problems as there is time for.
+
+    Users' functions are not tried: only a model's own completions can show what those accept.
+    """
     entries = [
         entry for entry in recipe.signal.entries.values() if entry.reward.columns.required and entry.traits.is_built_in
     ]
     if not entries:
         return Screening({problem.id for problem in problems}, {})
-    # The rewards that can do the most first, so that the others are spared the rows which they reject.
+    # Correctness rewards go first, so that the others need not grade the rows which they reject.
     entries.sort(key=lambda entry: entry.role == "shaping")
     context = recipe.context()
-    known: dict[str, dict[tuple[str, ...], str | None]] = {entry.name: {} for entry in entries}
-    screening = Screening(set(), {})
+    known: dict[str, _FaultByGold] = {entry.name: {} for entry in entries}
+    seen: set[str] = set()
+    left_out: dict[str, str] = {}
     for chunk in chunks_until(problems, seconds):
         loaded = [problem.load() for problem in chunk]
         for entry in entries:
-            wanted = [each for each in loaded if entry.applies_to(each.task) and each.id not in screening.left_out]
-            episodes = [Episode.of(each, [Turn("", token_ids=[])], "think_answer", each.id) for each in wanted]
-            for problem, fault in zip(wanted, _faults(entry, episodes, context, known[entry.name]), strict=True):
+            wanted = [problem for problem in loaded if entry.applies_to(problem.task) and problem.id not in left_out]
+            faults = _faults(entry, wanted, context, known[entry.name])
+            for problem, fault in zip(wanted, faults, strict=True):
                 if fault:
-                    screening.left_out[problem.id] = f"{entry.name}: {fault}"
-        screening.seen.update(problem.id for problem in loaded)
-    return screening
+                    left_out[problem.id] = f"{entry.name}: {fault}"
+        seen.update(problem.id for problem in loaded)
+    return Screening(seen, left_out)
 
 
 def chunks_until(items: Sequence[T], seconds: float) -> Iterator[Sequence[T]]:
-    """Chunks that grow while they are quick to deal with, until the time is up."""
-    start, size, deadline = 0, _FIRST_CHUNK, time.monotonic() + seconds
+    """Yield chunks of the items until the time is up. The chunks grow while the caller is quick with them."""
+    deadline = time.monotonic() + seconds
+    start = 0
+    size = _FIRST_CHUNK
     while start < len(items):
         began = time.monotonic()
         yield items[start : start + size]
-        if (now := time.monotonic()) > deadline:
+        ended = time.monotonic()
+        if ended > deadline:
             return
-        start, size = start + size, min(2 * size, _LARGEST_CHUNK) if now - began < _CHUNK_S else size
+        start += size
+        if ended - began < _QUICK_CHUNK_S:
+            size = min(2 * size, _LARGEST_CHUNK)
 
 
-def _faults(
-    entry: RewardEntry, episodes: list[Episode], context: Context, known: dict[tuple[str, ...], str | None]
-) -> list[str | None]:
-    """`known` remembers the golds that earlier rows had."""
+def _faults(entry: RewardEntry, problems: Sequence[Problem], context: Context, known: _FaultByGold) -> list[str | None]:
+    """Return why each problem cannot be graded, or None. New golds are added to `known`, so each is graded once."""
+    episodes = [Episode.of(problem, [Turn("", token_ids=[])], "think_answer", problem.id) for problem in problems]
     if entry.traits.runs_programs or entry.traits.is_costly:
         return _faults_of_tests(entry, episodes, context)
     keys = [_gold_cells(entry, episode.row) for episode in episodes]
     new = {key: episode for key, episode in zip(keys, episodes, strict=True) if key not in known}
-    known.update(zip(new, _faults_of_golds(entry, list(new.values()), context), strict=True))
+    faults = _faults_of_golds(entry, list(new.values()), context)
+    known.update(zip(new, faults, strict=True))
     return [known[key] for key in keys]
 
 
@@ -76,24 +92,26 @@ def _gold_cells(entry: RewardEntry, row: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def _faults_of_tests(entry: RewardEntry, episodes: list[Episode], context: Context) -> list[str | None]:
-    """An answer with no program runs nothing, but its row's tests are read and vetted."""
+    """Grade empty answers. Those run no program, but each row's tests are still read and validated."""
     grades = entry.grade(episodes, context)
     return [grade.why if grade.score is None else None for grade in grades]
 
 
 def _faults_of_golds(entry: RewardEntry, episodes: list[Episode], context: Context) -> list[str | None]:
-    """A gold must be usable, and for a correctness reward, some spelling of it must be right."""
+    """Check that each gold is usable and, for a correctness reward, that some spelling of it passes."""
     must_pass = entry.role == "correctness"
-    spellings = [(entry.reward.right_answers(episode.row) if must_pass else []) or [""] for episode in episodes]
+    spellings = [_spellings(entry, episode.row) for episode in episodes]
+    most_spellings = max(map(len, spellings), default=0)
     faults: list[str | None] = [None] * len(episodes)
     pending = list(range(len(episodes)))
-    for attempt in range(2 * max(map(len, spellings), default=0)):
-        texts = [_phrased(spellings[index], attempt) for index in pending]
-        tried = [
-            episodes[index].with_turn(Turn(text, token_ids=[])) for index, text in zip(pending, texts, strict=True)
-        ]
+    for attempt in range(2 * most_spellings):
+        answered = []
+        for index in pending:
+            turn = Turn(_completion_to_try(spellings[index], attempt), token_ids=[])
+            answered.append(episodes[index].with_turn(turn))
+
         failing = []
-        for index, grade in zip(pending, entry.grade(tried, context), strict=True):
+        for index, grade in zip(pending, entry.grade(answered, context), strict=True):
             if grade.score is None:
                 faults[index] = grade.why
             elif must_pass and not entry.passes(grade):
@@ -105,7 +123,16 @@ def _faults_of_golds(entry: RewardEntry, episodes: list[Episode], context: Conte
     return faults
 
 
-def _phrased(spellings: Sequence[str], attempt: int) -> str:
-    """Each spelling in answer tags, and then each in a box."""
+def _spellings(entry: RewardEntry, row: Mapping[str, Any]) -> list[str]:
+    """Return the answers to try on a row. An empty one is enough to make a reward read the gold."""
+    if entry.role != "correctness":
+        return [""]
+    return entry.reward.right_answers(row) or [""]
+
+
+def _completion_to_try(spellings: Sequence[str], attempt: int) -> str:
+    """The first attempts give each spelling in answer tags, and the later ones give each in a box."""
     spelling = spellings[attempt % len(spellings)]
-    return f"<answer>{spelling}</answer>" if attempt < len(spellings) else f"\\boxed{{{spelling}}}"
+    if attempt < len(spellings):
+        return f"<answer>{spelling}</answer>"
+    return f"\\boxed{{{spelling}}}"

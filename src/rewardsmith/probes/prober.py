@@ -12,12 +12,14 @@ from rewardsmith.rewards.entries import RewardEntry
 
 
 def no_tokens(text: str) -> Sequence[int]:
-    """Stands in for a tokenizer, where no reward reads tokens or none can be had."""
+    """Stand in for a tokenizer, where no reward reads tokens or none can be loaded."""
     return []
 
 
 @dataclass(frozen=True)
 class Prober:
+    """Turns texts into episodes of a recipe, and grades them with one reward at a time."""
+
     recipe: Recipe
     encode: Callable[[str], Sequence[int]] = no_tokens
     starts_in_reasoning: Callable[[Prompt], bool] = opens_reasoning
@@ -28,6 +30,7 @@ class Prober:
         return self.recipe.max_completion_length
 
     def entries_for(self, problem: Problem) -> list[RewardEntry]:
+        """Return the rewards that apply to the problem's task."""
         return [entry for entry in self.recipe.signal.entries.values() if entry.applies_to(problem.task)]
 
     def right_answers(self, problem: Problem) -> list[str]:
@@ -47,15 +50,15 @@ class Prober:
             text = text.removeprefix("<think>")
         elif opened:
             text = f"</think>\n{text}"
-        ids = list(self.encode(text.encode(errors="replace").decode())) or [0]
-        ids = list(islice(ids if finished else cycle(ids), self.limit))
-        turn = Turn(text, finished=finished, opened=opened, token_ids=ids)
+        turn = Turn(text, finished=finished, opened=opened, token_ids=self._token_ids(text, finished))
         return Episode.of(problem, [turn], self.recipe.settings.layout, problem.id)
 
     def grade(self, entry: RewardEntry, episodes: Sequence[Episode]) -> list[Grade]:
         """Grade with one reward, ignoring its `requires` gate."""
         # A user's function may count on whole groups, so each group is filled up with repeats.
-        group_size = max(self.recipe.model.num_generations, 1) if entry.traits.compares == "perhaps" else 1
+        group_size = 1
+        if entry.traits.compares == "perhaps":
+            group_size = max(self.recipe.model.num_generations, 1)
         order: list[int] = []
         for indices in indices_by_group(episodes).values():
             missing = -len(indices) % group_size
@@ -63,3 +66,10 @@ class Prober:
         grades = entry.grade([episodes[index] for index in order], self.recipe.context())
         by_index = dict(zip(order, grades, strict=True))
         return [by_index[index] for index in range(len(episodes))]
+
+    def _token_ids(self, text: str, finished: bool) -> list[int]:
+        valid_text = text.encode(errors="replace").decode()  # A tokenizer refuses lone surrogates.
+        ids = list(self.encode(valid_text)) or [0]
+        if finished:
+            return ids[: self.limit]
+        return list(islice(cycle(ids), self.limit))
