@@ -4,7 +4,7 @@ from rewardsmith.errors import Faults
 
 
 class Findings(Faults):
-    """An error stops a run. A warning does not, since the recipe may mean it."""
+    """What the checks have found. An error stops a run. A warning does not, since the recipe may mean it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -14,4 +14,5 @@ class Findings(Faults):
         """What could not be checked, because of an error."""
 
     def warn(self, message: str) -> None:
-        self.warnings += [message] if message not in self.warnings else []
+        if message not in self.warnings:
+            self.warnings.append(message)

@@ -12,22 +12,26 @@ from rewardsmith.episodes import prompt_text
 from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.preflight.findings import Findings
 from rewardsmith.recipe.load import Recipe
+from rewardsmith.rewards.entries import RewardEntry
 from rewardsmith.rewards.layout import LAYOUT_TAGS
 from rewardsmith.wording import examples, join_with_and, pluralize
 
-_SAMPLE, _LONGEST = 2000, 200
+_RANDOM_PROMPTS = 2000
+_LONGEST_PROMPTS = 200
 _GOLDS_MEASURED = 200
 _ASKS_FOR_A_FENCE = re.compile("```|fence|code block|markdown", re.IGNORECASE)
 
 
 def describe_sources(recipe: Recipe, splits: Splits, findings: Findings) -> None:
+    """Say how many rows each split and each source has, and warn of prompts that were dropped as too long."""
     distinct = sum(len(part.train) for part in splits.parts)
-    validation = f" {len(splits.validation):,} to choose a checkpoint on," * bool(splits.validation)
-    findings.facts.append(
-        f"Data: {pluralize(distinct, 'row')} to train on,{validation} and {len(splits.held_out):,} held out."
-    )
+    summary = f"Data: {pluralize(distinct, 'row')} to train on,"
+    if splits.validation:
+        summary += f" {len(splits.validation):,} to choose a checkpoint on,"
+    findings.facts.append(f"{summary} and {len(splits.held_out):,} held out.")
     for part, count in zip(splits.parts, splits.counts, strict=True):
-        origin, size = part.origin, len(part.train)
+        origin = part.origin
+        size = len(part.train)
         repeats = f", each {count / size:.3g} times an epoch" if count != size else ""
         findings.facts.append(f"  {size:,} of the {len(origin.train):,} in {origin.train.name}{repeats}.")
         if part.too_long:
@@ -38,31 +42,40 @@ def describe_sources(recipe: Recipe, splits: Splits, findings: Findings) -> None
 
 
 def check_overlap(splits: Splits, findings: Findings) -> None:
-    held_out = {_wording(problem): problem for problem in splits.held_out}
-    twins = {key: each for part in splits.parts for each in part.train if (key := _wording(each)) in held_out}
-    if twins:
+    """Warn of held-out prompts that are also trained on."""
+    held_out = {_normalized_prompt(problem): problem for problem in splits.held_out}
+    duplicates = {}
+    for part in splits.parts:
+        for problem in part.train:
+            text = _normalized_prompt(problem)
+            if text in held_out:
+                duplicates[text] = problem
+    if duplicates:
+        shown = examples([f"{held_out[text].place} is {problem.place}" for text, problem in duplicates.items()])
         findings.warn(
-            f"{len(twins):,} of the {pluralize(len(held_out), 'held-out prompt')} also appear in the training split, so "
-            "held-out accuracy will overstate what was learned. Remove them from one split."
-            + examples([f"{held_out[key].place} is {problem.place}" for key, problem in twins.items()])
+            f"{len(duplicates):,} of the {pluralize(len(held_out), 'held-out prompt')} also appear in the training "
+            f"split, so held-out accuracy will overstate what was learned. Remove them from one split.{shown}"
         )
 
 
-def _wording(problem: ProblemRef) -> str:
-    """Whatever its letter case, its spacing and its system prompt."""
+def _normalized_prompt(problem: ProblemRef) -> str:
+    """Return the prompt's text, without its system prompt and without differences of letter case or spacing."""
     prompt = problem.prompt
-    turns = prompt if isinstance(prompt, str) else [turn for turn in prompt if turn["role"] != "system"]
-    return " ".join(prompt_text(turns).casefold().split())
+    if not isinstance(prompt, str):
+        prompt = [message for message in prompt if message["role"] != "system"]
+    return " ".join(prompt_text(prompt).casefold().split())
 
 
 def measure_prompts(problems: Sequence[ProblemRef], tokenizer: ChatTokenizer, findings: Findings) -> int:
-    """`problems` are in random order. Return the length of the longest, in tokens."""
-    longest = heapq.nlargest(
-        _LONGEST, problems[_SAMPLE:], key=lambda problem: len(prompt_text(problem.prompt).encode())
-    )
-    lengths = tokenizer.prompt_lengths([problem.prompt for problem in [*problems[:_SAMPLE], *longest]])
-    scope = f"{_SAMPLE:,} drawn at random, and the {len(longest)} with the most text" if longest else "all"
-    usual = median(lengths[:_SAMPLE])
+    """Describe the prompts' lengths in tokens, and return the greatest. `problems` must be in random order."""
+    drawn = problems[:_RANDOM_PROMPTS]
+    rest = problems[_RANDOM_PROMPTS:]
+    longest = heapq.nlargest(_LONGEST_PROMPTS, rest, key=lambda problem: len(prompt_text(problem.prompt).encode()))
+    lengths = tokenizer.prompt_lengths([problem.prompt for problem in [*drawn, *longest]])
+    usual = median(lengths[: len(drawn)])
+    scope = "all"
+    if longest:
+        scope = f"{len(drawn):,} drawn at random, and the {len(longest)} with the most text"
     findings.facts.append(
         f"Prompts: a median of {usual:,.0f} tokens, and at most {max(lengths):,} (measured: {scope})."
     )
@@ -72,85 +85,141 @@ def measure_prompts(problems: Sequence[ProblemRef], tokenizer: ChatTokenizer, fi
 def check_agreement(
     recipe: Recipe, problems: Sequence[ProblemRef], tokenizer: ChatTokenizer, findings: Findings
 ) -> None:
-    """Source by source and task by task, since each may have its own system prompt and rewards."""
-    kinds: dict[tuple[str, tuple[bool, ...]], list[ProblemRef]] = {}
-    for problem in problems[:_SAMPLE]:
+    """Warn where the rendered prompts and the rewards expect different things of the model.
+
+    Each source and task is checked by itself, since each may have its own system prompt and rewards.
+    """
+    subsets = _by_source_and_rewards(recipe, problems[:_RANDOM_PROMPTS])
+    for subset in subsets:
+        first = subset[0]
+        entries = [entry for entry in recipe.signal.entries.values() if entry.applies_to(first.task)]
+        rendered = [tokenizer.render(problem.prompt) for problem in subset]
+        scope = "prompt" if len(subsets) == 1 else f"prompt such as that of {first.place}"
+        _check_messages_are_kept(recipe, first, rendered[0], findings)
+        _check_think_tag(recipe, entries, first, rendered[0], tokenizer, findings)
+        _check_layout_is_asked_for(recipe, entries, rendered, tokenizer, scope, findings)
+        if isinstance(first.prompt, str):  # A chat model fences code unasked.
+            _check_fence_is_asked_for(recipe, entries, rendered, scope, findings)
+        _check_answers_fit(recipe, entries, subset[:_GOLDS_MEASURED], tokenizer, findings)
+
+
+def _by_source_and_rewards(recipe: Recipe, problems: Sequence[ProblemRef]) -> list[list[ProblemRef]]:
+    subsets: dict[tuple[str, tuple[bool, ...]], list[ProblemRef]] = {}
+    for problem in problems:
+        source, _, _ = problem.id.partition("/")
         applies = tuple(entry.applies_to(problem.task) for entry in recipe.signal.entries.values())
-        kinds.setdefault((problem.id.partition("/")[0], applies), []).append(problem)
-    for alike in kinds.values():
-        rendered = [tokenizer.render(problem.prompt) for problem in alike]
-        scope = "prompt" if len(kinds) == 1 else f"prompt such as that of {alike[0].place}"
-        _check_template(recipe, alike[0], rendered[0], tokenizer, findings)
-        _check_formats(recipe, alike[0], rendered, tokenizer, scope, findings)
-        _check_room(recipe, alike[:_GOLDS_MEASURED], tokenizer, findings)
+        subsets.setdefault((source, applies), []).append(problem)
+    return list(subsets.values())
 
 
-def _check_template(
-    recipe: Recipe, problem: ProblemRef, rendered: str, tokenizer: ChatTokenizer, findings: Findings
-) -> None:
-    entries = [entry for entry in recipe.signal.entries.values() if entry.applies_to(problem.task)]
-    for turn in [] if isinstance(problem.prompt, str) else problem.prompt:
-        if turn["role"] != "assistant" and "".join(message_text(turn).split()) not in "".join(rendered.split()):
+def _check_messages_are_kept(recipe: Recipe, problem: ProblemRef, rendered: str, findings: Findings) -> None:
+    if isinstance(problem.prompt, str):
+        return
+    for message in problem.prompt:
+        if message["role"] == "assistant":
+            continue
+        if _without_whitespace(message_text(message)) not in _without_whitespace(rendered):
             findings.warn(
-                f"{recipe.path}: the chat template drops or rewrites the {turn['role']} message, so the model may "
+                f"{recipe.path}: the chat template drops or rewrites the {message['role']} message, so the model may "
                 "never see it. Set chat_template, or move that text."
             )
+
+
+def _without_whitespace(text: str) -> str:
+    return "".join(text.split())
+
+
+def _check_think_tag(
+    recipe: Recipe,
+    entries: Sequence[RewardEntry],
+    problem: ProblemRef,
+    rendered: str,
+    tokenizer: ChatTokenizer,
+    findings: Findings,
+) -> None:
+    """Warn where the prompt opens or closes `<think>` itself, and a reward expects the model to."""
     if tokenizer.starts_in_reasoning(problem.prompt):
         fact = "The prompt opens <think>. Our rewards count that tag, and find an answer only after </think>."
-        findings.facts += [fact] if fact not in findings.facts else []
-        for entry in (entry for entry in entries if entry.traits.sees_raw_text):
-            findings.warn(
-                f"{recipe.signal.where}{entry.name}: the prompt opens <think>, so the completions that this function "
-                "gets lack that tag. Have it look for </think> alone."
-            )
-    closes = rendered.rstrip().endswith("</think>") and not isinstance(problem.prompt, str)
-    if closes and (names := [entry.name for entry in entries if entry.traits.pays_for_layout]):
+        if fact not in findings.facts:
+            findings.facts.append(fact)
+        for entry in entries:
+            if entry.traits.sees_raw_text:
+                findings.warn(
+                    f"{recipe.signal.where}{entry.name}: the prompt opens <think>, so the completions that this "
+                    "function gets lack that tag. Have it look for </think> alone."
+                )
+
+    template_closes_it = rendered.rstrip().endswith("</think>") and not isinstance(problem.prompt, str)
+    names = [entry.name for entry in entries if entry.traits.pays_for_layout]
+    if template_closes_it and names:
         findings.warn(
             f"{recipe.path}: the chat template closes <think> itself, so the model will write no reasoning for "
             f"{join_with_and(names)} to pay for. Set chat_template_kwargs: {{enable_thinking: true}}, or chat_template."
         )
 
 
-def _check_formats(
+def _check_layout_is_asked_for(
     recipe: Recipe,
-    problem: ProblemRef,
+    entries: Sequence[RewardEntry],
     rendered: Sequence[str],
     tokenizer: ChatTokenizer,
     scope: str,
     findings: Findings,
 ) -> None:
-    entries = [entry for entry in recipe.signal.entries.values() if entry.applies_to(problem.task)]
-    layout, text = recipe.settings.layout, "\n".join(rendered)
+    """Warn where a reward pays for the layout's tags, and the prompts ask for other tags or for none."""
+    names = [entry.name for entry in entries if entry.traits.pays_for_layout]
+    if not names:
+        return
+    layout = recipe.settings.layout
+    text = "\n".join(rendered)
     # A template that knows the tag belongs to a model that reasons unasked.
-    known = text + ("<think>" if "think>" in str(tokenizer.tokenizer.chat_template) else "")
-    missing = [tag for tag in LAYOUT_TAGS[layout][::2] if tag[1:] not in known]
-    if names := [entry.name for entry in entries if entry.traits.pays_for_layout]:
-        if missing:
-            other_layout = ", or set layout: think" if missing == ["<answer>"] else ""
+    if "think>" in str(tokenizer.tokenizer.chat_template):
+        text += "<think>"
+    opening_tags = LAYOUT_TAGS[layout][::2]
+    missing = [tag for tag in opening_tags if tag.removeprefix("<") not in text]  # A closing tag counts too.
+    if missing:
+        other_layout = ", or set layout: think" if missing == ["<answer>"] else ""
+        findings.warn(
+            f"{recipe.path}: no {scope} asks for {join_with_and(missing)} tags, so {join_with_and(names)} will stay "
+            f"low unless the model already writes them. Ask for them in system_prompt{other_layout}."
+        )
+    elif layout == "think" and all("<answer>" in prompt for prompt in rendered):
+        findings.warn(
+            f"{recipe.path}: the prompts ask for <answer> tags, which layout: think does not allow, so "
+            f"{join_with_and(names)} may score 0 for obeying. Set layout: think_answer, or change system_prompt."
+        )
+
+
+def _check_fence_is_asked_for(
+    recipe: Recipe, entries: Sequence[RewardEntry], rendered: Sequence[str], scope: str, findings: Findings
+) -> None:
+    if any(_ASKS_FOR_A_FENCE.search(prompt) for prompt in rendered):
+        return
+    for entry in entries:
+        if entry.traits.runs_programs:
             findings.warn(
-                f"{recipe.path}: no {scope} asks for {join_with_and(missing)} tags, so {join_with_and(names)} will stay low unless "
-                f"the model already writes them. Ask for them in system_prompt{other_layout}."
-            )
-        elif layout == "think" and all("<answer>" in each for each in rendered):
-            findings.warn(
-                f"{recipe.path}: the prompts ask for <answer> tags, which layout: think does not allow, so "
-                f"{join_with_and(names)} may score 0 for obeying. Set layout: think_answer, or change system_prompt."
-            )
-    if isinstance(problem.prompt, str) and not _ASKS_FOR_A_FENCE.search(text):  # A chat model fences code unasked.
-        for entry in (entry for entry in entries if entry.traits.runs_programs):
-            findings.warn(
-                f"{recipe.signal.where}{entry.name}: it runs only code in a ``` fence, and no {scope} asks for one. Ask "
-                "for it in system_prompt."
+                f"{recipe.signal.where}{entry.name}: it runs only code in a ``` fence, and no {scope} asks for one. "
+                "Ask for it in system_prompt."
             )
 
 
-def _check_room(recipe: Recipe, problems: Sequence[ProblemRef], tokenizer: ChatTokenizer, findings: Findings) -> None:
+def _check_answers_fit(
+    recipe: Recipe,
+    entries: Sequence[RewardEntry],
+    problems: Sequence[ProblemRef],
+    tokenizer: ChatTokenizer,
+    findings: Findings,
+) -> None:
+    """Warn where a typical right answer, with no reasoning at all, already fills max_completion_length."""
     limit = recipe.max_completion_length
-    for entry in recipe.signal.entries.values():
-        if entry.role != "correctness" or not entry.applies_to(problems[0].task):
+    for entry in entries:
+        if entry.role != "correctness":
             continue
-        answers = [found[0] for problem in problems if (found := entry.reward.right_answers(problem.load().row))]
-        lengths = [len(tokenizer.encode(answer)) for answer in answers]
+        lengths = []
+        for problem in problems:
+            spellings = entry.reward.right_answers(problem.load().row)
+            if spellings:
+                lengths.append(len(tokenizer.encode(spellings[0])))
         if lengths and median(lengths) >= limit:
             findings.warn(
                 f"{recipe.path}: max_completion_length is {limit}, but a right answer to {entry.name} alone takes a "
