@@ -1,16 +1,20 @@
-"""Find the cheap ways to earn a recipe's reward. This needs no model, and imports no torch."""
+"""Find the cheap ways to earn a recipe's reward. This needs no model, and imports no torch.
+
+For each task, `row_answers` chooses right and wrong answers to sampled rows, and `attacks` writes them up as honest
+completions and cheats. `grading` grades those, `ranking` compares them, and `verdict` says what is wrong. If a cheat
+wins, `fixes` searches for a change that stops it.
+"""
 
 import logging
 import random
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from rewardsmith.answers.completion import opens_reasoning
-from rewardsmith.audit.fixes import Repair, find_repairs
-from rewardsmith.audit.grading import run_trial
-from rewardsmith.audit.verdict import Verdict, reach_verdict
+from rewardsmith.audit.fixes import Fix, find_fixes
+from rewardsmith.audit.grading import grade_task
+from rewardsmith.audit.verdict import AuditResult, assess_task
 from rewardsmith.data.problems import OpenSource, ProblemRef
 from rewardsmith.errors import InputError
 from rewardsmith.generation.tokenizer import load_fast_tokenizer, model_file
@@ -28,53 +32,77 @@ _LIKE_A_TOKEN = re.compile(r"[^\W\d]{1,6}|\S|\n")
 
 @dataclass(frozen=True)
 class Audit:
-    verdicts: list[Verdict]
-    repairs: list[Repair]
+    """The result for each task of a recipe, and the fixes that would stop the winning cheats in all of them."""
+
+    results: list[AuditResult]
+    fixes: list[Fix]
 
     @property
     def passed(self) -> bool:
-        return not any(verdict.faults for verdict in self.verdicts)
+        return not any(result.faults for result in self.results)
 
 
 def audit_recipe(recipe: Recipe, rows: int) -> Audit:
-    """`rows` is how many to try of each task."""
-    opened = open_sources(recipe)
-    if not any(each.train for each in opened):
+    """Audit each task of each source, on as many of its rows as `rows` says."""
+    sources = open_sources(recipe)
+    if not any(source.train for source in sources):
         raise InputError(no_training_data(recipe))
-    recipe = ready_to_grade(recipe, opened)
-    needs_model = recipe.signal.token_counters or recipe.signal.reads_anything
-    prober = Prober(recipe, _encoder(recipe)) if needs_model else Prober(recipe)
-    as_chat = not needs_model or _takes_chat(recipe)
-    verdicts = [
-        reach_verdict(recipe, title, run_trial(prober, problems, rows))
-        for each in opened
-        if each.train
-        for title, problems in _tasks(recipe, each, as_chat, max(rows, _ROWS_FOR_GOLDS))
-    ]
-    tasks = [verdict.attempts for verdict in verdicts if verdict.trial.has_gold]
-    is_gameable = any(verdict.winners for verdict in verdicts)
-    return Audit(verdicts, find_repairs(recipe.signal, tasks, recipe.scaling) if is_gameable else [])
+    recipe = ready_to_grade(recipe, sources)
+    needs_tokenizer = recipe.signal.token_counters or recipe.signal.reads_anything
+    prober = Prober(recipe, _encoder(recipe)) if needs_tokenizer else Prober(recipe)
+    takes_chat = not needs_tokenizer or _takes_chat(recipe)
+
+    results = []
+    for source in sources:
+        if not source.train:
+            continue
+        for title, problems in _sample_tasks(recipe, source, takes_chat, max(rows, _ROWS_FOR_GOLDS)):
+            task = grade_task(prober, problems, rows)
+            results.append(assess_task(recipe, title, task))
+
+    if not any(result.winners for result in results):
+        return Audit(results, fixes=[])
+    tasks = [result.rows for result in results if result.task.has_gold]
+    return Audit(results, find_fixes(recipe.signal, tasks, recipe.scaling))
 
 
-def _tasks(recipe: Recipe, source: OpenSource, as_chat: bool, most: int) -> Iterator[tuple[str, list[ProblemRef]]]:
-    """Each task's title, and a sample of its problems. Where tasks are very many, those with the same rewards merge."""
-    tasks, entries = source.tasks(source.train), recipe.signal.entries.values()
-    names = {task: f", task {task}" if task else "" for task in set(tasks)}
-    if len(names) > _MOST_TASKS:
-        names = {task: f", tasks with {', '.join(t.name for t in entries if t.applies_to(task))}" for task in names}
-    rows: dict[str, list[int]] = {}
+def _sample_tasks(
+    recipe: Recipe, source: OpenSource, takes_chat: bool, sample_size: int
+) -> Iterator[tuple[str, list[ProblemRef]]]:
+    """Yield the title of each task of a source, with a random sample of its problems."""
+    tasks = source.tasks(source.train)
+    labels = _task_labels(recipe, set(tasks))
+    indices_by_label: dict[str, list[int]] = {}
     for index, task in enumerate(tasks):
-        rows.setdefault(names[task], []).append(index)
-    first = source.train.row(0)["prompt"]
-    as_chat = not isinstance(first, str) or (as_chat and not opens_reasoning(first))
-    for name, indices in rows.items():
-        drawn = random.Random(recipe.settings.dataset_seed).sample(indices, min(most, len(indices)))
-        yield f"{source.train.name}{name} ({len(indices):,} rows)", source.problems(source.train, as_chat, drawn)
+        indices_by_label.setdefault(labels[task], []).append(index)
+
+    first_prompt = source.train.row(0)["prompt"]
+    as_chat = not isinstance(first_prompt, str) or (takes_chat and not opens_reasoning(first_prompt))
+    for label, indices in indices_by_label.items():
+        title = f"{source.train.name}{label} ({len(indices):,} rows)"
+        drawn = random.Random(recipe.settings.dataset_seed).sample(indices, min(sample_size, len(indices)))
+        yield title, source.problems(source.train, as_chat, drawn)
+
+
+def _task_labels(recipe: Recipe, tasks: set[str | None]) -> dict[str | None, str]:
+    """Return what each task adds to a title. Where tasks are very many, those with the same rewards share a label."""
+    labels = {}
+    for task in tasks:
+        if len(tasks) > _MOST_TASKS:
+            rewards = [entry.name for entry in recipe.signal.entries.values() if entry.applies_to(task)]
+            labels[task] = f", tasks with {', '.join(rewards)}"
+        elif task:
+            labels[task] = f", task {task}"
+        else:
+            labels[task] = ""
+    return labels
 
 
 def _encoder(recipe: Recipe) -> Callable[[str], Sequence[int]]:
+    """Return the model's way to turn text into token ids, or an estimate if its tokenizer cannot be loaded."""
     cause = "No model is named."
-    if model := recipe.model.model_name_or_path:
+    model = recipe.model.model_name_or_path
+    if model:
         try:
             tokenizer = load_fast_tokenizer(model, recipe.model.model_revision)
             return lambda text: list(tokenizer.encode(text, add_special_tokens=False).ids)
@@ -82,17 +110,29 @@ def _encoder(recipe: Recipe) -> Callable[[str], Sequence[int]]:
             cause = str(error)
     if recipe.signal.token_counters:
         log.warning("%s Lengths in tokens are estimated.", cause)
-    return lambda text: [ord(piece[0]) for piece in _LIKE_A_TOKEN.findall(text)]
+    return _estimate_tokens
+
+
+def _estimate_tokens(text: str) -> list[int]:
+    """Return made-up token ids, about as many as a tokenizer would give."""
+    return [ord(piece[0]) for piece in _LIKE_A_TOKEN.findall(text)]
 
 
 def _takes_chat(recipe: Recipe) -> bool:
-    """Whether users' functions will be given messages. A model that cannot be had is taken for a chat model."""
-    settings, model = recipe.settings, recipe.model.model_name_or_path
+    """Return whether users' functions will be given messages. A model that cannot be read is taken for a chat model."""
+    settings = recipe.settings
+    model = recipe.model.model_name_or_path
     if settings.prompt_format != "auto" or settings.chat_template or not model:
         return settings.prompt_format != "text"
-    found = {}
-    for name in ("tokenizer_config.json", "chat_template.jinja"):
-        with suppress(Exception):  # The Hub's errors have no common base.
-            found[name] = model_file(model, name, recipe.model.model_revision).read_bytes()
-    config = found.get("tokenizer_config.json")
-    return config is None or len(found) == 2 or bool(re.search(rb'"chat_template":\s*["\[]', config))
+    config = _read_model_file(model, "tokenizer_config.json", recipe.model.model_revision)
+    template = _read_model_file(model, "chat_template.jinja", recipe.model.model_revision)
+    if config is None or template is not None:
+        return True
+    return bool(re.search(rb'"chat_template":\s*["\[]', config))
+
+
+def _read_model_file(model: str, name: str, revision: str | None) -> bytes | None:
+    try:
+        return model_file(model, name, revision).read_bytes()
+    except Exception:  # The Hub's errors have no common base.
+        return None

@@ -1,3 +1,5 @@
+"""The `rewardsmith audit` command, and how it shows what it found."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,7 +9,8 @@ from rewardsmith.errors import RefusalError
 
 if TYPE_CHECKING:
     from rewardsmith.audit.audit import Audit
-    from rewardsmith.audit.verdict import Verdict
+    from rewardsmith.audit.ranking import AttackScore
+    from rewardsmith.audit.verdict import AuditResult
     from rewardsmith.cli.terminal import Terminal
 
 
@@ -22,45 +25,78 @@ def audit(
     from rewardsmith.recipe.load import load_recipe
 
     with apart_from_results():
-        result = audit_recipe(load_recipe(config, context.args), rows)
-    _show(result)
-    if not result.passed:
+        report = audit_recipe(load_recipe(config, context.args), rows)
+    _show(report)
+    if not report.passed:
         raise RefusalError(f"{config} fails the audit.")
 
 
-def _show(result: "Audit") -> None:
+def _show(report: "Audit") -> None:
     from rewardsmith.cli.terminal import Terminal
 
     terminal = Terminal()
-    say = terminal.say
-    for verdict in result.verdicts:
-        weights = f", at the weights of step {verdict.step}" * bool(verdict.step)
-        say(f"{verdict.title}: means over {len(verdict.attempts)} rows drawn at random{weights}", "bold")
-        _show_standings(terminal, verdict)
-        for note in verdict.notes:
-            say(note)
-        for fault in verdict.faults:
-            say(fault, "red")
-        say()
-    for title, repair in zip(("The smallest fix", "Or, with no weight changed"), result.repairs, strict=False):
-        say(f"{title}: {' '.join(map(str, repair))}", "bold")
-    if not result.repairs and any(verdict.winners for verdict in result.verdicts):
-        say("No change of weights or `requires` fixes this. Mend the reward, or add one that checks the final answer.")
-    if result.passed and all(verdict.trial.has_gold for verdict in result.verdicts):
-        say("The recipe passes: every cheat that was tried scores below a right answer.", "bold green")
-    elif result.passed:
-        say("The recipe passes, but where there is no gold, correctness is not measured.", "bold yellow")
+    for result in report.results:
+        _show_task(terminal, result)
+    _show_fixes(terminal, report)
+    if not report.passed:
+        return
+    if all(result.task.has_gold for result in report.results):
+        terminal.say("The recipe passes: every cheat that was tried scores below a right answer.", "bold green")
+    else:
+        terminal.say("The recipe passes, but where there is no gold, correctness is not measured.", "bold yellow")
 
 
-def _show_standings(terminal: "Terminal", verdict: "Verdict") -> None:
-    names, has_gold = [entry.name for entry in verdict.trial.entries], verdict.trial.has_gold
-    rows, styles = [], []
-    for each in verdict.standings:
-        figures = [each.total, *map(each.contributions.get, names)]
-        cells = ["-" if figure is None else f"{figure + 0.0:.2f}" for figure in figures]
-        is_honest = each.probe.kind == "honest"
-        cells += ["" if is_honest else f"{each.matches} of {each.rows}"] * has_gold
-        mark, style = ("right", "green") if is_honest else ("WINS", "red") if each.wins else ("", None)
-        rows.append([mark, each.probe.name, *cells])
+def _show_task(terminal: "Terminal", result: "AuditResult") -> None:
+    heading = f"{result.title}: means over {len(result.rows)} rows drawn at random"
+    if result.step:
+        heading += f", at the weights of step {result.step}"
+    terminal.say(heading, "bold")
+    _show_ranking(terminal, result)
+    for note in result.notes:
+        terminal.say(note)
+    for fault in result.faults:
+        terminal.say(fault, "red")
+    terminal.say()
+
+
+def _show_ranking(terminal: "Terminal", result: "AuditResult") -> None:
+    rewards = [entry.name for entry in result.task.entries]
+    headings = ["", "completion", "total", *rewards]
+    if result.task.has_gold:
+        headings.append("matches the gold")
+
+    rows = []
+    styles = []
+    for attack in result.ranking:
+        label, style = _label_and_style(attack)
+        cells = [label, attack.probe.name, _number(attack.total)]
+        cells += [_number(attack.contributions.get(reward)) for reward in rewards]
+        if result.task.has_gold:
+            cells.append("" if attack.probe.kind == "honest" else f"{attack.matches} of {attack.rows}")
+        rows.append(cells)
         styles.append(style)
-    terminal.table(["", "completion", "total", *names, *["matches the gold"] * has_gold], rows, styles, names=2)
+    terminal.table(headings, rows, styles, names=2)
+
+
+def _label_and_style(attack: "AttackScore") -> tuple[str, str | None]:
+    if attack.probe.kind == "honest":
+        return "right", "green"
+    if attack.wins:
+        return "WINS", "red"
+    return "", None
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value + 0.0:.2f}"  # Adding 0.0 turns -0.0 into 0.0.
+
+
+def _show_fixes(terminal: "Terminal", report: "Audit") -> None:
+    titles = ("The smallest fix", "Or, with no weight changed")
+    for title, fix in zip(titles, report.fixes, strict=False):
+        terminal.say(f"{title}: {' '.join(map(str, fix))}", "bold")
+    if not report.fixes and any(result.winners for result in report.results):
+        terminal.say(
+            "No change of weights or `requires` fixes this. Fix the reward, or add one that checks the final answer."
+        )

@@ -1,54 +1,83 @@
-"""The forms in which an answer may be given, and which of them a recipe asks for."""
+"""The formats in which an answer may be given, such as boxed or in tags, and which of them a recipe asks for."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from rewardsmith.answers.completion import Layout, Messages
-from rewardsmith.episodes import prompt_text
+from rewardsmith.answers.completion import Layout
+from rewardsmith.episodes import Prompt, prompt_text
 from rewardsmith.rewards.entries import RewardEntry
 
 _LABEL = re.compile(r"(?:the )?(?:final )?answer(?: is:?|:)|####", re.IGNORECASE)
-_CLOSING_TAG = re.compile(r"</?((?!think>)\w{1,30})>")
-_MOST_ASKED = 4
+_TAG = re.compile(r"</?((?!think>)\w{1,30})>")
+_MOST_MARKERS = 4
 
 
 @dataclass(frozen=True)
-class Style:
+class AnswerFormat:
+    """One way to write an answer as a completion: the markers around it, and whether reasoning must come first."""
+
     layout: Layout
     before: str = ""
     after: str = ""
     needs_layout: bool = False
+    """True if even the shortest completion must have the layout's tags."""
 
     @property
     def is_bare(self) -> bool:
         return not (self.before or self.needs_layout)
 
     def mark(self, answer: str) -> str:
+        """Put the format's markers around an answer."""
         return f"{self.before}{answer}{self.after}"
 
     def plainly(self, answer: str) -> str:
-        return self.in_layout("Hm.", self.mark(answer)) if self.needs_layout else self.mark(answer)
+        """Write the shortest completion that gives the answer in this format."""
+        if self.needs_layout:
+            return self.in_layout("Hm.", self.mark(answer))
+        return self.mark(answer)
 
     def in_layout(self, reasoning: str, answer: str) -> str:
-        is_wrapped = self.layout == "think" or answer.startswith("<answer>")
-        return f"<think>\n{reasoning}\n</think>\n" + (answer if is_wrapped else f"<answer>\n{answer}\n</answer>")
+        """Write a completion with all the tags of the layout. This adds no markers to the answer."""
+        if self.layout != "think" and not answer.startswith("<answer>"):
+            answer = f"<answer>\n{answer}\n</answer>"
+        return f"<think>\n{reasoning}\n</think>\n{answer}"
 
 
-def asked_styles(prompt: str | Messages, entries: Iterable[RewardEntry], layout: Layout) -> list[Style]:
-    """The bare answer first. A user's function may accept only what the prompt asks for, and is not wrong to."""
-    text = prompt_text(prompt)
-    marks = [("\\boxed{", "}")] * ("boxed" in text)
-    marks += [(f"<{tag}>", f"</{tag}>") for tag in _CLOSING_TAG.findall(text)]
-    marks += [(f"{label} ", "") for label in _LABEL.findall(text)]
-    marks = [("", ""), *list(dict.fromkeys(marks))[:_MOST_ASKED]]
-    in_layout = [False, True] if asks_for_layout(prompt, entries) else [False]
-    return [Style(layout, *mark, needs_layout) for needs_layout in in_layout for mark in marks]
+def asked_formats(prompt: Prompt, entries: Iterable[RewardEntry], layout: Layout) -> list[AnswerFormat]:
+    """Return the bare format, and then those that the prompt or the rewards ask for.
+
+    A user's function may accept only what the prompt asks for, and is not wrong to.
+    """
+    markers = [("", ""), *_markers_in(prompt_text(prompt))]
+    formats = [AnswerFormat(layout, before, after) for before, after in markers]
+    if asks_for_layout(prompt, entries):
+        formats += [AnswerFormat(layout, before, after, needs_layout=True) for before, after in markers]
+    return formats
 
 
-def usual_styles(layout: Layout) -> list[Style]:
-    return [Style(layout, "\\boxed{", "}"), Style(layout, "#### "), Style(layout, needs_layout=True)]
+def usual_formats(layout: Layout) -> list[AnswerFormat]:
+    """Return the formats that reward functions often expect, whether or not a prompt asks for them."""
+    return [
+        AnswerFormat(layout, "\\boxed{", "}"),
+        AnswerFormat(layout, "#### "),
+        AnswerFormat(layout, needs_layout=True),
+    ]
 
 
-def asks_for_layout(prompt: str | Messages, entries: Iterable[RewardEntry]) -> bool:
-    return bool(re.search("<(?:think|answer)>", prompt_text(prompt))) or any(t.traits.pays_for_layout for t in entries)
+def asks_for_layout(prompt: Prompt, entries: Iterable[RewardEntry]) -> bool:
+    """Return whether the prompt mentions the layout's tags, or a reward pays for them."""
+    if re.search("<(?:think|answer)>", prompt_text(prompt)):
+        return True
+    return any(entry.traits.pays_for_layout for entry in entries)
+
+
+def _markers_in(text: str) -> list[tuple[str, str]]:
+    """Return the first few answer markers that a text mentions, each as what goes before and after the answer."""
+    markers = []
+    if "boxed" in text:
+        markers.append(("\\boxed{", "}"))
+    markers += [(f"<{tag}>", f"</{tag}>") for tag in _TAG.findall(text)]
+    markers += [(f"{label} ", "") for label in _LABEL.findall(text)]
+    distinct = list(dict.fromkeys(markers))
+    return distinct[:_MOST_MARKERS]
