@@ -1,1 +1,1 @@
-"""Recipes: reading the YAML, applying overrides, and checking our own keys."""
+"""Read a recipe's YAML, apply overrides, and check the keys that are not TRL's. Start at load.py."""

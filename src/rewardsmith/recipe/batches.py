@@ -5,9 +5,13 @@ from dataclasses import dataclass
 
 from rewardsmith.errors import InputError
 
+_LARGEST_SUGGESTED_GROUP = 4096
+
 
 @dataclass(frozen=True)
 class BatchPlan:
+    """The recipe keys that decide the size of a generation batch, with the number of training processes."""
+
     per_device: int
     processes: int
     accumulation: int
@@ -18,20 +22,27 @@ class BatchPlan:
 
     @property
     def completions(self) -> int:
-        """Completions in one generation batch, over all processes."""
-        per_micro_step = self.per_device * self.processes
-        return self.generation_batch_size or per_micro_step * (self.steps_per_generation or self.accumulation)
+        """The number of completions in one generation batch, over all processes."""
+        if self.generation_batch_size:
+            return self.generation_batch_size
+        return self._completions_per_pass * (self.steps_per_generation or self.accumulation)
 
     @property
     def prompts(self) -> int:
+        """The number of prompts in one generation batch."""
         return self.completions // self.num_generations
 
     def total_steps(self, train_prompts: int, epochs: float, max_steps: int) -> int:
-        micro_steps = self.completions // (self.per_device * self.processes) * self.num_iterations
-        per_epoch = math.ceil(train_prompts // self.prompts * micro_steps / self.accumulation)
-        return max_steps if max_steps > 0 else math.ceil(epochs * per_epoch)
+        """Return the number of optimizer steps in a run. A positive `max_steps` overrides `epochs`."""
+        passes_per_batch = self.completions // self._completions_per_pass * self.num_iterations
+        batches_per_epoch = train_prompts // self.prompts
+        steps_per_epoch = math.ceil(batches_per_epoch * passes_per_batch / self.accumulation)
+        if max_steps > 0:
+            return max_steps
+        return math.ceil(epochs * steps_per_epoch)
 
     def check(self, where: str) -> None:
+        """Raise an error that starts with `where`, unless a generation batch divides into whole passes and groups."""
         if self.num_generations < 2:
             raise InputError(
                 f"{where}num_generations is {self.num_generations}, but an advantage compares completions of one "
@@ -39,18 +50,34 @@ class BatchPlan:
             )
         if self.generation_batch_size and self.steps_per_generation:
             raise InputError(f"{where}generation_batch_size and steps_per_generation set the same thing. Keep one.")
-        if self.completions % (per_micro_step := self.per_device * self.processes):
-            unit = math.lcm(per_micro_step, self.num_generations)
-            raise InputError(
-                f"{where}generation_batch_size is {self.completions}, which is not a multiple of the {per_micro_step} "
-                f"completions of one pass ({self._per_pass}). Use {math.ceil(self.completions / unit) * unit}."
-            )
-        if self.completions % self.num_generations == 0:
-            return
-        divisors = [size for size in range(2, min(self.completions, 4096) + 1) if self.completions % size == 0]
-        nearest = [size for size in divisors if size < self.num_generations][-1:]
-        nearest += [size for size in divisors if size > self.num_generations][:1]
-        fixes = [f"num_generations {' or '.join(map(str, nearest))}"] if nearest else []
+        if self.completions % self._completions_per_pass:
+            raise InputError(where + self._explain_partial_pass())
+        if self.completions % self.num_generations:
+            raise InputError(where + self._explain_partial_group())
+
+    @property
+    def _completions_per_pass(self) -> int:
+        return self.per_device * self.processes
+
+    def _describe_pass(self) -> str:
+        noun = "processes" if self.processes > 1 else "process"
+        return f"{self.per_device} per device x {self.processes} {noun}"
+
+    def _explain_partial_pass(self) -> str:
+        unit = math.lcm(self._completions_per_pass, self.num_generations)
+        next_size = math.ceil(self.completions / unit) * unit
+        return (
+            f"generation_batch_size is {self.completions}, which is not a multiple of the "
+            f"{self._completions_per_pass} completions of one pass ({self._describe_pass()}). Use {next_size}."
+        )
+
+    def _explain_partial_group(self) -> str:
+        fixes = []
+        group_sizes = self._nearest_group_sizes()
+        if group_sizes:
+            fixes.append(f"num_generations {' or '.join(map(str, group_sizes))}")
+
+        # A batch that is larger by this factor holds whole groups.
         factor = self.num_generations // math.gcd(self.completions, self.num_generations)
         if self.generation_batch_size:
             origin = "generation_batch_size"
@@ -58,13 +85,18 @@ class BatchPlan:
         else:
             key = "steps_per_generation" if self.steps_per_generation else "gradient_accumulation_steps"
             steps = self.steps_per_generation or self.accumulation
-            origin = f"{self._per_pass} x {steps} {key}"
-            fixes += [f"{key} {steps * factor}", f"{self.processes * factor} processes"]
-        raise InputError(
-            f"{where}num_generations is {self.num_generations}, which does not divide the {self.completions} "
+            origin = f"{self._describe_pass()} x {steps} {key}"
+            fixes.append(f"{key} {steps * factor}")
+            fixes.append(f"{self.processes * factor} processes")
+        return (
+            f"num_generations is {self.num_generations}, which does not divide the {self.completions} "
             f"completions of one generation batch ({origin}). Use {', or '.join(fixes)}."
         )
 
-    @property
-    def _per_pass(self) -> str:
-        return f"{self.per_device} per device x {self.processes} process{'es' * (self.processes > 1)}"
+    def _nearest_group_sizes(self) -> list[int]:
+        """Return the divisors of the batch that lie just below and just above `num_generations`."""
+        largest = min(self.completions, _LARGEST_SUGGESTED_GROUP)
+        divisors = [size for size in range(2, largest + 1) if self.completions % size == 0]
+        smaller = [size for size in divisors if size < self.num_generations]
+        larger = [size for size in divisors if size > self.num_generations]
+        return smaller[-1:] + larger[:1]

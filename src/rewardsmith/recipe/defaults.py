@@ -22,4 +22,7 @@ TRL_DEFAULTS: Mapping[str, object] = {
 
 
 def trl_defaults(is_async: bool) -> Mapping[str, object]:
-    return {**TRL_DEFAULTS, "lr_scheduler_type": "constant"} if is_async else TRL_DEFAULTS
+    """Return TRL's defaults for a trainer. The async trainer's learning rate is constant."""
+    if is_async:
+        return {**TRL_DEFAULTS, "lr_scheduler_type": "constant"}
+    return TRL_DEFAULTS

@@ -1,4 +1,4 @@
-"""Load a recipe, without TRL."""
+"""Load a recipe file into a `Recipe`, and report all of its mistakes at once. This does not import TRL."""
 
 import difflib
 import logging
@@ -31,6 +31,8 @@ _SCORING_KEYS = (
 
 @dataclass(frozen=True)
 class Recipe:
+    """A parsed recipe: our settings, the rewards as one signal, and the keys that are left for TRL."""
+
     path: Path
     settings: Settings
     signal: Signal
@@ -44,15 +46,20 @@ class Recipe:
 
     @property
     def scaling(self) -> Scaling:
+        """What is divided by its standard deviation within a group, when rewards become advantages."""
         if self.model.multi_objective_aggregation == "normalize_then_sum":
             return "each reward"
-        scale = self.defaults["scale_rewards"] if self.model.scale_rewards is None else self.model.scale_rewards
+        scale: object = self.model.scale_rewards
+        if scale is None:
+            scale = self.defaults["scale_rewards"]
         return "the total" if scale in (True, "group") else "nothing"
 
     @property
     def tokenizer_options(self) -> dict[str, Any]:
         options = {"revision": self.model.model_revision, "trust_remote_code": self.model.trust_remote_code}
-        return options | ({"chat_template": self.settings.chat_template} if self.settings.chat_template else {})
+        if self.settings.chat_template:
+            options["chat_template"] = self.settings.chat_template
+        return options
 
     @property
     def template_options(self) -> dict[str, Any]:
@@ -72,7 +79,10 @@ class Recipe:
 
 
 def load_recipe(path: str | os.PathLike[str], overrides: Sequence[str] = (), quiet: bool = False) -> Recipe:
-    """`quiet` is for a launcher: the training that it starts reports how Open R1's keys were translated."""
+    """Load a recipe, with overrides such as `["--seed", "1"]`.
+
+    `quiet` omits the notes on how Open R1's keys were translated. A launcher sets it, since its trainer logs them.
+    """
     with Faults() as faults:
         return parse_recipe(Path(path), overrides, faults, quiet)
 
@@ -96,35 +106,40 @@ def parse_recipe(
     remember_environment()
     remember_secrets(written.values)
     if needs_secrets:
-        for key in redacted_keys(written.values):
-            fix = f"Pass --{key} with its value."
-            faults.add(f"{where}{key} holds {MARK}, because a stored recipe keeps no secret. {fix}")
+        _check_no_secret_is_missing(written.values, where, faults)
     translation = open_r1.translate(written, where)
-    document = translation.values
-    trl = _without_slips({key: value for key, value in document.items() if key not in OUR_KEYS}, where, faults)
+    values = translation.values
 
-    rewards = {name: keys for name, keys in (document.get("rewards") or {}).items() if keys is not False}
-    if not rewards and faults.passed("rewards"):
-        faults.add(f"{where}no rewards are named. Add some, such as `rewards: {{accuracy: 1.0}}`.", "rewards")
-    settings = Settings()
-    with faults.collecting("settings"):
-        settings = Settings.parse({key: document[key] for key in Settings.model_fields if key in document}, where)
+    other_keys = {key: value for key, value in values.items() if key not in OUR_KEYS}
+    trl = _without_misspelled_keys(other_keys, where, faults)
+    rewards = _enabled_rewards(values, where, faults)
+    settings = _parse_settings(values, where, faults)
     signal = parse_signal(rewards, f"{where}rewards.", faults)
 
     model_keys = {key: trl[key] for key in ModelKeys.model_fields if trl.get(key) is not None}
     valid = parse_by_stage(ModelKeys, model_keys, where, faults)
     for key in model_keys.keys() - valid.keys():
         del trl[key]  # Training would report it a second time.
+    model = ModelKeys.model_construct(**valid)
 
-    if not quiet and not faults.errors and os.environ.get("RANK", "0") == "0":
+    is_first_rank = os.environ.get("RANK", "0") == "0"
+    if is_first_rank and not quiet and not faults.errors:
         for level, note in translation.notes:
             log.log(level, "%s: %s", path.name, note)
     defaults = trl_defaults(settings.trainer == "async") if translation.is_open_r1 else OUR_DEFAULTS
-    return Recipe(path, settings, signal, ModelKeys.model_construct(**valid), trl, translation.environment, defaults)
+    return Recipe(path, settings, signal, model, trl, translation.environment, defaults)
 
 
-def _without_slips(keys: Mapping[str, Any], where: str, faults: Faults) -> dict[str, Any]:
-    """Only training knows TRL's keys. But a slip in a key that changes the scores must not wait for it."""
+def _check_no_secret_is_missing(values: Mapping[str, Any], where: str, faults: Faults) -> None:
+    for key in redacted_keys(values):
+        faults.add(f"{where}{key} holds {MARK}, because a stored recipe keeps no secret. Pass --{key} with its value.")
+
+
+def _without_misspelled_keys(keys: Mapping[str, Any], where: str, faults: Faults) -> dict[str, Any]:
+    """Report and drop each misspelling of a key that changes the scores.
+
+    Only training knows all of TRL's keys, but a command that only scores must not overlook these.
+    """
     kept = {}
     for key, value in keys.items():
         meant = difflib.get_close_matches(key.lower(), _SCORING_KEYS, cutoff=0.82)
@@ -133,3 +148,20 @@ def _without_slips(keys: Mapping[str, Any], where: str, faults: Faults) -> dict[
         else:
             kept[key] = value
     return kept
+
+
+def _enabled_rewards(values: Mapping[str, Any], where: str, faults: Faults) -> dict[str, Any]:
+    """Return the options of each reward that is not switched off. It is a fault if there is none."""
+    entries = values.get("rewards") or {}
+    enabled = {name: options for name, options in entries.items() if options is not False}
+    if not enabled and faults.passed("rewards"):
+        faults.add(f"{where}no rewards are named. Add some, such as `rewards: {{accuracy: 1.0}}`.", "rewards")
+    return enabled
+
+
+def _parse_settings(values: Mapping[str, Any], where: str, faults: Faults) -> Settings:
+    """Return the recipe's settings, or the default ones if it has a fault in them."""
+    given = {key: values[key] for key in Settings.model_fields if key in values}
+    with faults.collecting("settings"):
+        return Settings.parse(given, where)
+    return Settings()

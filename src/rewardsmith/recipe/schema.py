@@ -1,4 +1,4 @@
-"""Our own recipe keys. Every other key is TRL's."""
+"""The recipe keys that rewardsmith adds to TRL's, with their types and defaults."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -19,7 +19,7 @@ class Source(Options):
     """The subset of a Hub data set."""
     train_split: str = "train"
     test_split: str | None = None
-    """The held-out split. Default: `test`, else `validation`, else rows carved from the training split."""
+    """The held-out split. Default: `test`, else `validation`, else rows taken from the training split."""
     test_name: Location | None = None
     """Another Hub id, file or folder that holds the held-out rows."""
     held_out: bool = False
@@ -40,13 +40,13 @@ class GuardSettings(Options):
     """The thresholds under `guards:`. null switches a guard off."""
 
     window: int = Field(default=10, ge=2)
-    """The steps over which a warning's figure is taken."""
+    """A warning's figure is taken over this many of the latest steps."""
     flat_groups: Share | None = 0.9
     """Warn when this share of groups has equal rewards."""
     cut_off: Share | None = 0.9
     """Warn when this share of completions reaches `max_completion_length`."""
     constant_reward_steps: PositiveInt | None = 10
-    """Warn of a reward that has differed within no group in its first so many steps."""
+    """Warn if a reward varies within no group during this many of its first steps."""
     accuracy_drop: Share | None = 0.05
     """Warn when accuracy falls by this much, and by more than chance would explain, while a shaping reward rises."""
     importance_ratio: Share | None = 0.8
@@ -54,23 +54,25 @@ class GuardSettings(Options):
     ungraded: Share = 0.5
     """A step's grading has failed when one reward leaves this share of its completions ungraded."""
     ungraded_steps: PositiveInt | None = 10
-    """Save and stop after so many such steps in a row."""
+    """Save and stop when grading has failed for this many steps in a row."""
     no_gradient_steps: PositiveInt | None = 50
-    """Save and stop after so many steps in a row without a gradient."""
+    """Save and stop after this many steps in a row without a gradient."""
     left_out: Share = 0.5
     """Refuse to start when more than this share of a source's rows cannot be graded, or of its references fail."""
     screening_s: PositiveFloat = 300
-    """The most seconds that training spends on finding those rows."""
+    """Training spends at most this many seconds on finding the rows that cannot be graded."""
 
 
 class Settings(Options):
+    """The top-level keys of a recipe that are ours, apart from `rewards` and `extends`."""
+
     dataset_name: Location | None = None
     """A Hub id, a file, or a folder that holds train.* and perhaps test.*."""
     dataset_config: str | None = None
     """The subset of a Hub data set."""
     dataset_train_split: str = "train"
     dataset_test_split: str | None = None
-    """The held-out split. Default: `test`, else `validation`, else rows carved from the training split."""
+    """The held-out split. Default: `test`, else `validation`, else rows taken from the training split."""
     dataset_test_name: Location | None = None
     """Another Hub id, file or folder that holds the held-out rows."""
     dataset_prompt_column: str = "prompt"
@@ -80,11 +82,11 @@ class Settings(Options):
     datasets: list[Source] | None = Field(default=None, min_length=1)
     """Several sources, in place of `dataset_name`."""
     dataset_test_size: NonNegativeFloat = 0.1
-    """What to carve from a source with no held-out split: a share below 1, or a number of prompts."""
+    """How much to hold out of a source with no held-out split: a share below 1, or a number of prompts."""
     dataset_validation_size: PositiveFloat = 0.1
-    """What `eval_strategy` carves from a source with no validation split of its own, given in the same way."""
+    """How much `eval_strategy` takes from a source with no validation split: a share, or a number of prompts."""
     dataset_seed: int = 0
-    """Seeds the drawing, carving and mixing. It is apart from `seed`, so that reruns share their held-out prompts."""
+    """Seeds how rows are drawn, split and mixed. It is apart from `seed`, so that reruns hold out the same prompts."""
     system_prompt: str | None = None
     """Added to each prompt that has no system message of its own."""
     prompt_format: Literal["auto", "chat", "text"] = "auto"
@@ -98,11 +100,11 @@ class Settings(Options):
     eval_samples: PositiveInt = 4
     """Sampled completions per held-out prompt."""
     eval_max_prompts: PositiveInt = 500
-    """The most held-out prompts of one source that are evaluated, and that a share carves. Likewise for validation."""
+    """At most this many prompts of each source are evaluated, or held out by a share. Likewise for validation."""
     guards: GuardSettings = GuardSettings()
     """The thresholds for warning and for stopping."""
     save_every_minutes: PositiveFloat | None = 30
-    """Save a checkpoint when there has been none for so long. With `save_strategy: no`, only if this key is set."""
+    """Save a checkpoint after this many minutes without one. With `save_strategy: no`, only if this key is set."""
     allow_reward_edits: bool = False
     """Resume a run although the file of one of its rewards has been edited."""
     trainer: Literal["sync", "async"] = "sync"
@@ -112,30 +114,35 @@ class Settings(Options):
     dynamic_sampling: bool = False
     """Draw other prompts in place of those whose completions are all right or all wrong."""
     dynamic_sampling_rounds: int = Field(default=4, ge=2, le=100)
-    """The most times that it generates for one batch, each time for at most a batch of prompts."""
+    """Dynamic sampling generates at most this many times for one batch, each time for at most a batch of prompts."""
 
     @model_validator(mode="after")
     def _sources_are_consistent(self) -> Self:
         if self.datasets and self.dataset_name:
             raise ValueError("dataset_name and datasets are both set. Keep one of them.")
-        if len({source.share is None for source in self.datasets or [] if not source.held_out}) > 1:
+        has_share = [source.share is not None for source in self.datasets or [] if not source.held_out]
+        if any(has_share) and not all(has_share):
             raise ValueError("datasets: some sources have a share and some do not. Give one to all, or to none.")
-        if self.datasets and (stray := self.dataset_config or self.dataset_test_name):
+        stray = self.dataset_config or self.dataset_test_name
+        if self.datasets and stray:
             raise ValueError(f"{stray!r} belongs to one source. Set it under datasets, as `config` or `test_name`.")
         for key in ("dataset_test_size", "dataset_validation_size"):
-            if getattr(self, key) > 1 and getattr(self, key) % 1:
+            size = getattr(self, key)
+            if size > 1 and size % 1:
                 raise ValueError(f"{key} is neither a share below 1 nor a whole number of prompts.")
         return self
 
     def sources(self) -> list[Source]:
-        """Each source, with the recipe's own keys as its defaults."""
+        """Return the data sources. What a source does not set comes from `dataset_*` and `system_prompt`."""
         defaults: dict[str, Any] = {
             key: getattr(self, f"dataset_{key}") for key in Source.model_fields if hasattr(self, f"dataset_{key}")
         }
         defaults["system_prompt"] = self.system_prompt
         if self.datasets:
             return [Source(**defaults | source.model_dump(exclude_unset=True)) for source in self.datasets]
-        return [Source(**defaults)] if self.dataset_name else []
+        if self.dataset_name:
+            return [Source(**defaults)]
+        return []
 
 
 class ModelKeys(Options):
@@ -155,4 +162,5 @@ class ModelKeys(Options):
 
     @property
     def validates(self) -> bool:
+        """Whether training evaluates on validation prompts."""
         return self.eval_strategy != "no" or self.eval_on_start

@@ -39,7 +39,16 @@ def parse_by_stage(
     known = [*options.model_fields, *also_known]
     parsed = {}
     for key, value in values.items():
-        meant = [key] if key in known else nearest(key, known)  # A misspelled key fails the stage of the right one.
-        with faults.collecting(stage_of(meant[0]) if meant else None):
+        with faults.collecting(_intended_stage(key, known)):
             parsed[key] = getattr(options.parse({key: value}, where, also_known), key)
     return parsed
+
+
+def _intended_stage(key: str, known: Collection[str]) -> Stage | None:
+    """A misspelled key fails the stage of the key that was meant."""
+    if key in known:
+        return stage_of(key)
+    meant = nearest(key, known)
+    if meant:
+        return stage_of(meant[0])
+    return None
