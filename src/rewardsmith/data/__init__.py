@@ -1,1 +1,1 @@
-"""Data: read files and Hub data sets, turn rows into prompts, mix and split them."""
+"""Read files and Hub data sets as tables, turn their rows into problems, and split and mix those."""

@@ -1,4 +1,4 @@
-"""Single cells of a table."""
+"""The values in a table's cells: numbers that keep their spelling, and the size of a nested value."""
 
 from typing import Any, Self
 
@@ -18,10 +18,14 @@ class WrittenFloat(float):
 
 
 def size_of(cell: Any) -> int:
-    """Its characters of text, and one for any other value."""
-    size, pending = 0, [cell]
+    """Return the characters of text in a cell, at any depth. Any other value counts as one."""
+    size = 0
+    pending = [cell]
     while pending:
         value = pending.pop()
         size += len(value) if isinstance(value, str | bytes) else 1
-        pending += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if isinstance(value, dict):
+            pending.extend(value.values())
+        elif isinstance(value, list):
+            pending.extend(value)
     return size

@@ -9,6 +9,7 @@ from rewardsmith.data.tables import Table
 
 
 def digest(cells: Iterable[Any]) -> str:
+    """Hash the cells in order, without holding them all in memory."""
     total = hashlib.sha256()
     for cell in cells:
         total.update(json.dumps([cell], sort_keys=True, default=str).encode())
@@ -16,21 +17,33 @@ def digest(cells: Iterable[Any]) -> str:
 
 
 def fingerprint(table: Table, read: Collection[str]) -> dict[str, Any]:
-    """Of a table on disk, whose other columns may be huge, only the columns that are read."""
-    names = {stored: name for name, stored in table.columns.items() if name in read or isinstance(table.rows, list)}
-    digests = {stored: digest(table.cells(name))[:16] for stored, name in names.items()}
-    was_read = sorted({stored for name, stored in table.columns.items() if name in read})
-    return {"rows": len(table), "columns": digests, "read": was_read}
+    """Return a table's length and its columns' digests. `read` names the columns that the run reads.
+
+    Of a table on disk, only those columns are hashed, because the others may be huge.
+    """
+    is_in_memory = isinstance(table.rows, list)
+    names = {stored: name for name, stored in table.columns.items() if name in read or is_in_memory}
+    digests = {stored: _column_digest(table, name) for stored, name in names.items()}
+    read_columns = {stored for name, stored in table.columns.items() if name in read}
+    return {"rows": len(table), "columns": digests, "read": sorted(read_columns)}
 
 
 def change_since(old: Mapping[str, Any], table: Table, read: Collection[str] | None) -> str | None:
-    """Columns that are new do not count, nor those that are not read. With None, any may be."""
+    """Say how a table differs from an old fingerprint, or return None if it does not.
+
+    Columns that are new do not count, nor those that are not in `read`. If `read` is None, any column may be read.
+    """
     if old["rows"] != len(table):
         return f"it had {old['rows']:,} rows, and now has {len(table):,}"
-    if gone := {*old["read"]} - {*table.columns.values()}:
+    gone = set(old["read"]) - set(table.columns.values())
+    if gone:
         return f"its column {min(gone)!r} is gone"
     for name, stored in table.columns.items():
         is_compared = stored in old["columns"] and (read is None or name in read)
-        if is_compared and digest(table.cells(name))[:16] != old["columns"][stored]:
+        if is_compared and _column_digest(table, name) != old["columns"][stored]:
             return f"its column {stored!r} holds other values, or in another order"
     return None
+
+
+def _column_digest(table: Table, name: str) -> str:
+    return digest(table.cells(name))[:16]

@@ -20,8 +20,9 @@ class DataSpec:
     path: Path
     settings: Settings
     validates: bool
+    """Whether training needs validation prompts."""
     columns: set[str]
-    """Those that the rewards may read."""
+    """The columns that the rewards may read."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class ProblemRef:
 
 @dataclass(frozen=True)
 class OpenSource:
+    """One of a recipe's sources, with its tables opened. `number` is its position among the sources."""
+
     number: int
     source: Source
     train: Table
@@ -54,16 +57,23 @@ class OpenSource:
 
     @property
     def tables(self) -> list[Table]:
+        """The tables that have rows. A source that is held out has no training rows."""
         return [table for table in (self.train, self.test, self.validation) if table]
 
     def tasks(self, table: Table) -> list[str | None]:
+        """Return each row's task. The source's `task` overrides the table's column."""
         cells = [self.source.task] * len(table) if self.source.task else table.column("task")
         return [None if cell is None else str(cell).strip() for cell in cells]
 
     def problems(self, table: Table, as_chat: bool, indices: Iterable[int] | None = None) -> list[ProblemRef]:
-        cells, tasks, problems = table.column("prompt"), self.tasks(table), []
-        prefix = f"{self.number}/{'train' if table is self.train else 'test' if table is self.test else 'validation'}"
-        for index in range(len(table)) if indices is None else indices:
+        """Return the problems in one of this source's tables: those at `indices`, or else all of them."""
+        if indices is None:
+            indices = range(len(table))
+        cells = table.column("prompt")
+        tasks = self.tasks(table)
+        id_prefix = f"{self.number}/{self._split_name(table)}"
+        problems = []
+        for index in indices:
             prompt = read_prompt(cells[index], table.place(index))
             if not as_chat and not isinstance(prompt, str):
                 raise InputError(
@@ -72,5 +82,12 @@ class OpenSource:
                 )
             fingerprint = hashlib.sha256(json.dumps(prompt, sort_keys=True).encode()).digest()
             prompt = with_system_prompt(prompt, self.source.system_prompt, as_chat)
-            problems.append(ProblemRef(f"{prefix}/{index}", prompt, fingerprint, tasks[index], table, index))
+            problems.append(ProblemRef(f"{id_prefix}/{index}", prompt, fingerprint, tasks[index], table, index))
         return problems
+
+    def _split_name(self, table: Table) -> str:
+        if table is self.train:
+            return "train"
+        if table is self.test:
+            return "test"
+        return "validation"

@@ -1,6 +1,7 @@
-"""Read a table's golds as references to synthesize from."""
+"""Read a table's golds as the references from which a verifier is synthesized."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 from rewardsmith.data.sources import open_split
 from rewardsmith.data.tables import Table
@@ -11,7 +12,7 @@ _PROMPT_COLUMNS = ("prompt", "question", "problem", "instruction", "input")
 
 
 def read_references(name: str, config: str | None, split: str, field: str | None) -> tuple[str, list[Reference]]:
-    """Return the name of the golds' column too."""
+    """Return the name of the column that holds a split's golds, and a reference for each row."""
     wanted = (field,) if field else DEFAULT_FIELDS
     table = open_split(name, config, split, {*wanted, *_PROMPT_COLUMNS})
     present = [column for column in wanted if column in table.columns]
@@ -20,22 +21,31 @@ def read_references(name: str, config: str | None, split: str, field: str | None
             f"{table.name}: has no column {' or '.join(map(repr, wanted))}. "
             f"Set --field to one of: {', '.join(table.columns)}."
         )
-    references = references_in(table, present[:1])
+    column = present[0]
+    references = references_in(table, [column])
     for index, reference in enumerate(references):
         if not reference.gold:
-            raise InputError(f"{table.place(index)}: the row has no {present[0]!r}. Fill it in, or remove the row.")
-    return present[0], references
+            raise InputError(f"{table.place(index)}: the row has no {column!r}. Fill it in, or remove the row.")
+    return column, references
 
 
 def references_in(table: Table, columns: Sequence[str]) -> list[Reference]:
-    """One for each row, from the first of the columns that is not blank there."""
-    prompts = table.column(_first_present(_PROMPT_COLUMNS, table.columns))
-    references = []
-    for prompt, *cells in zip(prompts, *map(table.column, columns), strict=True):
-        read = (Reference.of(cell, prompt, table.is_arrow) for cell in cells)
-        references.append(next((each for each in read if each.gold), Reference("")))
-    return references
+    """Return a reference for each row, from the first of the columns that is not blank there."""
+    rows = zip(_prompts(table), *map(table.column, columns), strict=True)
+    return [_first_with_a_gold(cells, prompt, table.is_arrow) for prompt, *cells in rows]
 
 
-def _first_present(names: Sequence[str], columns: Collection[str]) -> str:
-    return next((name for name in names if name in columns), names[0])
+def _prompts(table: Table) -> list[Any]:
+    """Return each row's prompt, or None for each if no column has one of the usual names."""
+    for name in _PROMPT_COLUMNS:
+        if name in table.columns:
+            return table.column(name)
+    return [None] * len(table)
+
+
+def _first_with_a_gold(cells: Sequence[Any], prompt: Any, is_arrow: bool) -> Reference:
+    for cell in cells:
+        reference = Reference.of(cell, prompt, is_arrow)
+        if reference.gold:
+            return reference
+    return Reference("")

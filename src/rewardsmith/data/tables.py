@@ -1,54 +1,60 @@
 """The one reader of users' tables: JSONL, JSON, CSV, TSV and Parquet."""
 
-import csv
-import io
-import json
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from rewardsmith.answers.evidence import GoldColumn, survey_column
-from rewardsmith.data.cells import WrittenFloat, size_of
+from rewardsmith.data.cells import size_of
+from rewardsmith.data.column_names import name_columns
+from rewardsmith.data.csv_files import read_csv
+from rewardsmith.data.json_files import read_json
 from rewardsmith.episodes import Row
-from rewardsmith.errors import InputError, read_text
+from rewardsmith.errors import InputError
 from rewardsmith.limits import ROW_CHARACTERS
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
-_HEADER_SEARCH_ROWS = 20
 _ROWS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
 class Table:
+    """The rows of a file, or of one split of a Hub data set."""
+
     name: str
     rows: Any
     """A list of mappings, or a `datasets.Dataset`, whose large columns stay on disk."""
     columns: Mapping[str, str]
     """The name that each column goes by here, and its name in the rows."""
     lines: Sequence[int] = ()
+    """The line of the file that each row starts on. It is empty for a format without a line to each row."""
     _surveys: dict[str, GoldColumn] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def is_arrow(self) -> bool:
+        """Whether the rows came through Arrow, from a Parquet file or the `datasets` library."""
         return not isinstance(self.rows, list) or self.name.lower().endswith(".parquet")
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def row(self, index: int, task: str | None = None) -> Row:
+        """Return a row's cells under the names that they go by here. `task` replaces the row's own."""
         stored = self.rows[index]
         cells = {name: stored.get(original) for name, original in self.columns.items()}
-        return Row(cells | ({} if task is None else {"task": task}), self.survey)
+        if task is not None:
+            cells["task"] = task
+        return Row(cells, self.survey)
 
     def survey(self, name: str) -> GoldColumn:
+        """Return what the golds in a column have in common. Each column is surveyed once."""
         if name not in self._surveys:
             self._surveys[name] = survey_column(self.cells(name))
         return self._surveys[name]
 
     def column(self, name: str) -> list[Any]:
+        """Return a column's cells. They are all None if the table lacks it."""
         if name not in self.columns:
             return [None] * len(self)
         if isinstance(self.rows, list):
@@ -56,7 +62,7 @@ class Table:
         return list(self.rows[self.columns[name]][:])
 
     def cells(self, name: str) -> Iterator[Any]:
-        """A column without holding all of it, for one that may be larger than memory."""
+        """Iterate over a column without holding all of it, since it may be larger than memory."""
         if isinstance(self.rows, list) or name not in self.columns:
             return iter(self.column(name))
         batches = self.rows.select_columns(self.columns[name]).iter(batch_size=_ROWS_AT_ONCE)
@@ -65,29 +71,22 @@ class Table:
     def renamed(self, names: Mapping[str, str]) -> "Table":
         """Let each new name stand for the old one that it maps to, where the table has that."""
         found = {new: self.columns[old] for new, old in names.items() if old in self.columns}
-        # A `prompt` column that gives way may still hold the code that a row's tests need.
-        own = self.columns.get("prompt")
-        displaced = {"original_prompt": own} if own and found.get("prompt", own) != own else {}
-        return replace(self, columns={**displaced, **self.columns, **found})
+        columns = {**self.columns, **found}
+        # A `prompt` column that is replaced may still hold the code that a row's tests need.
+        old_prompt = self.columns.get("prompt")
+        if old_prompt and columns["prompt"] != old_prompt:
+            columns = {"original_prompt": old_prompt, **columns}
+        return replace(self, columns=columns)
 
     def place(self, index: int) -> str:
-        return f"{self.name}, line {self.lines[index]}" if self.lines else f"{self.name}, row {index + 1}"
-
-
-def name_columns(found: Iterable[str], expected: Collection[str], table: str) -> dict[str, str]:
-    """Let `Answer ` serve as `answer`, unless the table has that column too."""
-    columns = {name: name for name in found}
-    for wanted in set(expected) - set(columns):
-        matches = [name for name in columns if _folded(name) == _folded(wanted)]
-        if len(matches) > 1:
-            raise InputError(f"{table}: the columns {matches} could each be {wanted!r}. Rename all but one.")
-        if matches:
-            columns[wanted] = columns[matches[0]]
-    return columns
+        """Return where a user finds a row, as in "train.jsonl, line 18"."""
+        if self.lines:
+            return f"{self.name}, line {self.lines[index]}"
+        return f"{self.name}, row {index + 1}"
 
 
 def read_table(path: Path, expected: Collection[str]) -> Table:
-    """`expected` holds the column names that the caller looks for. They locate the header of a CSV file."""
+    """Read a file. `expected` holds the column names that the caller looks for, which locate a CSV file's header."""
     suffix = path.suffix.lower()
     if not path.exists():
         raise InputError(f"{path}: no such file. Check the path.")
@@ -97,21 +96,33 @@ def read_table(path: Path, expected: Collection[str]) -> Table:
     if suffix == ".parquet":
         rows = _read_parquet(path)
     elif suffix in (".csv", ".tsv"):
-        rows, lines = _read_delimited(path, expected)
+        rows, lines = read_csv(path, expected)
     else:
-        rows, lines = _read_json(path)
+        rows, lines = read_json(path)
     if not rows:
         raise InputError(f"{path}: the file is empty: it has no rows.")
+
     found = dict.fromkeys(name for row in rows for name in row)
     table = Table(str(path), rows, name_columns(found, expected, str(path)), lines)
-    may_be_large = not 0 < path.stat().st_size <= ROW_CHARACTERS or suffix == ".parquet"
-    for index, size in enumerate(map(size_of, rows) if may_be_large else ()):
+    if _may_hold_a_large_row(path):
+        _check_row_sizes(table)
+    return table
+
+
+def _may_hold_a_large_row(path: Path) -> bool:
+    """A file's size bounds that of its rows, unless it is compressed, or is a pipe, whose size is 0."""
+    size = path.stat().st_size
+    return size > ROW_CHARACTERS or size == 0 or path.suffix.lower() == ".parquet"
+
+
+def _check_row_sizes(table: Table) -> None:
+    for index, row in enumerate(table.rows):
+        size = size_of(row)
         if size > ROW_CHARACTERS:
             raise InputError(
                 f"{table.place(index)}: the row has {size:,} characters, and the limit is {ROW_CHARACTERS:,}. "
                 "Remove it."
             )
-    return table
 
 
 def _read_parquet(path: Path) -> list[dict[str, Any]]:
@@ -122,102 +133,3 @@ def _read_parquet(path: Path) -> list[dict[str, Any]]:
         return list(pyarrow.parquet.ParquetFile(path).read().to_pylist())
     except (OSError, pyarrow.ArrowException) as error:
         raise InputError(f"{path}: not a readable Parquet file: {error}") from None
-
-
-def _read_json(path: Path) -> tuple[list[dict[str, Any]], list[int]]:
-    text = read_text(path)
-    rows, lines = _parse_json(text, path, json.JSONDecoder())
-    # Only a number that is a whole cell keeps its spelling. One inside a cell may be a program's argument.
-    if any(isinstance(cell, float) for row in rows for cell in row.values()):
-        for row, again in zip(
-            rows, _parse_json(text, path, json.JSONDecoder(parse_float=WrittenFloat))[0], strict=True
-        ):
-            row |= {name: cell for name, cell in again.items() if isinstance(cell, float)}
-    return rows, lines
-
-
-def _parse_json(text: str, path: Path, decoder: json.JSONDecoder) -> tuple[list[dict[str, Any]], list[int]]:
-    """Objects one after another, as in JSON Lines, or a list of them, alone or under one key."""
-    blank, rows, lines, position, line = re.compile(r"[\s\ufeff]*"), [], [], 0, 1
-    while (gap := blank.match(text, position)) and gap.end() < len(text):
-        line += gap[0].count("\n")
-        try:
-            row, position = decoder.raw_decode(text, gap.end())
-        except (ValueError, RecursionError) as error:
-            at = getattr(error, "lineno", line) if text[gap.end()] == "[" else line
-            raise InputError(
-                f"{path}, line {at}: not valid JSON: {getattr(error, 'msg', error)}. Mend that line."
-            ) from None
-        rows.append(row)
-        lines.append(line)
-        line += text.count("\n", gap.end(), position)
-    if len(rows) == 1:
-        only = rows[0]
-        wrapped = isinstance(only, dict) and len(only) == 1 and path.suffix.lower() == ".json"
-        if isinstance(inner := next(iter(only.values())) if wrapped else only, list):
-            rows, lines = inner, []
-    for index, row in enumerate(rows):
-        if not isinstance(row, dict):
-            place = f"line {lines[index]}" if lines else f"row {index + 1}"
-            raise InputError(f"{path}, {place}: a row must be an object with named columns, not {row!r:.60}.")
-    return rows, lines
-
-
-def _read_delimited(path: Path, expected: Collection[str]) -> tuple[list[dict[str, Any]], list[int]]:
-    text = read_text(path)
-    csv.field_size_limit(max(len(text), csv.field_size_limit()))
-    delimiter, header_index = _find_header(text, expected, "\t,;" if path.suffix.lower() == ".tsv" else ",;\t|")
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows, lines, line = [], [], 1
-    try:
-        header = [name.strip() for name in next(islice(reader, header_index, None), [])]
-        if repeated := [name for name in header if name and header.count(name) > 1]:
-            raise InputError(f"{path}: the column {repeated[0]!r} appears twice in the header. Rename one.")
-        line = reader.line_num + 1
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                rows.append(_delimited_row(header, cells, delimiter, expected, f"{path}, line {line}"))
-                lines.append(line)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f'{path}, line {line}: {error}. Quote a cell that holds quotes, and write each " in it as "".'
-        ) from None
-    return rows, lines
-
-
-def _find_header(text: str, expected: Collection[str], delimiters: str) -> tuple[str, int]:
-    """The separator and row that show the most expected names. Rows above the header are a title."""
-    wanted = set(map(_folded, expected))
-    best, best_score = (delimiters[0], 0), (0, 0)
-    for delimiter in delimiters:
-        rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        for index, cells in enumerate(islice(rows, _HEADER_SEARCH_ROWS)):
-            score = (len(wanted.intersection(map(_folded, cells))), -index)
-            if score[0] and score > best_score:
-                best, best_score = (delimiter, index), score
-    return best
-
-
-def _delimited_row(
-    header: Sequence[str], cells: Sequence[str], delimiter: str, expected: Collection[str], place: str
-) -> dict[str, Any]:
-    """Cells stay text, so that a gold such as 007 or 1/2 is never retyped."""
-    if any(cell.strip() for cell in cells[len(header) :]) or any(header[len(cells) :]):
-        raise InputError(
-            f"{place}: {len(cells)} cells under a header of {len(header)}. "
-            f"Give every row one cell per column, and quote a cell that holds {delimiter!r}."
-        )
-    row: dict[str, Any] = {name: cell for name, cell in zip(header, cells, strict=False) if name}
-    for name, cell in row.items():
-        ambiguous = delimiter == ";" and re.fullmatch(r"-?\d[\d. ]*,\d+ ?%?", cell.strip())
-        if ambiguous and _folded(name) in map(_folded, expected):
-            raise InputError(
-                f"{place}: {name} is {cell!r}, where the comma may mark decimals, thousands or a list. "
-                "Write decimals with a point, and put a space after a list's commas."
-            )
-    return row
-
-
-def _folded(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
