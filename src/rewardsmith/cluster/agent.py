@@ -1,4 +1,4 @@
-"""One node's `accelerate launch`, as a launch plan runs it: `python -m rewardsmith.cluster.agent ARGUMENTS`.
+"""Run one node's `accelerate launch` for a launch plan: `python -m rewardsmith.cluster.agent ARGUMENTS`.
 
 The agent tells pre-emption from a crash, which a rank cannot. SLURM sends SIGTERM to every process of a step, and so to
 the agent. After a crash, torchrun sends it to the other ranks alone.
@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 
+from rewardsmith.cluster.exit_codes import shell_exit_code
 from rewardsmith.cluster.stop_file import StopFile
 
 _FROM_SLURM = [signal.SIGTERM, signal.SIGUSR1]
@@ -27,7 +28,7 @@ def main() -> int:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
     if launcher.returncode:
         stop_file.note_ending("crashed")  # Before srun sees this exit, and terminates the other nodes.
-    return launcher.returncode if launcher.returncode >= 0 else 128 - launcher.returncode
+    return shell_exit_code(launcher.returncode)
 
 
 if __name__ == "__main__":

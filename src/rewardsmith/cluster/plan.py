@@ -1,10 +1,10 @@
-"""Which command runs on which nodes."""
+"""Plan a launch: which nodes and GPUs train, which serve with vLLM, and the command for each."""
 
 import os
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from rewardsmith.cluster.stop_file import STOP_FILE_VARIABLE, StopFile
 from rewardsmith.cluster.vllm import serve_command, widest_split
 from rewardsmith.errors import InputError, suggest
 from rewardsmith.installation import shipped_folder
+from rewardsmith.wording import pluralize
 
 _SERVER_VARIABLE = "REWARDSMITH_VLLM_SERVER"
 _SERVER_DEADLINE_S = 1800.0
@@ -21,14 +22,19 @@ _CONFIG_FOLDERS = (Path("recipes/accelerate"), shipped_folder() / "recipes/accel
 
 @dataclass(frozen=True)
 class Server:
+    """A vLLM server that a launch starts before its trainer."""
+
     command: list[str]
     url: str
     deadline_s: float
+    """How long the server may take to become ready."""
     summary: str
 
 
 @dataclass(frozen=True)
 class LaunchPlan:
+    """The commands of one launch. `supervisor.py` runs them."""
+
     folder: Path
     job: int | None
     processes: int
@@ -41,10 +47,12 @@ class LaunchPlan:
         return StopFile(_stop_file(self.folder, self.job))
 
     def describe(self) -> str:
-        parts = [(self.server.summary, self.server.command)] if self.server else []
-        return "\n".join(
-            f"{title}:\n  {shlex.join(command)}" for title, command in [*parts, (self.summary, self.trainer)]
-        )
+        """Return each command under a line that says what it does."""
+        sections = []
+        if self.server:
+            sections.append(f"{self.server.summary}:\n  {shlex.join(self.server.command)}")
+        sections.append(f"{self.summary}:\n  {shlex.join(self.trainer)}")
+        return "\n".join(sections)
 
 
 def plan_launch(
@@ -54,51 +62,35 @@ def plan_launch(
     accelerator: str | None,
     words: Sequence[str],
 ) -> LaunchPlan:
-    """`trl` holds every TRL key, `given` those that the recipe sets, and `words` the arguments of `train`."""
-    nodes, gpus, server = list(allocation.nodes), allocation.gpus, None
-    # Jobs that share a node must not share ports.
-    port = 20_000 + 3 * ((os.getpid() if allocation.job is None else allocation.job) % 4000)
+    """Divide an allocation between the trainer and its server, if it needs one.
+
+    `trl` holds every TRL key, `given` those that the recipe sets, and `words` the arguments of `train`.
+    """
+    port = _first_port(allocation.job)
     folder = Path(trl["output_dir"]).expanduser().absolute()
     variables = [f"{STOP_FILE_VARIABLE}={_stop_file(folder, allocation.job)}"]
-    has_own_server = given.get("vllm_server_host") or given.get("vllm_server_base_url")
-    if trl["use_vllm"] and trl["vllm_mode"] == "server" and not has_own_server:
-        server_port = given.get("vllm_server_port", port + 1)
-        server, host, nodes, gpus = _place_server(allocation, trl, given, server_port)
-        # Not as overrides, which the run folder would keep beyond this allocation.
-        variables.append(f"{_SERVER_VARIABLE}={host},{server_port},{given.get('vllm_group_port', port + 2)}")
-        variables.append(f"no_proxy={host},{os.environ.get('no_proxy', '')}")
-    if len(allocation.nodes) == 1 and gpus:
-        variables.append(f"CUDA_VISIBLE_DEVICES={','.join(gpus)}")
 
-    processes = len(nodes) * max(len(gpus), 1)
-    if processes == 1 and accelerator in (None, "ddp"):
-        command = [sys.executable, "-m", "rewardsmith", "train", *words]
-    else:
-        options = {
-            "--config_file": launcher_config(accelerator or "ddp"),
-            "--num_machines": len(nodes),
-            "--num_processes": processes,
-            "--main_process_ip": allocation.nodes[nodes[0]],
-            "--main_process_port": port,
-        }
-        command = [
-            sys.executable,
-            "-m",
-            "rewardsmith.cluster.agent",
-            *(str(word) for option in options.items() for word in option),
-        ]
-        # torchrun reads each argument as a template, in which $$ stands for $.
-        command += ["--quiet", "-m", "rewardsmith", "train", *(word.replace("$", "$$") for word in words)]
-    each = f"{len(gpus)} GPU{'s' * (len(gpus) > 1)}" if gpus else "no GPU"
-    count = f"{processes} process{'es' * (processes > 1)}"
-    summary = f"Train with {count} ({accelerator or 'ddp'}) on {','.join(nodes)}, {each} each"
-    return LaunchPlan(
-        folder, allocation.job, processes, _on(allocation, nodes, [*variables, *command]), summary, server
-    )
+    server = None
+    training = allocation
+    if _needs_a_server(trl, given):
+        server_port = given.get("vllm_server_port", port + 1)
+        group_port = given.get("vllm_group_port", port + 2)
+        server, training = _plan_server(allocation, trl, given, server_port)
+        host = _server_host(allocation)
+        # These are not overrides, which the run folder would keep beyond this allocation.
+        variables.append(f"{_SERVER_VARIABLE}={host},{server_port},{group_port}")
+        variables.append(f"no_proxy={host},{os.environ.get('no_proxy', '')}")
+    if len(allocation.nodes) == 1 and training.gpus:
+        variables.append(f"CUDA_VISIBLE_DEVICES={','.join(training.gpus)}")
+
+    command = _trainer_command(training, accelerator, port, words)
+    command = _on_nodes(allocation, list(training.nodes), [*variables, *command])
+    summary = _trainer_summary(training, accelerator)
+    return LaunchPlan(folder, allocation.job, _process_count(training), command, summary, server)
 
 
 def server_of_this_launch() -> dict[str, Any]:
-    """In a trainer: the TRL keys that lead to the server which its plan started, if any."""
+    """Return the TRL keys that lead a trainer to the server which its launch started, if it started one."""
     if _SERVER_VARIABLE not in os.environ:
         return {}
     host, port, group_port = os.environ[_SERVER_VARIABLE].split(",")
@@ -106,7 +98,7 @@ def server_of_this_launch() -> dict[str, Any]:
 
 
 def launcher_config(name: str) -> Path:
-    """One of recipes/accelerate by its name, or any file."""
+    """Find a config for `accelerate launch`, by its path or by its name in recipes/accelerate."""
     for file in (Path(name), *(folder / f"{name}.yaml" for folder in _CONFIG_FOLDERS)):
         if file.is_file():
             return file.absolute()
@@ -114,34 +106,106 @@ def launcher_config(name: str) -> Path:
     raise InputError(f"--accelerator: {name!r} is neither a file nor in recipes/accelerate. {suggest(name, known)}")
 
 
-def _place_server(
+def _first_port(job: int | None) -> int:
+    """Return the first of a launch's three ports. They depend on the job, since jobs may share a node."""
+    number = os.getpid() if job is None else job
+    return 20_000 + 3 * (number % 4000)
+
+
+def _needs_a_server(trl: Mapping[str, Any], given: Mapping[str, Any]) -> bool:
+    names_a_server = given.get("vllm_server_host") or given.get("vllm_server_base_url")
+    return bool(trl["use_vllm"]) and trl["vllm_mode"] == "server" and not names_a_server
+
+
+def _plan_server(
     allocation: Allocation, trl: Mapping[str, Any], given: Mapping[str, Any], port: int
-) -> tuple[Server, str, list[str], tuple[str, ...]]:
-    """On the last node, or on the last GPUs of the only one. Also return its host, and the trainer's nodes and GPUs."""
-    (*others, node), gpus = allocation.nodes, allocation.gpus
-    size = given.get("vllm_tensor_parallel_size") or (widest_split(trl, len(gpus)) if others else 1)
-    if size > len(gpus) - (not others):
+) -> tuple[Server, Allocation]:
+    """Put the server on the last node, or on the last GPUs of the only one. Also return what is left for training."""
+    *other_nodes, node = allocation.nodes
+    gpus = allocation.gpus
+    size = _server_gpu_count(allocation, trl, given)
+    host = _server_host(allocation)
+    command = serve_command(trl, host, port, size)
+    if other_nodes:
+        training = replace(allocation, nodes={name: allocation.nodes[name] for name in other_nodes})
+    else:
+        training = replace(allocation, gpus=gpus[:-size])
+        command = [f"CUDA_VISIBLE_DEVICES={','.join(gpus[-size:])}", *command]
+    server = Server(
+        command=_on_nodes(allocation, [node], command),
+        url=f"http://{host}:{port}",
+        deadline_s=given.get("vllm_server_timeout", _SERVER_DEADLINE_S),
+        summary=f"Serve with vLLM on {node}, on {size} of its {len(gpus)} GPUs",
+    )
+    return server, training
+
+
+def _server_gpu_count(allocation: Allocation, trl: Mapping[str, Any], given: Mapping[str, Any]) -> int:
+    """Return the server's tensor-parallel size. On a node that it shares, it must leave a GPU for training."""
+    gpus = len(allocation.gpus)
+    requested: int | None = given.get("vllm_tensor_parallel_size")
+    if len(allocation.nodes) > 1:
+        size = requested or widest_split(trl, gpus)
+        available = gpus
+    else:
+        size = requested or 1
+        available = gpus - 1
+    if size > available:
         raise InputError(
-            f"vllm_mode: server needs {size} GPU{'s' * (size > 1)} on one node (vllm_tensor_parallel_size), and "
-            f"more to train on, but the job has {len(allocation.nodes)} x {len(gpus)}. Ask for more, or use "
+            f"vllm_mode: server needs {pluralize(size, 'GPU')} on one node (vllm_tensor_parallel_size), and "
+            f"more to train on, but the job has {len(allocation.nodes)} x {gpus}. Ask for more, or use "
             "vllm_mode: colocate."
         )
-    host = allocation.nodes[node] if others else "127.0.0.1"
-    command = [] if others else [f"CUDA_VISIBLE_DEVICES={','.join(gpus[-size:])}"]
-    command = _on(allocation, [node], command + serve_command(trl, host, port, size))
-    summary = f"Serve with vLLM on {node}, on {size} of its {len(gpus)} GPUs"
-    server = Server(command, f"http://{host}:{port}", given.get("vllm_server_timeout", _SERVER_DEADLINE_S), summary)
-    return server, host, others or [node], gpus if others else gpus[:-size]
+    return size
 
 
-def _on(allocation: Allocation, nodes: Sequence[str], command: Sequence[str]) -> list[str]:
-    """One task on each node, with all of its cores."""
+def _server_host(allocation: Allocation) -> str:
+    addresses = list(allocation.nodes.values())
+    return addresses[-1] if len(addresses) > 1 else "127.0.0.1"
+
+
+def _process_count(training: Allocation) -> int:
+    """Training has a process for each GPU, or one on each node if there are none."""
+    return len(training.nodes) * max(len(training.gpus), 1)
+
+
+def _trainer_command(training: Allocation, accelerator: str | None, port: int, words: Sequence[str]) -> list[str]:
+    """Return what each training node runs. A lone process with the default config needs no `accelerate launch`."""
+    processes = _process_count(training)
+    if processes == 1 and accelerator in (None, "ddp"):
+        return [sys.executable, "-m", "rewardsmith", "train", *words]
+    options = {
+        "--config_file": launcher_config(accelerator or "ddp"),
+        "--num_machines": len(training.nodes),
+        "--num_processes": processes,
+        "--main_process_ip": next(iter(training.nodes.values())),
+        "--main_process_port": port,
+    }
+    command = [sys.executable, "-m", "rewardsmith.cluster.agent"]
+    for option, value in options.items():
+        command += [option, str(value)]
+    # torchrun reads each argument as a template, in which $$ stands for $.
+    escaped = [word.replace("$", "$$") for word in words]
+    return [*command, "--quiet", "-m", "rewardsmith", "train", *escaped]
+
+
+def _trainer_summary(training: Allocation, accelerator: str | None) -> str:
+    count = _process_count(training)
+    noun = "processes" if count > 1 else "process"
+    gpus = pluralize(len(training.gpus), "GPU") if training.gpus else "no GPU"
+    return f"Train with {count} {noun} ({accelerator or 'ddp'}) on {','.join(training.nodes)}, {gpus} each"
+
+
+def _on_nodes(allocation: Allocation, nodes: Sequence[str], command: Sequence[str]) -> list[str]:
+    """Wrap a command so that it runs once on each node, with all of its cores. It may start with NAME=value words."""
     if allocation.job is None:
         return ["env", *command]
-    counts = [f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}", "--ntasks-per-node=1", f"--nodelist={','.join(nodes)}"]
     return [
         "srun",
-        *counts,
+        f"--nodes={len(nodes)}",
+        f"--ntasks={len(nodes)}",
+        "--ntasks-per-node=1",
+        f"--nodelist={','.join(nodes)}",
         "--whole",
         "--overlap",
         "--export=ALL",

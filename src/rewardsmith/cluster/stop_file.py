@@ -11,12 +11,16 @@ STOP_FILE_VARIABLE = "REWARDSMITH_STOP_FILE"
 
 @dataclass(frozen=True)
 class StopFile:
+    """The file's existence asks the trainer to save and stop. Each line in it says how a node's processes ended."""
+
     path: Path
 
     @classmethod
     def of_this_launch(cls) -> Self | None:
-        """None unless `rewardsmith launch` started this process."""
-        return cls(Path(os.environ[STOP_FILE_VARIABLE])) if STOP_FILE_VARIABLE in os.environ else None
+        """Return None unless `rewardsmith launch` started this process."""
+        if STOP_FILE_VARIABLE not in os.environ:
+            return None
+        return cls(Path(os.environ[STOP_FILE_VARIABLE]))
 
     @property
     def is_requested(self) -> bool:

@@ -16,6 +16,7 @@ import httpx
 import psutil
 
 from rewardsmith.cluster.allocation import is_preempted, requeue
+from rewardsmith.cluster.exit_codes import shell_exit_code, signal_exit_code
 from rewardsmith.cluster.launcher import stop_signals
 from rewardsmith.cluster.plan import LaunchPlan, Server
 from rewardsmith.errors import InputError
@@ -23,28 +24,32 @@ from rewardsmith.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
-_POLL_S, _GRACE_S, _LOG_LINES = 0.2, 15, 30
+_POLL_S = 0.2
+_GRACE_S = 15
+"""How long a server or srun gets to end by itself before it is killed."""
+_LOG_LINES = 30
 _SIGNAL_SKEW_S = 2
 """How much later than the server a rank may act on the same signal."""
 
 
 class Supervisor:
-    """It listens for signals from the moment that it is made."""
+    """Runs the processes of a launch plan. It listens for signals from the moment that it is made."""
 
     def __init__(self) -> None:
         self.signals: list[int] = []
         for number in stop_signals():
-            signal.signal(number, self._note)
+            signal.signal(number, self._on_signal)
 
-    def _note(self, number: int, frame: object) -> None:
+    def _on_signal(self, number: int, frame: object) -> None:
+        """Record a request to save and stop. A repeated SIGINT or SIGTERM stops at once."""
         # Under SLURM, pre-emption may send SIGTERM twice, and a hung job is killed anyway.
-        is_insistent = number == signal.SIGINT or (number == signal.SIGTERM and "SLURM_JOB_ID" not in os.environ)
-        if is_insistent and number in self.signals:
+        may_force_a_stop = number == signal.SIGINT or (number == signal.SIGTERM and "SLURM_JOB_ID" not in os.environ)
+        if may_force_a_stop and number in self.signals:
             raise KeyboardInterrupt
         self.signals.append(number)
 
     def run(self, plan: LaunchPlan) -> int:
-        """Return the exit code."""
+        """Run a plan until its trainer ends, and return the exit code. A job that was stopped early is requeued."""
         try:
             plan.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -53,7 +58,7 @@ class Supervisor:
         with ExitStack() as running:
             running.callback(plan.stop_file.remove)
             code = self._serve_and_train(plan, running)
-            if code == 0 and (RunFolder(plan.folder).read_info() or {}).get("finished"):
+            if code == 0 and _is_finished(plan.folder):
                 return 0
             # A trainer that is asked to stop saves, and exits with 0. SIGTERM may also end srun or the server first.
             was_stopped = (code == 0 and plan.stop_file.is_requested) or self._is_terminated(plan)
@@ -63,14 +68,18 @@ class Supervisor:
             log.info("The run is not finished. Requeueing job %d, unless it is being cancelled.", plan.job)
             if requeue(plan.job):
                 return 0
-        return code or 128 + (self.signals or [signal.SIGTERM])[0]
+        first_signal = self.signals[0] if self.signals else signal.SIGTERM
+        return code or signal_exit_code(first_signal)
 
     def _serve_and_train(self, plan: LaunchPlan, running: ExitStack) -> int:
-        log_file, server = plan.folder / "vllm.log", None
+        """Start the processes on `running`, and return the trainer's exit code."""
+        log_file = plan.folder / "vllm.log"
+        server = None
         if plan.server:
-            server = running.enter_context(_started(plan.server.command, running.enter_context(log_file.open("ab"))))
+            output = running.enter_context(log_file.open("ab"))
+            server = running.enter_context(_started(plan.server.command, output))
             if not self._wait_for(plan.server, server, plan, log_file):
-                return 128 + signal.SIGTERM
+                return signal_exit_code(signal.SIGTERM)
         trainer = running.enter_context(_started(plan.trainer))
         while trainer.poll() is None:
             if self.signals and not plan.stop_file.is_requested:
@@ -82,20 +91,20 @@ class Supervisor:
                     raise _server_failure(f"exited with {server.returncode} during training", log_file)
                 server = None  # The trainer may yet finish its step without it.
             time.sleep(_POLL_S)
-        return trainer.returncode if trainer.returncode >= 0 else 128 - trainer.returncode
+        return shell_exit_code(trainer.returncode)
 
     def _wait_for(self, server: Server, process: subprocess.Popen[bytes], plan: LaunchPlan, log_file: Path) -> bool:
-        """False if the job is terminated first."""
+        """Wait until the server is ready. Return False if the job is terminated first."""
         log.info("Waiting up to %g s for vLLM at %s. Its log is %s.", server.deadline_s, server.url, log_file)
         deadline = time.monotonic() + server.deadline_s
         while not _is_healthy(server.url):
             if signal.SIGINT in self.signals:
                 raise KeyboardInterrupt
-            if {signal.SIGTERM, signal.SIGHUP} & {*self.signals} or (
-                process.poll() is not None and self._is_terminated(plan)
-            ):
+            if signal.SIGTERM in self.signals or signal.SIGHUP in self.signals:
                 return False
-            if process.returncode is not None:
+            if process.poll() is not None:
+                if self._is_terminated(plan):
+                    return False
                 raise _server_failure(f"exited with {process.returncode} before it was ready", log_file)
             if time.monotonic() > deadline:
                 raise _server_failure(f"was not ready within vllm_server_timeout, {server.deadline_s:g} s", log_file)
@@ -103,13 +112,19 @@ class Supervisor:
         return True
 
     def _is_terminated(self, plan: LaunchPlan) -> bool:
+        """Return whether the job is being ended from outside, by SIGTERM on any node or by pre-emption."""
         is_signalled = signal.SIGTERM in self.signals or plan.stop_file.was_terminated
         return is_signalled or bool(plan.job and is_preempted(plan.job))
 
 
+def _is_finished(folder: Path) -> bool:
+    info = RunFolder(folder).read_info() or {}
+    return bool(info.get("finished"))
+
+
 @contextmanager
 def _started(command: list[str], output: IO[bytes] | None = None) -> Iterator[subprocess.Popen[bytes]]:
-    """In a session of its own, so that Ctrl-C reaches only us. It ends with the block, and so do its children."""
+    """Run a command in its own session, so that Ctrl-C reaches only us. It and its children end with the block."""
     path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
     process = subprocess.Popen(
         command,
@@ -123,17 +138,24 @@ def _started(command: list[str], output: IO[bytes] | None = None) -> Iterator[su
         yield process
     finally:
         if process.poll() is None:
-            family = psutil.Process(process.pid).children(recursive=True)
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                # A server frees its GPUs if it is given time. A trainer would take the signal as a request to save.
-                process.wait(_GRACE_S if output or command[0] == "srun" else 0)
-            for member in (process, *family):
-                with suppress(psutil.NoSuchProcess):
-                    member.kill()
-            process.wait()
+            # A server frees its GPUs if it is given time. A trainer would take the signal as a request to save.
+            is_server = output is not None
+            grace_s = _GRACE_S if is_server or command[0] == "srun" else 0
+            _end_process_tree(process, grace_s)
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
+
+
+def _end_process_tree(process: subprocess.Popen[bytes], grace_s: float) -> None:
+    """Terminate a process, give it `grace_s` to end, and then kill it and its descendants."""
+    descendants = psutil.Process(process.pid).children(recursive=True)
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(grace_s)
+    for member in (process, *descendants):
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
+    process.wait()
 
 
 def _is_healthy(url: str) -> bool:
@@ -145,4 +167,5 @@ def _is_healthy(url: str) -> bool:
 
 def _server_failure(what: str, log_file: Path) -> InputError:
     with log_file.open(encoding="utf-8", errors="replace") as lines:
-        return InputError(f"the vLLM server {what}. The end of {log_file}:\n{''.join(deque(lines, _LOG_LINES))}")
+        last_lines = "".join(deque(lines, maxlen=_LOG_LINES))
+    return InputError(f"the vLLM server {what}. The end of {log_file}:\n{last_lines}")
