@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Literal, Self
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MOST_CHOICES_LISTED = 20
 
 
 class ReportedError(Exception):
-    """Its message says what went wrong and what to do. Each subclass names the boundary that failed."""
+    """An error whose message says what went wrong and what to do. Each subclass names the boundary that failed."""
 
 
 class InputError(ReportedError, ValueError):
@@ -36,7 +37,7 @@ class TrainingError(ReportedError):
 
 
 class RefusalError(InputError):
-    """A verdict of no, on input that was understood. The command line exits with 2."""
+    """A command understood its input, and its answer is no. The command line exits with 2."""
 
 
 class Unavailable(Exception):
@@ -44,14 +45,17 @@ class Unavailable(Exception):
 
 
 class SeveralErrors(InputError):
-    """Its arguments are the errors."""
+    """Several mistakes that are reported together. Its arguments are the errors."""
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.args))
 
 
 def each_error(error: ReportedError) -> list[ReportedError]:
-    return list(error.args) if isinstance(error, SeveralErrors) else [error]
+    """Return the separate errors that an error stands for."""
+    if isinstance(error, SeveralErrors):
+        return list(error.args)
+    return [error]
 
 
 Stage = Literal["settings", "rewards", "model keys", "batch keys", "output_dir", "training keys", "data"]
@@ -70,10 +74,11 @@ class Faults:
         self._failed: set[Stage] = set()
 
     def add(self, fault: InputError | str, stage: Stage | None = None) -> None:
+        """Record a fault and fail its stage. A message that is already recorded is not repeated."""
         if isinstance(fault, str):
             fault = InputError(fault)
-        said = set(map(str, self.errors))
-        self.errors += [error for error in each_error(fault) if str(error) not in said]
+        recorded = set(map(str, self.errors))
+        self.errors += [error for error in each_error(fault) if str(error) not in recorded]
         if stage:
             self._failed.add(stage)
 
@@ -89,8 +94,10 @@ class Faults:
         return self._failed.isdisjoint(stages)
 
     def raise_any(self) -> None:
+        if len(self.errors) > 1:
+            raise SeveralErrors(*self.errors) from None
         if self.errors:
-            raise (SeveralErrors(*self.errors) if self.errors[1:] else self.errors[0]) from None
+            raise self.errors[0] from None
 
     def __enter__(self) -> Self:
         return self
@@ -103,7 +110,7 @@ class Faults:
 
 
 def nearest(name: str, known: Iterable[str]) -> list[str]:
-    """The known word that `name` may be a slip for, if there is one."""
+    """Return the known word that `name` may be a misspelling of, as a list of one or none."""
     by_lowercase = {word.lower(): word for word in known}
     return [by_lowercase[word] for word in difflib.get_close_matches(name.lower(), by_lowercase, n=1)]
 
@@ -111,9 +118,10 @@ def nearest(name: str, known: Iterable[str]) -> list[str]:
 def suggest(name: str, known: Iterable[str]) -> str:
     """Name the known word nearest to `name`, or list them all when they are few."""
     words = list(dict.fromkeys(known))
-    for word in nearest(name, words):
-        return f"Did you mean {word!r}?"
-    if 0 < len(words) <= 20:
+    meant = nearest(name, words)
+    if meant:
+        return f"Did you mean {meant[0]!r}?"
+    if 0 < len(words) <= _MOST_CHOICES_LISTED:
         return f"Choose from: {', '.join(words)}."
     return "Check its spelling, or remove it."
 
@@ -125,14 +133,15 @@ def printable(text: str) -> str:
 
 @contextmanager
 def explaining_a_full_disk() -> Iterator[None]:
+    """Turn the OSError of a full disk or an exceeded quota into a StorageError."""
     try:
         yield
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        what = f"{error.filename} cannot be written" if error.filename else "a file cannot be written"
+        file = error.filename or "a file"
         raise StorageError(
-            f"the disk is full, and {what}: {error.strerror}. Make room, and run the same command."
+            f"the disk is full, and {file} cannot be written: {error.strerror}. Make room, and run the same command."
         ) from None
 
 
@@ -140,7 +149,7 @@ def read_text(path: Path, most_bytes: int | None = None) -> str:
     """Read a file that a user named. Line ends stay as they are."""
     try:
         with path.open("rb") as file:
-            content = file.read(most_bytes and most_bytes + 1)
+            content = file.read(most_bytes + 1) if most_bytes else file.read()
         if most_bytes and len(content) > most_bytes:
             raise InputError(
                 f"{path}: is larger than {most_bytes:,} bytes, the limit. Check that it is the right file."

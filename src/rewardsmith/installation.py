@@ -1,4 +1,4 @@
-"""Where this copy of rewardsmith came from, and what came with it."""
+"""Find the files that were installed with rewardsmith, and the command that installs one of its extras."""
 
 import json
 import shlex
@@ -8,21 +8,36 @@ from urllib.parse import unquote, urlsplit
 
 
 def shipped_folder() -> Path:
-    """It holds recipes/, slurm/ and train_grpo.py: inside the package of a wheel, or else at the checkout's root."""
+    """Return the folder with recipes/, slurm/ and train_grpo.py: in a wheel's package, or else a checkout's root."""
     package = Path(__file__).parent
-    return package / "shipped" if (package / "shipped").is_dir() else package.parents[1]
+    if (package / "shipped").is_dir():
+        return package / "shipped"
+    return package.parents[1]
 
 
 def install_command(extra: str) -> str:
-    """The project is not on PyPI, so the command names the path or git URL that pip recorded (PEP 610)."""
-    own = distribution("rewardsmith")
-    origin = json.loads(own.read_text("direct_url.json") or "{}")
-    path = Path(unquote(urlsplit(origin.get("url", "")).path))
-    if vcs := origin.get("vcs_info"):
-        url = origin["url"].replace("file:///", "file://localhost/")  # Older pips want a host here.
-        words = [f"rewardsmith[{extra}] @ {vcs['vcs']}+{url}@{vcs['commit_id']}"]
-    elif origin.get("url", "").startswith("file:") and path.exists():
-        words = ["--editable"] * origin.get("dir_info", {}).get("editable", False) + [f"{path}[{extra}]"]
-    else:
-        words = [each.partition(";")[0].strip() for each in own.requires or () if each.endswith(f"extra == '{extra}'")]
-    return shlex.join(["pip", "install", *words])
+    """Return the pip command that adds an extra, such as `vllm`, to this installation."""
+    return shlex.join(["pip", "install", *_pip_arguments(extra)])
+
+
+def _pip_arguments(extra: str) -> list[str]:
+    """The project is not on PyPI, so these name the path or git URL that pip recorded (PEP 610).
+
+    Failing that, they name the packages that the extra requires.
+    """
+    installed = distribution("rewardsmith")
+    origin = json.loads(installed.read_text("direct_url.json") or "{}")
+    url = origin.get("url", "")
+    vcs = origin.get("vcs_info")
+    if vcs:
+        url = url.replace("file:///", "file://localhost/")  # Older pips want a host here.
+        return [f"rewardsmith[{extra}] @ {vcs['vcs']}+{url}@{vcs['commit_id']}"]
+
+    path = Path(unquote(urlsplit(url).path))
+    if url.startswith("file:") and path.exists():
+        if origin.get("dir_info", {}).get("editable"):
+            return ["--editable", f"{path}[{extra}]"]
+        return [f"{path}[{extra}]"]
+
+    requirements = [line for line in installed.requires or () if line.endswith(f"extra == '{extra}'")]
+    return [line.partition(";")[0].strip() for line in requirements]

@@ -2,14 +2,14 @@
 
 RECIPE_BYTES = 250_000
 RECIPE_VALUES = 100_000
-"""Aliases let a few lines expand to billions."""
+"""The values in a recipe file, counting each use of an alias. Aliases let a few lines expand to billions."""
 RECIPE_CHARACTERS = 10_000_000
-"""Likewise."""
+"""The characters in those values, counted in the same way."""
 RECIPE_NESTING = 32
 RECIPE_FILES = 16
-"""In a chain of `extends`."""
+"""The files in a chain of `extends`."""
 ROW_CHARACTERS = 100_000_000
-"""A contest problem's tests come to tens of megabytes."""
+"""The characters in a table's row. A contest problem's tests come to tens of megabytes."""
 TEXT_CHARACTERS = 4_000_000
-"""Of a prompt, or of a completion in a file: about a million tokens."""
+"""The characters in a prompt, or in a completion in a file: about a million tokens."""
 TESTS_PER_ROW = 10_000

@@ -24,6 +24,8 @@ from rewardsmith.errors import Faults, nearest, suggest
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _INTEGER = re.compile(r"[-+]?[0-9]+(_[0-9]+)*")
 _FLOAT = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|\.inf|\.nan)", re.IGNORECASE)
+_KEY_STEP = re.compile(r"(?!(str|int|float|bool)$)[a-z0-9_]+")
+"""Matches a key or an index in the location of a pydantic error, but not the name of a union's member type."""
 
 
 class Scalar(str):
@@ -34,7 +36,8 @@ class Scalar(str):
 
     def __new__(cls, text: str, quoted: bool = False, folder: Path | None = None) -> Self:
         scalar = super().__new__(cls, text)
-        scalar.quoted, scalar.folder = quoted, folder
+        scalar.quoted = quoted
+        scalar.folder = folder
         return scalar
 
 
@@ -55,6 +58,7 @@ def typed(value: Any) -> Any:
 
 
 def _without_scalars(value: Any) -> Any:
+    """Turn every `Scalar` into a plain string."""
     match value:
         case dict():
             return {key: _without_scalars(item) for key, item in value.items()}
@@ -66,11 +70,15 @@ def _without_scalars(value: Any) -> Any:
 
 
 def locate(name: Any, written: Any = None) -> Any:
-    """Find a file beside the recipe that names it, then in the working folder. Any other name may be a Hub id."""
+    """Find a file beside the recipe that names it, then in the working folder. Any other name may be a Hub id.
+
+    If `name` was cut out of a longer value, `written` is that value, which knows its recipe's folder.
+    """
     if not isinstance(name, str) or not name:
         return name
     path = Path(name).expanduser()
-    for folder in (getattr(written or name, "folder", None), Path()):
+    recipe_folder = getattr(written or name, "folder", None)
+    for folder in (recipe_folder, Path()):
         if folder is not None and (folder / path).exists():
             return str((folder / path).resolve())
     return name
@@ -97,21 +105,23 @@ class Options(BaseModel):
         with Faults() as faults:
             for key in unknown:
                 faults.add(f"{where.rstrip('.: ')}: unknown key {key!r}. {suggest(key, known)}")
+            recognized = {key: value for key, value in values.items() if key not in unknown}
             try:
-                options = cls.model_validate({key: value for key, value in values.items() if key not in unknown})
+                options = cls.model_validate(recognized)
             except ValidationError as error:
-                # A key that was misspelled is not missing as well.
-                meant = {(word,) for key in unknown for word in nearest(key, known)}
-                problems = [item for item in error.errors() if item["type"] != "missing" or item["loc"] not in meant]
-                for line in _explain(problems, where):
+                meant = [word for key in unknown for word in nearest(key, known)]
+                for line in _explain(error, where, misspelled=meant):
                     faults.add(line)
         return options
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
-        """For options that stand inside others."""
-        if isinstance(values, Mapping) and (unknown := [key for key in values if key not in cls.model_fields]):
+        """Refuse unknown keys in options that stand inside others, which do not go through `parse`."""
+        if not isinstance(values, Mapping):
+            return values
+        unknown = [key for key in values if key not in cls.model_fields]
+        if unknown:
             raise ValueError(" ".join(f"unknown key {key!r}. {suggest(key, cls.model_fields)}" for key in unknown))
         return values
 
@@ -119,31 +129,46 @@ class Options(BaseModel):
     @classmethod
     def _read_as_the_type_needs(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
         """Try the value as a number or a switch, then as text, then as a list of one."""
+        readings = [typed(value), value]
+        if isinstance(value, str):
+            readings.append([value])
         errors = []
-        for reading in (typed(value), value, *([[value]] if isinstance(value, str) else [])):
+        for reading in readings:
             try:
                 result = validate(reading)
             except ValidationError as error:
                 errors.append(error)
                 continue
             # pydantic would take `true` for the number 1.
-            if isinstance(result, bool) or not isinstance(reading, bool) or reading is value:
-                return _without_scalars(result)
-        raise errors[1 if isinstance(value, dict | list) else 0]
+            is_a_switch_in_text = isinstance(reading, bool) and reading is not value
+            if is_a_switch_in_text and not isinstance(result, bool):
+                continue
+            return _without_scalars(result)
+        if isinstance(value, dict | list):
+            raise errors[1]  # The error of the value as it was written.
+        raise errors[0]
 
 
-def _explain(problems: Iterable[Mapping[str, Any]], where: str) -> list[str]:
+def _explain(error: ValidationError, where: str, misspelled: Iterable[str]) -> list[str]:
+    """Return a message for each key that failed. A key that was `misspelled` is not reported as missing too."""
+    misspelled_locations = {(key,) for key in misspelled}
     lines: dict[str, str] = {}
-    for problem in problems:
+    for problem in error.errors():
+        if problem["type"] == "missing" and problem["loc"] in misspelled_locations:
+            continue
+        key = ".".join(step for step in map(str, problem["loc"]) if _KEY_STEP.fullmatch(step))
+        subject = f"{where}{key}".rstrip(".: ")
         # A union reports once per member, under the member's type name. The first report is enough.
-        steps = [str(step) for step in problem["loc"]]
-        key = ".".join(step for step in steps if re.fullmatch(r"(?!(str|int|float|bool)$)[a-z0-9_]+", step))
-        if problem["type"] == "value_error":
-            cause = problem["msg"].removeprefix("Value error, ")
-        elif problem["type"] == "missing":
-            cause = "this key is required. Add it."
-        else:
-            given = "nothing" if problem["input"] is None else repr(problem["input"])[:80]
-            cause = f"{problem['msg'].replace('Input should', 'should')}, but got {given}."
-        lines.setdefault(key, f"{where}{key}".rstrip(".: ") + f": {cause}")
+        lines.setdefault(key, f"{subject}: {_cause(problem)}")
     return list(lines.values())
+
+
+def _cause(problem: Mapping[str, Any]) -> str:
+    """Reword one of pydantic's errors so that it follows a key's name."""
+    message: str = problem["msg"]
+    if problem["type"] == "value_error":
+        return message.removeprefix("Value error, ")
+    if problem["type"] == "missing":
+        return "this key is required. Add it."
+    given = "nothing" if problem["input"] is None else repr(problem["input"])[:80]
+    return f"{message.replace('Input should', 'should')}, but got {given}."

@@ -1,4 +1,4 @@
-"""A progress bar on a terminal, and plain lines in a log file."""
+"""Show progress as a bar on a terminal, and as plain lines in a log file."""
 
 import sys
 import time
@@ -9,14 +9,20 @@ from rich import progress
 from rich.console import Console
 
 _QUIET_SECONDS = 60
+"""Where there is no bar and no metrics are shown, a line is printed this often."""
 
 
 class Progress:
+    """Counts finished work and estimates the time left. Use it as a context, which starts and stops the bar."""
+
     def __init__(self, title: str, total: int, done: int = 0, shown: bool = True, as_a_bar: bool = True) -> None:
-        self._title, self._total, self._done = title, total, done
-        self._first, self._started = done, time.monotonic()
+        self._title = title
+        self._total = total
+        self._done = done
+        self._done_at_start = done
+        self._started = time.monotonic()
         self._last_line = self._started
-        self._figures = ""
+        self._metrics = ""
         self._shown = shown
         # `accelerate launch` turns stderr into a pipe, so stdout may be the only way to the terminal.
         terminal = next((stream for stream in (sys.stderr, sys.stdout) if stream.isatty()), None)
@@ -42,15 +48,19 @@ class Progress:
 
     def advance(self, count: int) -> None:
         self._done += count
-        self._draw(as_a_line=not self._figures and time.monotonic() - self._last_line > _QUIET_SECONDS)
+        has_been_quiet = time.monotonic() - self._last_line > _QUIET_SECONDS
+        self._draw(as_a_line=has_been_quiet and not self._metrics)
 
-    def show(self, figures: str) -> None:
-        self._figures = f"{figures}  "
+    def show(self, metrics: str) -> None:
+        """Show the latest metrics beside the count. Where there is no bar, each call prints a line."""
+        self._metrics = f"{metrics}  "
         self._draw(as_a_line=True)
 
     def _draw(self, as_a_line: bool) -> None:
-        pace = (time.monotonic() - self._started) / max(self._done - self._first, 1)
-        status = f"{self._figures}{timedelta(seconds=round(pace * (self._total - self._done)))} left"
+        elapsed = time.monotonic() - self._started
+        seconds_per_item = elapsed / max(self._done - self._done_at_start, 1)
+        time_left = timedelta(seconds=round(seconds_per_item * (self._total - self._done)))
+        status = f"{self._metrics}{time_left} left"
         self._bar.update(self._task, completed=self._done, description=status)
         if as_a_line and self._shown and self._bar.disable:
             print(f"{self._title} {self._done}/{self._total}  {status}", file=sys.stderr, flush=True)

@@ -35,26 +35,29 @@ _URL_PASSWORD = re.compile(r"(?<=://)([^\s/:@]*:)([^\s/]+)(?=@)")
 _URL_TOKEN = re.compile(r"(?<=://)([\w-]{20,})(?=@)")
 _URL_PARAMETER = re.compile(r"(?<=[?&;])([\w.-]{1,40})=([^\s&;#'\"]+)")
 _CONNECTION_PASSWORD = re.compile(r"(?i)\b(?:password|pwd)=([^\s;&'\"{}]+)")
+_AUTHORIZATION_VALUE = re.compile(r"(?i)^(?:bearer|basic|token) +(\S+)")
 _REDACTED_PART = re.compile(rf"://\S*{MARK}|={MARK}")
 _SHORTEST = 4
+"""A shorter value is not remembered as a secret."""
 
 _known: frozenset[str] = frozenset()
-"""It is replaced, never changed, because other threads may be reading it."""
+"""Every spelling of the secrets seen so far. It is replaced, never changed, because other threads may be reading it."""
 
 
 def is_secret(name: object, value: object) -> bool:
-    """Whether a value is a secret, judging by the name that it stands under."""
+    """Return whether a value is a secret, going by the last two words of the name that it stands under."""
     if value is None or isinstance(value, bool):
         return False
-    before, last = ["", "", *_WORD.findall(str(name))][-2:]
-    before, last = before.lower(), last.lower()
+    before, last = _last_two_words(str(name))
     if last == "token":
         return before not in _BEFORE_A_PLAIN_TOKEN
     if last in ("pass", "pat", "pwd"):
-        return name != "PWD" and isinstance(value, str)  # That one is the working folder.
-    if last in ("key", "keys") and before not in _BEFORE_A_SECRET_KEY:
+        return name != "PWD" and isinstance(value, str)  # PWD is the working folder.
+    if last in ("key", "keys"):
+        if before in _BEFORE_A_SECRET_KEY:
+            return True
         return before not in _BEFORE_A_PLAIN_KEY and isinstance(value, str) and not _FIELD_NAME.fullmatch(value)
-    return last in ("key", "keys") or last in _SECRET_WORDS
+    return last in _SECRET_WORDS
 
 
 def remember_secrets(settings: Any) -> None:
@@ -62,10 +65,12 @@ def remember_secrets(settings: Any) -> None:
     global _known
     for secret in _secrets_in(settings):
         if len(secret) >= _SHORTEST and secret.lower() not in ("true", "false", "none", "null", MARK):
+            # A secret may turn up as it is, with other URL quoting, or escaped inside a repr.
             _known |= {secret, unquote(secret), quote(secret, safe=""), repr(secret)[1:-1]}
 
 
 def remember_environment() -> None:
+    """Note the secrets in the environment's variables."""
     remember_secrets(dict(os.environ))
 
 
@@ -99,19 +104,30 @@ def redact_settings(value: Any) -> Any:
         return {key: redact_settings(item) for key, item in value.items() if not is_secret(key, item)}
     if isinstance(value, list):
         return [redact_settings(item) for item in value]
-    return _redact_urls(redact_text(value)) if type(value) is str else value
+    if type(value) is str:
+        return _redact_urls(redact_text(value))
+    return value
 
 
 def redacted_keys(value: Any, key: str = "") -> Iterator[str]:
-    """The dotted keys of settings whose URL or connection string has lost its secret."""
+    """Yield the dotted keys of settings whose URL or connection string has lost its secret."""
     if isinstance(value, Mapping | list):
-        for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from redacted_keys(item, f"{key}.{name}" if key else str(name))
+        children = value.items() if isinstance(value, Mapping) else enumerate(value)
+        for name, item in children:
+            dotted_key = f"{key}.{name}" if key else str(name)
+            yield from redacted_keys(item, dotted_key)
     elif isinstance(value, str) and _REDACTED_PART.search(value):
         yield key
 
 
+def _last_two_words(name: str) -> tuple[str, str]:
+    """Split a name such as HF_TOKEN or apiKey into lowercase words. A word that it lacks is empty."""
+    *_, before, last = ["", "", *_WORD.findall(name)]
+    return before.lower(), last.lower()
+
+
 def _secrets_in(value: Any, is_under_a_secret_name: bool = False) -> Iterator[str]:
+    """Yield each text that stands under a secret's name, and each secret inside a URL or a connection string."""
     if isinstance(value, Mapping):
         for name, item in value.items():
             yield from _secrets_in(item, is_under_a_secret_name or is_secret(name, item))
@@ -125,7 +141,7 @@ def _secrets_in(value: Any, is_under_a_secret_name: bool = False) -> Iterator[st
         yield from _CONNECTION_PASSWORD.findall(value)
         if is_under_a_secret_name:
             yield value.strip()
-            yield from re.findall(r"(?i)^(?:bearer|basic|token) +(\S+)", value)
+            yield from _AUTHORIZATION_VALUE.findall(value)
 
 
 def _is_secret_parameter(name: str, value: str) -> bool:
@@ -133,12 +149,17 @@ def _is_secret_parameter(name: str, value: str) -> bool:
 
 
 def _is_distinctive(secret: str) -> bool:
+    """Return whether a secret is too long to turn up in ordinary text by chance."""
     is_word_or_number = secret.replace("_", "").isalpha() or secret.replace(".", "").isdigit()
-    return len(secret) >= (12 if is_word_or_number else 6)
+    shortest = 12 if is_word_or_number else 6
+    return len(secret) >= shortest
 
 
 def _replace(text: str, secrets: Collection[str]) -> str:
-    """Longer secrets go first, since one may hold another. The mark itself may hold one too, such as `secret`."""
+    """Put the mark in place of each secret.
+
+    Longer secrets go first, since one may hold another. Marks are set aside, since they may hold one, such as `secret`.
+    """
     pieces = text.split(MARK)
     for secret in sorted(secrets, key=len, reverse=True):
         pieces = [part for piece in pieces for part in piece.split(secret)]
@@ -146,9 +167,14 @@ def _replace(text: str, secrets: Collection[str]) -> str:
 
 
 def _redact_urls(text: str) -> str:
-    def parameter(found: re.Match[str]) -> str:
-        return f"{found[1]}={MARK}" if _is_secret_parameter(found[1], found[2]) else found[0]
-
+    """Redact the passwords, tokens and secret parameters of URLs, whether or not they are known."""
     text = _URL_PASSWORD.sub(rf"\1{MARK}", text)
     text = _URL_TOKEN.sub(MARK, text)
-    return _URL_PARAMETER.sub(parameter, text)
+    return _URL_PARAMETER.sub(_redact_parameter, text)
+
+
+def _redact_parameter(parameter: re.Match[str]) -> str:
+    name, value = parameter.groups()
+    if _is_secret_parameter(name, value):
+        return f"{name}={MARK}"
+    return parameter[0]
