@@ -1,3 +1,5 @@
+"""The `accuracy` reward, which compares the final answer with the gold."""
+
 from collections.abc import Sequence
 
 from rewardsmith.episodes import Episode
@@ -19,7 +21,8 @@ class Accuracy(MathReward):
         return Traits(role="correctness")
 
     def grade(self, episodes: Sequence[Episode], context: Context) -> list[Grade]:
-        return [
-            Grade(None if verdict.correct is None else float(verdict.correct), verdict.why)
-            for verdict in self.verdicts(episodes)
-        ]
+        grades = []
+        for verdict in self.verdicts(episodes):
+            score = None if verdict.correct is None else float(verdict.correct)
+            grades.append(Grade(score, verdict.why))
+        return grades

@@ -1,3 +1,5 @@
+"""The `code_execution` reward, which runs the answer's program against the row's tests."""
+
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -6,7 +8,7 @@ from pydantic import Field, NonNegativeFloat
 from rewardsmith.answers.completion import is_messages, message_text
 from rewardsmith.episodes import Problem
 from rewardsmith.errors import InputError
-from rewardsmith.programs.runner import TestRunner
+from rewardsmith.programs.runner import Scoring, TestRunner
 from rewardsmith.programs.suites import DETAIL_COLUMNS, TEST_COLUMNS, Suite, is_python, read_suite, unpacked
 from rewardsmith.rewards.base import Cells, Columns
 from rewardsmith.rewards.programs import ProgramReward
@@ -44,7 +46,8 @@ class CodeExecution(ProgramReward):
 
     @property
     def columns(self) -> Columns:
-        return Columns([(self.column,) if self.column else TEST_COLUMNS], DETAIL_COLUMNS)
+        test_columns = (self.column,) if self.column else TEST_COLUMNS
+        return Columns(required=[test_columns], optional=DETAIL_COLUMNS)
 
     def prepare(self) -> None:
         self.require([self.language], self.runner().limits)
@@ -54,26 +57,37 @@ class CodeExecution(ProgramReward):
             return
         (names,) = self.columns.required
         for row in zip(*map(cells, names), strict=True):
-            if is_python(next(filter(None, map(unpacked, row)), None)):
+            tests = next(filter(None, map(unpacked, row)), None)
+            if is_python(tests):
                 raise InputError(
                     f"some tests are Python asserts, which talk to the program, and {self.sandbox} cannot run those. "
                     "Use a local sandbox, or leave such rows out."
                 )
 
     def cells(self, problem: Problem) -> dict[str, Any]:
-        return super().cells(problem) | {"prompt": _prompt(problem)}
+        return super().cells(problem) | {"prompt": _question(problem)}
 
     def read(self, cells: Mapping[str, Any]) -> Suite:
         return read_suite(cells, self.columns.required[0], self.language)
 
     def runner(self) -> TestRunner:
-        memory, output, scratch = self.memory_mb * MB, self.output_mb * MB, self.scratch_mb * MB
-        limits = Limits(self.timeout_s, memory, output, scratch, self.max_processes)
-        return self.make_runner("mean" if self.scoring == "pass_rate" else "worst", limits, self.tolerance)
+        limits = Limits(
+            cpu_s=self.timeout_s,
+            memory=self.memory_mb * MB,
+            output=self.output_mb * MB,
+            scratch=self.scratch_mb * MB,
+            processes=self.max_processes,
+        )
+        scoring: Scoring = "mean" if self.scoring == "pass_rate" else "worst"
+        return self.make_runner(scoring, limits, self.tolerance)
 
 
-def _prompt(problem: Problem) -> Any:
+def _question(problem: Problem) -> Any:
+    """Return a text prompt as it is, and of a chat the user's last message."""
     prompt: Any = problem.prompt or problem.row.get("prompt")
     if not is_messages(prompt):
         return prompt
-    return next((message_text(turn) for turn in reversed(prompt) if turn.get("role", "user") == "user"), "")
+    for message in reversed(prompt):
+        if message.get("role", "user") == "user":
+            return message_text(message)
+    return ""

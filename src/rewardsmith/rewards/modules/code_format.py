@@ -1,3 +1,5 @@
+"""The `code_format` reward, which checks that the answer holds fenced code, without running it."""
+
 from collections.abc import Sequence
 
 from rewardsmith.answers.code import fenced, program_block
@@ -28,7 +30,8 @@ class CodeFormat(Reward):
         return Columns(optional=("verification_info", "language"))
 
     def grade_one(self, episode: Episode, context: Context) -> Grade:
-        if fault := layout_fault(episode.completion):
+        fault = layout_fault(episode.completion)
+        if fault:
             return Grade(0.0, fault)
         wanted = language_of(episode.row, self.language)
         block = program_block(episode.completion.answer_text, wanted)

@@ -1,3 +1,5 @@
+"""The `codeforces` reward, which runs the answer's program against the tests of a Codeforces problem."""
+
 import logging
 import os
 from collections.abc import Mapping
@@ -10,7 +12,7 @@ from rewardsmith.errors import InputError
 from rewardsmith.options import Location
 from rewardsmith.programs.contests.codeforces import COLUMNS, generated_file, promised_tests, read_problem
 from rewardsmith.programs.languages import LANGUAGES
-from rewardsmith.programs.runner import TestRunner
+from rewardsmith.programs.runner import Scoring, TestRunner
 from rewardsmith.programs.suites import Suite, language_of, unpacked
 from rewardsmith.programs.test_kinds import TestResult
 from rewardsmith.rewards.base import Cells, Columns, Grade, Traits
@@ -39,45 +41,54 @@ class Codeforces(ContestReward):
 
     @property
     def traits(self) -> Traits:
-        return replace(super().traits, full_marks=1 + _SHARE_WEIGHT if self.scoring == "weighted_sum" else 1.0)
+        if self.scoring == "weighted_sum":
+            return replace(super().traits, full_marks=1 + _SHARE_WEIGHT)
+        return super().traits
 
     @property
     def columns(self) -> Columns:
         return Columns([("official_tests", "generated_tests", "id"), ("time_limit",), ("memory_limit",)], COLUMNS)
 
     def prepare(self) -> None:
-        if (folder := self._folder()) and not folder.is_dir():
+        folder = self._folder()
+        if folder and not folder.is_dir():
             raise InputError(f"{folder} is not a folder. Check tests_folder, or CF_TESTS_FOLDER.")
         self.runner()
 
     def check_data(self, cells: Cells) -> None:
         languages = {language_of({"language": cell}, self.language) for cell in cells("language")}
-        self.require(sorted(languages & {*LANGUAGES}) or languages)
+        known_languages = sorted(languages & {*LANGUAGES})
+        self.require(known_languages or languages)
         if any(map(unpacked, cells("generated_checker"))):
-            self.runner().sandboxes.local_sandbox()
-        promising = [
-            problem
-            for problem, count in zip(cells("id"), cells("generated_tests"), strict=True)
-            if promised_tests(count)
-        ]
-        if (folder := self._folder()) is None and promising:
-            _warn_once()
-        elif folder and promising and not any(generated_file(folder, problem) for problem in promising):
+            self.runner().sandboxes.local_sandbox()  # Checkers run there, so it must open.
+        self._check_generated_tests(cells)
+
+    def _check_generated_tests(self, cells: Cells) -> None:
+        """Refuse a folder that holds none of the generated tests that the rows count on. Warn if no folder is set."""
+        counts = zip(cells("id"), cells("generated_tests"), strict=True)
+        problems = [problem for problem, count in counts if promised_tests(count)]
+        if not problems:
+            return
+        folder = self._folder()
+        if folder is None:
+            _warn_of_no_folder()
+        elif not any(generated_file(folder, problem) for problem in problems):
             raise InputError(
-                f"{folder} holds the generated tests of no row, such as {promising[0]}. Download them there."
+                f"{folder} holds the generated tests of no row, such as {problems[0]}. Download them there."
             )
 
     def read(self, cells: Mapping[str, Any]) -> Suite:
         return read_problem(cells, self.language, self._folder(), self.time_multiplier)
 
     def runner(self) -> TestRunner:
-        return self.make_runner(
-            "worst" if self.scoring == "pass_fail" else "mean", Limits(), local=self.checker_sandbox
-        )
+        scoring: Scoring = "worst" if self.scoring == "pass_fail" else "mean"
+        return self.make_runner(scoring, Limits(), local=self.checker_sandbox)
 
-    def grade_of(self, mark: TestResult) -> Grade:
-        weighted = (mark.score == 1) + _SHARE_WEIGHT * mark.score
-        return super().grade_of(mark._replace(score=weighted) if self.scoring == "weighted_sum" else mark)
+    def grade_of(self, result: TestResult) -> Grade:
+        if self.scoring == "weighted_sum":
+            pass_fail = float(result.score == 1)
+            result = result._replace(score=pass_fail + _SHARE_WEIGHT * result.score)
+        return super().grade_of(result)
 
     def _folder(self) -> Path | None:
         name = self.tests_folder or os.environ.get("CF_TESTS_FOLDER")
@@ -85,5 +96,6 @@ class Codeforces(ContestReward):
 
 
 @cache
-def _warn_once() -> None:
+def _warn_of_no_folder() -> None:
+    """The cache makes this warn only once."""
     log.warning("The rows have generated tests, but no tests_folder is set. The official tests alone are often weak.")

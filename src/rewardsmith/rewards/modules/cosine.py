@@ -1,3 +1,5 @@
+"""The `cosine` reward, which scales a right or a wrong answer's score by its length."""
+
 import math
 from collections.abc import Sequence
 from typing import Self
@@ -47,11 +49,16 @@ class Cosine(MathReward):
         max_len = self.max_len or context.max_completion_length
         grades = []
         for episode, verdict in zip(episodes, self.verdicts(episodes), strict=True):
-            if verdict.correct:
-                short, long = self.max_value_correct, self.min_value_correct
-            else:
-                short, long = self.min_value_wrong, self.max_value_wrong
-            shortness = (1 + math.cos(math.pi * min(episode.tokens / max_len, 1))) / 2
-            score = None if verdict.correct is None else long + (short - long) * shortness
+            score = None
+            if verdict.correct is not None:
+                score = self._score(verdict.correct, min(episode.tokens / max_len, 1))
             grades.append(Grade(score, f"{verdict.why}; {episode.tokens} of {max_len} tokens"))
         return grades
+
+    def _score(self, is_correct: bool, share_of_max_len: float) -> float:
+        if is_correct:
+            short, long = self.max_value_correct, self.min_value_correct
+        else:
+            short, long = self.min_value_wrong, self.max_value_wrong
+        shortness = (1 + math.cos(math.pi * share_of_max_len)) / 2
+        return long + (short - long) * shortness

@@ -1,3 +1,5 @@
+"""The `embedding_similarity` reward, which compares the answer's meaning with the gold's."""
+
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -36,32 +38,45 @@ class EmbeddingSimilarity(GoldReward):
         _encoder(self.model, self.device)
 
     def right_answers(self, row: Mapping[str, Any]) -> list[str]:
-        return [text] if (text := _as_text(self.gold(row))) else []
+        text = _as_text(self.gold(row))
+        return [text] if text else []
 
     def grade(self, episodes: Sequence[Episode], context: Context) -> list[Grade]:
-        encoder = _encoder(self.model, self.device)
         pairs = [(episode.completion.answer_text, _as_text(self.gold(episode.row))) for episode in episodes]
-        texts = list(dict.fromkeys(text for pair in pairs if all(pair) for text in pair))
-        reach = _CHARACTERS_PER_TOKEN * (encoder.max_seq_length or 8192)
-        readable = [text[:reach].encode(errors="replace").decode() for text in texts]
-        encoded = encoder.encode(readable, normalize_embeddings=True, show_progress_bar=False) if texts else []
-        vectors = dict(zip(texts, encoded, strict=True))
+        texts = []
+        for answer, gold in pairs:
+            if answer and gold:
+                texts += [answer, gold]
+        vectors = self._embed(texts)
+        return [_grade_pair(answer, gold, vectors) for answer, gold in pairs]
 
-        def grade_pair(answer: str, gold: str) -> Grade:
-            if not gold:
-                return Grade(None, "the row has no gold")
-            if not answer:
-                return Grade(0.0, "no single final answer")
-            # Rounding drops float32 noise, which would otherwise rank equal answers. The floor of 0 keeps silence
-            # from beating an attempt.
-            similarity = round(float(vectors[answer] @ vectors[gold]), 5)
-            return Grade(max(0.0, min(similarity, 1.0)), f"similarity {similarity:.3f}")
+    def _embed(self, texts: Sequence[str]) -> dict[str, Any]:
+        """Return a unit vector for each distinct text."""
+        encoder = _encoder(self.model, self.device)
+        distinct = list(dict.fromkeys(texts))
+        if not distinct:
+            return {}
+        most_characters = _CHARACTERS_PER_TOKEN * (encoder.max_seq_length or 8192)
+        readable = [text[:most_characters].encode(errors="replace").decode() for text in distinct]
+        vectors = encoder.encode(readable, normalize_embeddings=True, show_progress_bar=False)
+        return dict(zip(distinct, vectors, strict=True))
 
-        return [grade_pair(*pair) for pair in pairs]
+
+def _grade_pair(answer: str, gold: str, vectors: Mapping[str, Any]) -> Grade:
+    if not gold:
+        return Grade(None, "the row has no gold")
+    if not answer:
+        return Grade(0.0, "no single final answer")
+    # Rounding drops float32 noise, which would otherwise rank equal answers. The floor of 0 keeps silence from beating
+    # an attempt.
+    similarity = round(float(vectors[answer] @ vectors[gold]), 5)
+    return Grade(max(0.0, min(similarity, 1.0)), f"similarity {similarity:.3f}")
 
 
 def _as_text(gold: Any) -> str:
-    if gold is None or gold != gold:
+    """Return the answer in a gold, which may be a whole completion. An empty cell gives an empty text."""
+    is_nan = gold != gold
+    if gold is None or is_nan:
         return ""
     return read_completion(gold if is_messages(gold) else str(gold)).answer_text
 

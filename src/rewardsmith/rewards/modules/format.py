@@ -1,3 +1,5 @@
+"""The `format` reward, which checks a completion's reasoning and answer tags."""
+
 from rewardsmith.episodes import Episode
 from rewardsmith.rewards.base import Grade, Reward, Traits
 from rewardsmith.rewards.context import Context
@@ -15,4 +17,6 @@ class Format(Reward):
 
     def grade_one(self, episode: Episode, context: Context) -> Grade:
         fault = layout_fault(episode.completion)
-        return Grade(0.0, fault) if fault else Grade(1.0, "the layout is right")
+        if fault:
+            return Grade(0.0, fault)
+        return Grade(1.0, "the layout is right")

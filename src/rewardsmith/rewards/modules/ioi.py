@@ -1,3 +1,5 @@
+"""The `ioi` reward, which runs the answer's program against the tests of an IOI subtask."""
+
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -7,7 +9,7 @@ from rewardsmith.options import Location
 from rewardsmith.programs.contests.ioi_rows import COLUMNS, open_store, read_files, read_subtask, task_type, year_of
 from rewardsmith.programs.runner import TestRunner
 from rewardsmith.programs.suites import Suite, unpacked
-from rewardsmith.programs.test_kinds import UngradableError
+from rewardsmith.programs.test_kinds import Sandboxes, UngradableError
 from rewardsmith.rewards.base import Cells, Columns
 from rewardsmith.rewards.programs import ContestReward
 from rewardsmith.sandbox.jobs import Limits
@@ -32,22 +34,33 @@ class Ioi(ContestReward):
         self.require(["cpp"])
 
     def check_data(self, cells: Cells) -> None:
+        self._check_stored_tests(cells)
+        sandboxes = self.runner().sandboxes
+        if not sandboxes.sandbox.is_local:
+            self._check_for_a_remote_sandbox(cells, sandboxes)
+
+    def _check_stored_tests(self, cells: Cells) -> None:
+        """Open the store of each year in which a row names its tests, but does not hold them."""
         rows = zip(cells("year"), cells("test_names"), cells("test_cases"), strict=True)
         try:
-            for year in {year_of(year) for year, names, cases in rows if unpacked(names) and not unpacked(cases)}:
+            years = {year_of(year) for year, names, cases in rows if unpacked(names) and not unpacked(cases)}
+            for year in years:
                 open_store(self.tests, year)
         except UngradableError as error:
             raise InputError(f"{error}. Set `tests`.") from None
-        if not (sandboxes := self.runner().sandboxes).sandbox.is_local:
-            for problem, kind, cell in zip(cells("id"), cells("task_type"), cells("grader_files"), strict=True):
-                with suppress(UngradableError):  # That row is ungraded on any back end.
-                    if task_type(kind, files := read_files(cell)) == "communication":
-                        raise InputError(
-                            f"{problem} is a communication task, which {self.sandbox} cannot run. Use a local sandbox, "
-                            "or leave such rows out."
-                        )
-                    if any(path.name == "checker.cpp" for path in files):
-                        self.require(["cpp"], sandbox=sandboxes.local_sandbox())
+
+    def _check_for_a_remote_sandbox(self, cells: Cells, sandboxes: Sandboxes) -> None:
+        """A communication task cannot run there, and a checker needs a local sandbox beside it."""
+        for problem, kind, grader_files in zip(cells("id"), cells("task_type"), cells("grader_files"), strict=True):
+            with suppress(UngradableError):  # That row is ungraded on any back end.
+                files = read_files(grader_files)
+                if task_type(kind, files) == "communication":
+                    raise InputError(
+                        f"{problem} is a communication task, which {self.sandbox} cannot run. Use a local sandbox, "
+                        "or leave such rows out."
+                    )
+                if any(path.name == "checker.cpp" for path in files):
+                    self.require(["cpp"], sandbox=sandboxes.local_sandbox())
 
     def read(self, cells: Mapping[str, Any]) -> Suite:
         return read_subtask(cells, self.tests, self.time_multiplier)

@@ -1,3 +1,5 @@
+"""The `python` reward, which calls a user's own TRL-style reward function."""
+
 import inspect
 import re
 from collections.abc import Mapping, Sequence
@@ -22,7 +24,9 @@ from rewardsmith.rewards.user_code import (
 
 _FROM_THE_TRAINER = {"prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra"}
 _GOLD_COLUMNS = ("answer", "solution", "output", "ground_truth", "gold", "label", "target", "reference", "expected")
-_GOLD_WORDS = re.compile("|".join((*_GOLD_COLUMNS[:6], "^(?:target|reference|expected|result)s?$")), re.IGNORECASE)
+_GOLD_WORDS = re.compile(
+    "answer|solution|output|ground_truth|gold|label|^(?:target|reference|expected|result)s?$", re.IGNORECASE
+)
 
 
 class Python(Reward):
@@ -51,7 +55,10 @@ class Python(Reward):
 
     @property
     def resource(self) -> int | None:
-        return id(self) if self.threaded or inspect.iscoroutinefunction(load_function(self.function)) else None
+        """A threaded or async function shares its resource with no other reward."""
+        if self.threaded or inspect.iscoroutinefunction(load_function(self.function)):
+            return id(self)
+        return None
 
     @property
     def code_file(self) -> Path | None:
@@ -68,24 +75,39 @@ class Python(Reward):
         return Columns([(name,) for name in names], anything=True)
 
     def right_answers(self, row: Mapping[str, Any]) -> list[str]:
-        named = self.columns.names
-        likely = [name for name in named if _GOLD_WORDS.search(name)] + list(_GOLD_COLUMNS)
-        columns = [self.gold_column] if self.gold_column else likely
-        return next(filter(None, (spellings(row.get(name)) for name in columns)), [])
+        for column in self._gold_columns():
+            answers = spellings(row.get(column))
+            if answers:
+                return answers
+        return []
+
+    def _gold_columns(self) -> list[str]:
+        """Return the columns that may hold the gold, likeliest first."""
+        if self.gold_column:
+            return [self.gold_column]
+        parameters = [name for name in self.columns.names if _GOLD_WORDS.search(name)]
+        return [*parameters, *_GOLD_COLUMNS]
 
     def check_files(self) -> None:
         check_function_file(self.function)
 
     def prepare(self) -> None:
-        parameters = self._caller().parameters
-        for name in {"prompt", "completion"} & parameters.keys() - self.kwargs.keys():
-            raise InputError(f"{self.function} takes `{name}`, but is given a whole batch. Take `{name}s`, a list.")
+        """Load the function, and refuse a signature that cannot take a batch by keyword."""
+        caller = self._caller()
+        parameters = caller.parameters
+        for name in ("prompt", "completion"):
+            if name in parameters and name not in self.kwargs:
+                raise InputError(f"{self.function} takes `{name}`, but is given a whole batch. Take `{name}s`, a list.")
         if any(parameter.kind is parameter.POSITIONAL_ONLY for parameter in parameters.values()):
             raise InputError(f"{self.function} has positional-only parameters, but is called by keyword. Remove the /.")
-        if not self._caller().takes_any_keyword:
-            for name in ("completions", *self.kwargs):
-                if name not in parameters and (name in self.kwargs or "completion_ids" not in parameters):
-                    raise InputError(f"{self.function} has no parameter {name!r}. Add it, or add **kwargs.")
+        if caller.takes_any_keyword:
+            return
+        needed = list(self.kwargs)
+        if "completion_ids" not in parameters:
+            needed.insert(0, "completions")
+        for name in needed:
+            if name not in parameters:
+                raise InputError(f"{self.function} has no parameter {name!r}. Add it, or add **kwargs.")
 
     def grade(self, episodes: Sequence[Episode], context: Context) -> list[Grade]:
         return self._caller().grade(episodes, context)

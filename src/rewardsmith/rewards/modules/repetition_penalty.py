@@ -1,3 +1,5 @@
+"""The `repetition_penalty` reward, which punishes a completion that repeats itself."""
+
 import re
 
 from pydantic import Field, PositiveInt
@@ -34,15 +36,20 @@ class RepetitionPenalty(Reward):
     def grade_one(self, episode: Episode, context: Context) -> Grade:
         words = _words(TAG.sub(" ", episode.completion.text).lower())
         total = len(words) - self.ngram_size + 1
-        repeats = total - len({tuple(words[i : i + self.ngram_size]) for i in range(total)})
+        distinct = {tuple(words[start : start + self.ngram_size]) for start in range(total)}
+        repeats = total - len(distinct)
         if repeats <= 0:
             return Grade(0.0, f"no {self.ngram_size}-gram repeats")
         return Grade(self.max_penalty * repeats / total, f"{repeats} of {total} {self.ngram_size}-grams repeat")
 
 
 def _words(text: str) -> list[str]:
+    """Split a text into words. A long run of white space counts as one, so that it can repeat too."""
     words: list[str] = []
     for chunk in _CHUNK.findall(text):
         is_one_word = chunk.isspace() or (len(chunk) <= _LONGEST_WORD and not _HAS_UNSPACED_SCRIPT.search(chunk))
-        words += [chunk] if is_one_word else _PIECE.findall(chunk)
+        if is_one_word:
+            words.append(chunk)
+        else:
+            words += _PIECE.findall(chunk)
     return words

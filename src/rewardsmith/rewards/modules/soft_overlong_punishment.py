@@ -1,3 +1,5 @@
+"""The `soft_overlong_punishment` reward, which punishes a completion that nears the length limit."""
+
 from typing import Self
 
 from pydantic import PositiveInt, model_validator
@@ -29,6 +31,8 @@ class SoftOverlongPunishment(Reward):
 
     def grade_one(self, episode: Episode, context: Context) -> Grade:
         limit = self.max_completion_len or context.max_completion_length
-        cache = min(self.soft_punish_cache or max(limit // 4, 1), limit)
-        score = max(-1.0, min(0.0, (limit - cache - episode.tokens) / cache))
-        return Grade(score, f"{episode.tokens} tokens; the penalty runs from {limit - cache} to {limit}")
+        cache = self.soft_punish_cache or max(limit // 4, 1)
+        cache = min(cache, limit)
+        free_tokens = limit - cache
+        score = max(-1.0, min(0.0, (free_tokens - episode.tokens) / cache))
+        return Grade(score, f"{episode.tokens} tokens; the penalty runs from {free_tokens} to {limit}")

@@ -1,3 +1,5 @@
+"""The `tag_count` reward, which gives partial credit for the layout's tags."""
+
 from rewardsmith.episodes import Episode
 from rewardsmith.rewards.base import Grade, Reward, Traits
 from rewardsmith.rewards.context import Context
@@ -14,10 +16,16 @@ class TagCount(Reward):
         return Traits(pays_for_layout=True)
 
     def grade_one(self, episode: Episode, context: Context) -> Grade:
-        text, tags = episode.completion.text, LAYOUT_TAGS[episode.completion.layout]
-        # For each tag's position, the longest run of tags in order that ends with it.
-        runs: dict[int, int] = {}
-        for position in (text.index(tag) for tag in tags if text.count(tag) == 1):
-            runs[position] = 1 + max((run for earlier, run in runs.items() if earlier < position), default=0)
-        in_order = max(runs.values(), default=0)
+        text = episode.completion.text
+        tags = LAYOUT_TAGS[episode.completion.layout]
+        positions = [text.index(tag) for tag in tags if text.count(tag) == 1]
+        in_order = _longest_increasing_subsequence(positions)
         return Grade(in_order / len(tags), f"{in_order} of {len(tags)} tags appear once and in order")
+
+
+def _longest_increasing_subsequence(positions: list[int]) -> int:
+    longest_ending_at: dict[int, int] = {}
+    for position in positions:
+        lengths = [length for earlier, length in longest_ending_at.items() if earlier < position]
+        longest_ending_at[position] = 1 + max(lengths, default=0)
+    return max(longest_ending_at.values(), default=0)

@@ -1,3 +1,5 @@
+"""The `verifier` reward, which runs a verifier that `rewardsmith synth` wrote, or one from a user's file."""
+
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -97,23 +99,33 @@ class Verifier(SynthOptions, Reward):
         return [Grade(grade.score, reason) for grade, reason in zip(grades, reasons, strict=True)]
 
     def _as_the_file_reads(self, episode: Episode) -> Episode:
-        gold, field = self._gold(episode.row), str(self._constant("FIELD") or "answer")
+        """Return the episode with its gold in the column that the verifier's code reads."""
+        gold = self._gold(episode.row)
+        field = str(self._constant("FIELD") or "answer")
         row = {**episode.row, "completion_finished": episode.completion.finished, "answer": gold, field: gold}
         # Our text has the `<think>` that a chat template opened, which the file could not know of.
         turn = Turn(episode.completion.text, finished=episode.completion.finished, token_ids=episode.token_ids)
         return episode.with_row(row).with_turn(turn)
 
     def _gold(self, row: Mapping[str, Any]) -> object:
-        return next(filter(gold_text, map(row.get, self.columns.names)), None)
+        for column in self.columns.names:
+            if gold_text(row.get(column)):
+                return row.get(column)
+        return None
 
     def _is_handwritten(self) -> bool:
         return bool(self.path) and self._constant("FIELD") is None
 
     def _checks_only_shape(self) -> bool:
-        return bool(self._constant("SHAPE_ONLY")) if self.path else self.shape_only
+        if self.path:
+            return bool(self._constant("SHAPE_ONLY"))
+        return self.shape_only
 
     def _constant(self, name: str) -> object:
-        return self._function().constant(name) if self.path or self._source else None
+        """Return a constant of the verifier's code. It is None while there is no code yet."""
+        if not self.path and not self._source:
+            return None
+        return self._function().constant(name)
 
     def _function(self) -> RewardFn:
         if self._source is None:
