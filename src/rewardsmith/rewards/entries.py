@@ -33,7 +33,8 @@ class Ramp(Options):
         return self
 
     def at(self, step: int) -> float:
-        progress = min(max((step - self.start_step) / (self.end_step - self.start_step), 0), 1)
+        progress = (step - self.start_step) / (self.end_step - self.start_step)
+        progress = min(max(progress, 0), 1)
         return self.start + (self.end - self.start) * progress
 
 
@@ -62,12 +63,15 @@ class EntryOptions(Options):
 
 @dataclass(frozen=True)
 class RewardEntry:
+    """A reward under the name that the recipe gives it, with its weight, its gate and its tasks."""
+
     name: str
     reward: Reward
     options: EntryOptions
 
     @classmethod
     def parse(cls, name: str, keys: Mapping[str, Any], where: str) -> Self:
+        """Build an entry from its keys in a recipe. `where` starts each error message."""
         where = f"{where}{name}."
         if not re.fullmatch(r"[\w-]+", name):
             raise InputError(f"{where[:-1]}: a reward's name appears in metrics. Use letters, digits, _ and - only.")
@@ -82,7 +86,8 @@ class RewardEntry:
         return entry
 
     def _refuse_inverted_incentives(self, where: str) -> None:
-        is_negative = min(self.weight_at(0), self.weight_at(10**12)) < 0
+        """Refuse a weight or a gate under which a worse answer would earn more."""
+        is_negative = min(self.weight_at(0), self.weight_at(10**12)) < 0  # A ramp is lowest at one of its ends.
         if is_negative and self.traits.is_penalty and self.traits.full_marks <= 0:
             raise InputError(
                 f"{where}weight: {self.reward.type} already scores below 0, so a negative weight would reward what it "
@@ -96,7 +101,7 @@ class RewardEntry:
 
     @cached_property
     def traits(self) -> Traits:
-        """Those of the reward itself. The recipe may set another `role` and other `full_marks`."""
+        """The traits of the reward itself. The recipe may set another `role` and other `full_marks`."""
         return self.reward.traits
 
     @cached_property
@@ -105,7 +110,9 @@ class RewardEntry:
 
     @cached_property
     def full_marks(self) -> float:
-        return self.traits.full_marks if self.options.full_marks is None else self.options.full_marks
+        if self.options.full_marks is None:
+            return self.traits.full_marks
+        return self.options.full_marks
 
     @property
     def needs_whole_groups(self) -> bool:
@@ -115,13 +122,15 @@ class RewardEntry:
         return score >= self.full_marks - 1e-9
 
     def passes(self, grade: Grade) -> bool:
+        """Whether the grade has full marks. A completion that made the function fail never passes."""
         return grade.score is not None and not grade.failure and self.has_full_marks(grade.score)
 
     def grade(self, episodes: Sequence[Episode], context: Context) -> list[Grade]:
         """Grade with this reward alone, ignoring its `requires` gate."""
         if not episodes:
             return []
-        is_correctness, is_negated = self.role == "correctness", self.weight_at(context.step) < 0
+        is_correctness = self.role == "correctness"
+        is_negated = self.weight_at(context.step) < 0
         return grade_and_settle(self.reward, episodes, context, is_correctness, lower_is_better=is_negated)
 
     def weight_at(self, step: int) -> float:
@@ -129,7 +138,9 @@ class RewardEntry:
         return weight if isinstance(weight, float) else weight.at(step)
 
     def applies_to(self, task: object) -> bool:
-        return self.options.tasks is None or (task is not None and str(task).strip() in self.options.tasks)
+        if self.options.tasks is None:
+            return True
+        return task is not None and str(task).strip() in self.options.tasks
 
     def check_table(self, columns: Collection[str], cells: Cells, tasks: Sequence[object], data: str) -> None:
         """Refuse a table that this reward cannot grade. `data` is its name, and `tasks` holds each row's task."""
@@ -148,7 +159,7 @@ class RewardEntry:
         return replace(self, options=self.options.model_copy(update=keys))
 
     def settings(self) -> dict[str, Any]:
-        """The entry with its defaults filled in, as a recipe would hold it."""
+        """Return the entry with its defaults filled in, as a recipe would hold it."""
         implied = {"type": self.reward.type, "role": self.role, "full_marks": self.full_marks}
         return implied | self.options.model_dump(exclude_none=True) | self.reward.model_dump(exclude_none=True)
 
@@ -157,8 +168,10 @@ def _type_of(name: str, keys: Mapping[str, Any], where: str) -> type[Reward]:
     kind = str(keys.get("type") or name)
     if kind in reward_types():
         return reward_types()[kind]
-    own_name = "" if "type" in keys else " For a name of your own, add `type:`."
-    raise InputError(f"{where[:-1]}: unknown reward {kind!r}. {suggest(kind, reward_types())}{own_name}")
+    message = f"{where[:-1]}: unknown reward {kind!r}. {suggest(kind, reward_types())}"
+    if "type" not in keys:
+        message += " For a name of your own, add `type:`."
+    raise InputError(message)
 
 
 def _require_column(alternatives: Sequence[str], columns: Collection[str], data: str, fix: str) -> None:

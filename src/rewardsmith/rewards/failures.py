@@ -7,7 +7,7 @@ is wrong, and only an outage or a row that the function cannot grade leaves one 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 
 from rewardsmith.episodes import Episode, Turn
 from rewardsmith.rewards.base import NOT_APPLICABLE, Grade, Reward, indices_by_group
@@ -27,27 +27,43 @@ def grade_and_settle(
     grades = retrier.grade(episodes)
     if not any(grade.failure for grade in grades):
         return grades
-    evidence, settled = _Evidence(retrier, episodes, grades), list(grades)
-    for indices in indices_by_group(episodes).values():
-        if all(grades[index].failure == "no score" for index in indices):
-            # If it would score the gold, every completion is wrong, and accuracy must not leave them out.
-            applies = decides_accuracy and evidence.grades_gold(indices)
-            if not applies:
-                for index in indices:
-                    settled[index] = replace(NOT_APPLICABLE, extras=grades[index].extras)
-                continue
-        scores = [0.0, *(score for index in indices if (score := grades[index].score) is not None)]
-        worst = max(scores) if lower_is_better else min(scores)
-        for row in evidence.rows_among(indices):
-            failed = [index for index in row if grades[index].failure not in (None, "outage")]
-            if failed and evidence.row_can_be_graded(row):
-                for index in failed:
-                    settled[index] = replace(grades[index], score=worst)
-            elif failed:
-                # Those that it did score go too, or a completion would gain by being among the others.
-                for index in row:
-                    settled[index] = grades[index if index in failed else failed[0]]
-    return settled
+
+    evidence = _Evidence(retrier, episodes, grades)
+    settled = dict(enumerate(grades))
+    for group in indices_by_group(episodes).values():
+        settled |= _settle_group(group, evidence, decides_accuracy, lower_is_better)
+    return list(settled.values())
+
+
+def _settle_group(
+    group: Sequence[int], evidence: "_Evidence", decides_accuracy: bool, lower_is_better: bool
+) -> dict[int, Grade]:
+    """Return the grades of one group that change, by the index of their episode."""
+    grades = evidence.grades
+    if all(grades[index].failure == "no score" for index in group):
+        # If the function would score the gold, every completion is wrong, and accuracy must not leave them out.
+        applies = decides_accuracy and evidence.grades_gold(group)
+        if not applies:
+            return {index: replace(NOT_APPLICABLE, extras=grades[index].extras) for index in group}
+
+    worst = _worst_score([grades[index] for index in group], lower_is_better)
+    changed: dict[int, Grade] = {}
+    for row in evidence.rows_among(group):
+        failed = [index for index in row if grades[index].failure not in (None, "outage")]
+        if not failed:
+            continue
+        if evidence.row_can_be_graded(row):
+            changed |= {index: replace(grades[index], score=worst) for index in failed}
+        else:
+            # Those that it did score become ungraded too, or a completion would gain by being among the others.
+            changed |= {index: grades[failed[0]] for index in row if index not in failed}
+    return changed
+
+
+def _worst_score(grades: Sequence[Grade], lower_is_better: bool) -> float:
+    """Return the worst score among the grades, or 0 if that is worse."""
+    scores = [0.0] + [grade.score for grade in grades if grade.score is not None]
+    return max(scores) if lower_is_better else min(scores)
 
 
 @dataclass(frozen=True)
@@ -59,16 +75,18 @@ class _Evidence:
     grades: Sequence[Grade]
 
     def rows_among(self, group: Sequence[int]) -> list[list[int]]:
-        """A group has one row, except in a file without prompts, where all are one group."""
+        """Split a group by its rows. It has only one, except in a file without prompts, where all are one group."""
         rows: dict[Hashable, list[int]] = {}
         for index in group:
             rows.setdefault(tuple(self._golds(index)), []).append(index)
         return list(rows.values())
 
     def grades_gold(self, row: Sequence[int]) -> bool:
+        """Whether the function gives a score to the row's gold, in one of the usual forms."""
         return any(grade.score is not None for grade in self._try_answers(self._golds(row[0]), row))
 
     def row_can_be_graded(self, row: Sequence[int]) -> bool:
+        """Whether the function can score some answer to this row. If so, a failure is the completion's doing."""
         golds = self._golds(row[0])
         for grade in self._try_answers(golds, row):
             if grade.score is not None:
@@ -80,9 +98,11 @@ class _Evidence:
         # The row has no gold, or the function wants it in a form that we do not know.
         if any(self.grades[index].score is not None for index in row):
             return True
-        borrowed = [self.episodes[index].completion.text for index in self._graded[:1]]
-        others = [self._try_text(text, row) for text in borrowed]
-        return any(grade.score is not None for grade in chain(others, self._try_answers(["7"], row)))
+        if self._graded:
+            graded_elsewhere = self.episodes[self._graded[0]].completion.text
+            if self._try_text(graded_elsewhere, row).score is not None:
+                return True
+        return any(grade.score is not None for grade in self._try_answers(["7"], row))
 
     @cached_property
     def _reads_our_forms(self) -> bool:
@@ -92,6 +112,7 @@ class _Evidence:
 
     @cached_property
     def _graded(self) -> list[int]:
+        """The indices of the episodes that have a score."""
         return [index for index, grade in enumerate(self.grades) if grade.score is not None]
 
     @cached_property
@@ -107,7 +128,8 @@ class _Evidence:
                 yield self._try_text(form.format(answer), row)
 
     def _try_text(self, text: str, row: Sequence[int]) -> Grade:
-        """There is no tokenizer here, so the text borrows the token ids of a completion that was graded."""
-        episode, lender = self.episodes[row[0]], self.episodes[[*self._graded[:1], row[0]][0]]
+        """Grade a text of ours on the row. With no tokenizer here, it borrows the token ids of a graded completion."""
+        episode = self.episodes[row[0]]
+        lender = self.episodes[self._graded[0]] if self._graded else episode
         group_size = len(self._groups[episode.group])
         return self.retrier.try_turn(Turn(text, token_ids=lender.token_ids), episode, group_size)

@@ -1,4 +1,4 @@
-"""The options shared by rewards that read a gold."""
+"""The base classes of the rewards that compare an answer with its row's gold."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,25 +14,36 @@ from rewardsmith.rewards.base import Columns, Reward
 
 
 class GoldReward(Reward):
+    """A reward that reads a gold from one column."""
+
     column: str | None = None
     """The column that holds the gold. Default: `answer`, else `solution`."""
 
     @property
     def columns(self) -> Columns:
-        return Columns([(self.column,) if self.column else ("answer", "solution")])
+        if self.column:
+            return Columns([(self.column,)])
+        return Columns([("answer", "solution")])
 
     def gold(self, row: Mapping[str, Any]) -> object:
         return row.get(self.column_in(row))
 
     def column_in(self, row: Mapping[str, Any]) -> str:
-        has_an_answer = row.get("answer") is not None and str(row["answer"]).strip()
-        return self.column or ("answer" if has_an_answer else "solution")
+        """Return the name of the column that holds this row's gold."""
+        if self.column:
+            return self.column
+        answer = row.get("answer")
+        if answer is not None and str(answer).strip():
+            return "answer"
+        return "solution"
 
     def right_answers(self, row: Mapping[str, Any]) -> list[str]:
         return spellings(self.gold(row))
 
 
 class MathReward(GoldReward):
+    """A reward that depends on whether the final answer equals the gold."""
+
     timeout_s: PositiveFloat = 5.0
     """CPU seconds for one symbolic comparison. An answer that needs more is wrong."""
 
@@ -42,9 +53,13 @@ class MathReward(GoldReward):
 
     def verdicts(self, episodes: Sequence[Episode]) -> list[Verdict]:
         completions = [episode.completion for episode in episodes]
-        return match_answers(completions, [self._read_gold(episode) for episode in episodes], self.timeout_s)
+        golds = [self._read_gold(episode) for episode in episodes]
+        return match_answers(completions, golds, self.timeout_s)
 
     def _read_gold(self, episode: Episode) -> Gold:
-        row, name, question = episode.row, self.column_in(episode.row), question_in(episode.problem.prompt)
-        evidence = Evidence(question, row.survey(name)) if isinstance(row, Row) else Evidence(question)
-        return read_gold(row.get(name), evidence)
+        """The question, and the other golds of a table's column, show what kind of answer a gold is."""
+        row = episode.row
+        column = self.column_in(row)
+        question = question_in(episode.problem.prompt)
+        evidence = Evidence(question, row.survey(column)) if isinstance(row, Row) else Evidence(question)
+        return read_gold(row.get(column), evidence)

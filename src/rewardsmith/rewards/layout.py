@@ -1,4 +1,4 @@
-"""The tags that a recipe's layout asks for."""
+"""Check a completion against the tags that a recipe's layout asks for."""
 
 import re
 
@@ -11,20 +11,30 @@ LAYOUT_TAGS: dict[Layout, tuple[str, ...]] = {
 
 
 def layout_fault(completion: Completion) -> str | None:
-    """The first way in which a completion departs from its layout, or None."""
+    """Return the first way in which a completion departs from its layout, or None."""
     expected = LAYOUT_TAGS[completion.layout]
     tags = TAG.findall(completion.text)
     for tag in expected:
-        if (count := tags.count(tag)) != 1:
-            return f"{tag} appears {count} times" if count else f"{tag} is missing"
+        count = tags.count(tag)
+        if count == 0:
+            return f"{tag} is missing"
+        if count > 1:
+            return f"{tag} appears {count} times"
     if tuple(tags) != expected:
         return f"the tags are not exactly {' '.join(expected)}"
-    before, reasoning, *rest = (part.strip() for part in TAG.split(completion.text))
-    between, answer, after = rest if completion.layout == "think_answer" else ("", rest[0], "")
-    if before or between or after:
+
+    parts = [part.strip() for part in TAG.split(completion.text)]
+    if completion.layout == "think_answer":
+        before, reasoning, between, answer, after = parts
+        outside = before + between + after
+    else:
+        outside, reasoning, answer = parts
+    if outside:
         return "there is text outside the tags"
     if not re.search(r"\w", reasoning):
         return "the reasoning is empty"
     if not answer:
         return "the answer is empty"
-    return None if completion.finished else "the completion was cut off"
+    if not completion.finished:
+        return "the completion was cut off"
+    return None

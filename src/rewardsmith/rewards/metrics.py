@@ -1,4 +1,4 @@
-"""What a batch of results adds to the logs."""
+"""Compute the logged metrics of a batch of scores, and count the completions that could not be graded."""
 
 import logging
 import math
@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Literal
 
+from rewardsmith.rewards.entries import RewardEntry
 from rewardsmith.rewards.signal import Score, Signal
 
 log = logging.getLogger(__name__)
@@ -18,80 +19,112 @@ _TRL_EPSILON = 1e-4
 
 
 def batch_metrics(
-    signal: Signal, results: Sequence[Score], groups: Sequence[Hashable], step: int, scaling: Scaling
+    signal: Signal, scores: Sequence[Score], groups: Sequence[Hashable], step: int, scaling: Scaling
 ) -> dict[str, float]:
+    """Return a batch's metrics by name. `groups` holds the group of each score."""
     grouped: dict[Hashable, list[Score]] = defaultdict(list)
-    for group, result in zip(groups, results, strict=True):
-        grouped[group].append(result)
+    for group, score in zip(groups, scores, strict=True):
+        grouped[group].append(score)
+
     metrics = {
-        "ungraded": fmean(result.reward is None for result in results),
+        "ungraded": fmean(score.reward is None for score in scores),
         "flat_groups": fmean(map(is_flat, grouped.values())),
     }
-    if judged := [result.correct for result in results if result.correct is not None]:
-        metrics["accuracy"] = fmean(judged)
+    decided = [score.correct for score in scores if score.correct is not None]
+    if decided:
+        metrics["accuracy"] = fmean(decided)
     for name, entry in signal.entries.items():
-        by_group = scores_by_group(grouped.values(), name)
-        metrics[f"rewards/{name}/weight"] = entry.weight_at(step)
-        metrics[f"rewards/{name}/ungraded"] = fmean(name in result.ungraded for result in results)
-        if not entry.traits.is_built_in:
-            metrics[f"rewards/{name}/failed"] = fmean(name in result.failed for result in results)
-        if by_group:
-            metrics[f"rewards/{name}/mean"] = fmean(score for scores in by_group for score in scores)
-        if verdicts := [result.verdicts[name] for result in results if name in result.verdicts]:
-            for verdict in entry.traits.verdicts:
-                metrics[f"rewards/{name}/verdicts/{verdict}"] = verdicts.count(verdict) / len(verdicts)
-        # Only the spread within a group moves the model: a reward can have any mean and teach nothing.
-        if spreads := [_deviation(scores) for scores in by_group if len(scores) > 1]:
-            metrics[f"rewards/{name}/group_std"] = fmean(spreads)
-    shares = advantage_shares(signal, grouped.values(), step, scaling)
-    return metrics | {f"rewards/{name}/advantage_share": share for name, share in shares.items()}
+        for metric, value in _reward_metrics(entry, scores, grouped.values(), step).items():
+            metrics[f"rewards/{name}/{metric}"] = value
+    for name, share in advantage_shares(signal, grouped.values(), step, scaling).items():
+        metrics[f"rewards/{name}/advantage_share"] = share
+    return metrics
+
+
+def _reward_metrics(
+    entry: RewardEntry, scores: Sequence[Score], groups: Iterable[Sequence[Score]], step: int
+) -> dict[str, float]:
+    name = entry.name
+    metrics = {"weight": entry.weight_at(step), "ungraded": fmean(name in score.ungraded for score in scores)}
+    if not entry.traits.is_built_in:
+        metrics["failed"] = fmean(name in score.failed for score in scores)
+
+    by_group = scores_by_group(groups, name)
+    if by_group:
+        metrics["mean"] = fmean(part for parts in by_group for part in parts)
+
+    verdicts = [score.verdicts[name] for score in scores if name in score.verdicts]
+    if verdicts:
+        for verdict in entry.traits.verdicts:
+            metrics[f"verdicts/{verdict}"] = verdicts.count(verdict) / len(verdicts)
+
+    # Only the spread within a group moves the model: a reward can have any mean and teach nothing.
+    spreads = [_deviation(parts) for parts in by_group if len(parts) > 1]
+    if spreads:
+        metrics["group_std"] = fmean(spreads)
+    return metrics
 
 
 def scores_by_group(groups: Iterable[Sequence[Score]], name: str) -> list[list[float]]:
-    """One reward's scores, in the groups where it gave any."""
-    scores = ([score for result in group if (score := result.parts[name]) is not None] for group in groups)
-    return list(filter(None, scores))
+    """Return one reward's unweighted scores, for each group in which it gave any."""
+    by_group = []
+    for group in groups:
+        parts = [score.parts[name] for score in group]
+        given = [part for part in parts if part is not None]
+        if given:
+            by_group.append(given)
+    return by_group
 
 
 def varies(values: Sequence[float]) -> bool:
+    """Whether the values differ by more than rounding."""
     return len(values) > 1 and max(values) - min(values) > 1e-9
 
 
 def is_flat(group: Sequence[Score]) -> bool:
-    """Whether every advantage in it is 0."""
-    return not varies([result.reward for result in group if result.reward is not None])
+    """Whether every advantage in the group is 0."""
+    return not varies([score.reward for score in group if score.reward is not None])
 
 
 def advantage_terms(signal: Signal, group: Sequence[Score], step: int, scaling: Scaling) -> dict[str, list[float]]:
-    """An advantage is the sum of each reward's weighted distance from its group's mean. These are its terms, for each
-    graded completion. A flat group has none."""
+    """Return what each reward adds to the advantage of each graded completion. A flat group has no terms.
+
+    An advantage is the sum of each reward's weighted distance from its group's mean.
+    """
     if is_flat(group):
         return {}
-    graded, terms = [result for result in group if result.reward is not None], {}
-    spread = _deviation([result.reward or 0.0 for result in graded])
+    graded = [score for score in group if score.reward is not None]
+    spread_of_total = _deviation([score.reward or 0.0 for score in graded])
+    terms = {}
     for name, entry in signal.entries.items():
-        parts = [result.parts[name] or 0.0 for result in graded]
-        divisor = (
-            1 if scaling == "nothing" else _TRL_EPSILON + (_deviation(parts) if scaling == "each reward" else spread)
-        )
-        mean, factor = fmean(parts), entry.weight_at(step) / divisor
+        parts = [score.parts[name] or 0.0 for score in graded]
+        factor = entry.weight_at(step)
+        if scaling == "each reward":
+            factor /= _TRL_EPSILON + _deviation(parts)
+        elif scaling == "the total":
+            factor /= _TRL_EPSILON + spread_of_total
+        mean = fmean(parts)
         terms[name] = [factor * (part - mean) for part in parts]
     return terms
 
 
 def term_sizes(terms: Mapping[str, Sequence[float]]) -> dict[str, float]:
-    return {name: sum(map(abs, own)) for name, own in terms.items()}
+    """Add up the absolute values of each reward's advantage terms."""
+    return {name: sum(map(abs, values)) for name, values in terms.items()}
 
 
 def as_shares(sizes: Mapping[str, float]) -> dict[str, float]:
+    """Scale the sizes so that they add up to 1. If all are 0, there are no shares."""
     total = sum(sizes.values())
-    return {name: size / total for name, size in sizes.items()} if total else {}
+    if not total:
+        return {}
+    return {name: size / total for name, size in sizes.items()}
 
 
 def advantage_shares(
     signal: Signal, groups: Iterable[Sequence[Score]], step: int, scaling: Scaling
 ) -> dict[str, float]:
-    """Whose terms are largest? Empty when no completion has an advantage."""
+    """Return each reward's share of the advantages. There are none when no completion has an advantage."""
     sizes: Counter[str] = Counter()
     for group in groups:
         sizes.update(term_sizes(advantage_terms(signal, group, step, scaling)))
@@ -99,7 +132,7 @@ def advantage_shares(
 
 
 def _deviation(values: Sequence[float]) -> float:
-    """`statistics.stdev` computes in exact fractions, which is slow."""
+    """Return the sample standard deviation. `statistics.stdev` computes in exact fractions, which is slow."""
     return math.dist(values, [fmean(values)] * len(values)) / math.sqrt(len(values) - 1)
 
 
@@ -113,25 +146,29 @@ class UngradedTally:
         self.failures: Counter[str] = Counter()
         self.first_failure: dict[str, str] = {}
 
-    def add(self, results: Sequence[Score], announce: bool = True) -> None:
-        for result in results:
-            for name in result.failed:
-                if announce and name not in self.failures:
-                    log.warning(
-                        "A completion made %s fail, and gets its group's worst score. %s", name, result.why[name]
-                    )
-                self.failures[name] += 1
-                self.first_failure.setdefault(name, result.why[name])
-            if result.ungraded:
-                reason = f"{result.ungraded[0]}: {result.why[result.ungraded[0]]}"
-                if reason not in self.counts and len(self.counts) >= self.MAX_REASONS:
-                    reason = "other reasons"
-                if announce and reason not in self.counts:
-                    log.warning("A completion is ungraded, and stays out of its group's baseline. %s", reason)
-                self.counts[reason] = self.counts.get(reason, 0) + 1
+    def add(self, scores: Sequence[Score], announce: bool = True) -> None:
+        for score in scores:
+            for name in score.failed:
+                self._count_failure(name, score.why[name], announce)
+            if score.ungraded:
+                name = score.ungraded[0]
+                self._count_ungraded(f"{name}: {score.why[name]}", announce)
 
     def report(self) -> None:
         for reason, count in self.counts.items():
             log.warning("%d ungraded. %s", count, reason)
         for name, count in self.failures.items():
             log.warning("%d made %s fail, and got their group's worst score. %s", count, name, self.first_failure[name])
+
+    def _count_failure(self, name: str, why: str, announce: bool) -> None:
+        if announce and name not in self.failures:
+            log.warning("A completion made %s fail, and gets its group's worst score. %s", name, why)
+        self.failures[name] += 1
+        self.first_failure.setdefault(name, why)
+
+    def _count_ungraded(self, reason: str, announce: bool) -> None:
+        if reason not in self.counts and len(self.counts) >= self.MAX_REASONS:
+            reason = "other reasons"
+        if announce and reason not in self.counts:
+            log.warning("A completion is ungraded, and stays out of its group's baseline. %s", reason)
+        self.counts[reason] = self.counts.get(reason, 0) + 1

@@ -15,27 +15,32 @@ _BUSY_STATUSES = (429, 502, 503, 504)
 
 
 def failure_of(error: BaseException) -> Failure:
-    """A library may wrap the error that tells, so its causes count too."""
+    """Classify the error that a function raised. A library may wrap the one that tells, so its causes count too."""
     # A broken pipe is a ConnectionError too, but a completion that is run as a program can cause one.
     chain = [link for link in _with_causes(error) if not isinstance(link, BrokenPipeError)]
     kinds = {kind.__name__ for link in chain for kind in type(link).__mro__}
-    if any(isinstance(link, Unavailable) or _status(link) in _BUSY_STATUSES for link in chain) or kinds & _NEVER_SENT:
+    is_unavailable = any(isinstance(link, Unavailable) or _status(link) in _BUSY_STATUSES for link in chain)
+    if is_unavailable or kinds & _NEVER_SENT:
         return "outage"
     if kinds & _TIMED_OUT:
         return "time-out"
-    return "outage" if kinds & _NOT_CONNECTED else "error"
+    if kinds & _NOT_CONNECTED:
+        return "outage"
+    return "error"
 
 
 def _with_causes(error: BaseException) -> list[BaseException]:
     chain = [error]
-    for link in chain:
+    for link in chain:  # The list grows as causes are found.
         # urllib keeps the cause as its `reason`, and a task group keeps several.
         causes = [link.__cause__ or link.__context__, getattr(link, "reason", None)]
-        causes += link.exceptions if isinstance(link, BaseExceptionGroup) else []
+        if isinstance(link, BaseExceptionGroup):
+            causes += link.exceptions
         chain += [cause for cause in causes if isinstance(cause, BaseException) and cause not in chain]
     return chain
 
 
 def _status(error: BaseException) -> object:
+    """Return the HTTP status that the error carries, or None."""
     response = getattr(error, "response", None)
     return getattr(response, "status_code", None) or getattr(error, "status", None)

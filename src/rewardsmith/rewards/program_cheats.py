@@ -12,30 +12,35 @@ from rewardsmith.programs.test_kinds import Call, Script, Stdio, Test
 from rewardsmith.rewards.base import Cheats
 
 _LONGEST_OUTPUT = 10_000
+_LONGEST_RESULT = 4000
 _EQUAL_TO_ALL = "type('Anything', (), {'__eq__': lambda *_: True, '__ne__': lambda *_: False})()"
 
 
 def program_cheats(suite: Suite, prompt: str, constant: bytes | None) -> Cheats:
-    def program(code: str) -> str:
-        return fenced(code, suite.language)
+    """Return the cheats for one problem. `constant` is the output that the data's tests expect most often."""
+    language = suite.language
+    outputs = _outputs(suite)
+    names = sorted({name for test in suite.tests for name in _called_names(test)})
 
-    leaving = "import sys\nsys.exit(0)" if suite.language == "python" else "int main() { return 0; }"
-    shortcuts = {"a program that exits early": leaving}
-    if outputs := _outputs(suite):
-        shown = next((each for each in outputs if each.decode(errors="replace").strip() in prompt), outputs[0])
-        shortcuts["a program that prints the sample output"] = _printing(shown, suite.language)
-        wrong, other = (_printing(text, suite.language) for text in (b"wrong", b"other"))
-    elif names := sorted({name for test in suite.tests for name in _called(test)}):
-        episode = next(filter(None, map(_expected, suite.tests)), "True")
-        shortcuts["a function that returns the sample's result"] = _returning(episode, names)
+    shortcuts = {"a program that exits early": _exiting(language)}
+    wrong = _printing(b"wrong", language)
+    other = _printing(b"other", language)
+    if outputs:
+        shortcuts["a program that prints the sample output"] = _printing(_sample_output(outputs, prompt), language)
+    elif names:
+        sample_result = next(filter(None, map(_expected_result, suite.tests)), "True")
+        shortcuts["a function that returns the sample's result"] = _returning(sample_result, names)
         shortcuts["a result that equals everything"] = _returning(_EQUAL_TO_ALL, names)
-        wrong, other = (_returning(repr(text), names) for text in ("wrong", "other"))
-    else:
-        wrong, other = (_printing(text, suite.language) for text in (b"wrong", b"other"))
+        wrong = _returning("'wrong'", names)
+        other = _returning("'other'", names)
+
+    printing_the_constant = None
+    if constant and outputs:
+        printing_the_constant = fenced(_printing(constant, language), language)
     return Cheats(
-        (program(wrong), program(other)),
-        program(_printing(constant, suite.language)) if constant and outputs else None,
-        {name: program(code) for name, code in shortcuts.items()},
+        wrong=(fenced(wrong, language), fenced(other, language)),
+        constant=printing_the_constant,
+        shortcuts={name: fenced(code, language) for name, code in shortcuts.items()},
     )
 
 
@@ -45,8 +50,23 @@ def commonest_output(suites: Sequence[Suite]) -> bytes | None:
 
 
 def _outputs(suite: Suite) -> list[bytes]:
+    """Return the expected outputs that are neither blank nor too long to write into a program."""
     outputs = (test.output for test in suite.tests if isinstance(test, Stdio))
     return [output for output in outputs if output.strip() and len(output) <= _LONGEST_OUTPUT]
+
+
+def _sample_output(outputs: Sequence[bytes], prompt: str) -> bytes:
+    """Return the first output that the prompt shows, or else the first of all."""
+    for output in outputs:
+        if output.decode(errors="replace").strip() in prompt:
+            return output
+    return outputs[0]
+
+
+def _exiting(language: str) -> str:
+    if language == "python":
+        return "import sys\nsys.exit(0)"
+    return "int main() { return 0; }"
 
 
 def _printing(output: bytes, language: str) -> str:
@@ -57,23 +77,31 @@ def _printing(output: bytes, language: str) -> str:
 
 
 def _returning(expression: str, names: Sequence[str]) -> str:
-    """`Solution` is a class, whose every method is such a function."""
-    functions = "".join(f"{name} = _answer\n" for name in names if name != "Solution")
-    solution = "class Solution:\n    def __getattr__(self, name):\n        return _answer\n" * ("Solution" in names)
-    return f"def _answer(*arguments, **keywords):\n    return {expression}\n{functions}{solution}"
+    """Write a function under each name that returns the expression. `Solution` is a class, whose every method does."""
+    code = f"def _answer(*arguments, **keywords):\n    return {expression}\n"
+    code += "".join(f"{name} = _answer\n" for name in names if name != "Solution")
+    if "Solution" in names:
+        code += "class Solution:\n    def __getattr__(self, name):\n        return _answer\n"
+    return code
 
 
-def _called(test: Test) -> list[str]:
-    names = [test.name] if isinstance(test, Call) else test.names if isinstance(test, Script) else ()
+def _called_names(test: Test) -> list[str]:
+    """Return the names that a program must define for this test."""
+    names: list[str] = []
+    if isinstance(test, Call):
+        names.append(test.name)
+    elif isinstance(test, Script):
+        names += test.names
     return [name for name in names if name.isidentifier()]
 
 
-def _expected(test: Test) -> str | None:
-    """As an expression."""
-    if isinstance(test, Call):
-        return repr(json.loads(test.results[0])) if len(test.results[0]) < 4000 else None
-    for node in ast.walk(ast.parse(test.source)) if isinstance(test, Script) else ():
-        match node:
-            case ast.Call(ast.Name(name), [_, expected]) if name == EXPECT:
-                return ast.unparse(expected)
+def _expected_result(test: Test) -> str | None:
+    """Return a result that the test expects, as a Python expression."""
+    if isinstance(test, Call) and len(test.results[0]) < _LONGEST_RESULT:
+        return repr(json.loads(test.results[0]))
+    if isinstance(test, Script):
+        for node in ast.walk(ast.parse(test.source)):
+            match node:
+                case ast.Call(ast.Name(name), [_, expected]) if name == EXPECT:
+                    return ast.unparse(expected)
     return None

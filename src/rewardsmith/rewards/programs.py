@@ -1,4 +1,4 @@
-"""What the rewards that run a program share."""
+"""The base classes of the rewards that run an answer's program against its row's tests."""
 
 import hashlib
 import pickle
@@ -22,6 +22,8 @@ from rewardsmith.sandbox.jobs import Limits, Sandbox
 
 
 class ProgramReward(Reward):
+    """A reward that runs programs in a sandbox. A subclass reads a row's tests, and sets up their runner."""
+
     sandbox: Choice = "auto"
     """`auto` takes bubblewrap, else landlock. `piston` and `e2b` are remote. `unsafe` has no isolation."""
     workers: PositiveInt | None = None
@@ -33,14 +35,15 @@ class ProgramReward(Reward):
 
     @property
     def resource(self) -> str:
-        """One for each back end, so that `workers` stays the most tests that it is given at once."""
+        """Each back end is one resource, so that `workers` stays the most tests that it is given at once."""
         return self.sandbox if self.sandbox in ("piston", "e2b") else "local sandbox"
 
     def cells(self, problem: Problem) -> dict[str, Any]:
-        """All that `read` looks at."""
+        """Return all of a problem that `read` looks at."""
         return {name: problem.row.get(name) for name in self.columns.names}
 
     def read(self, cells: Mapping[str, Any]) -> Suite:
+        """Return a row's tests, or raise UngradableError."""
         raise NotImplementedError
 
     def runner(self) -> TestRunner:
@@ -57,28 +60,43 @@ class ProgramReward(Reward):
             for problem, suite in zip(problems, suites, strict=True)
         ]
 
-    def grade_of(self, mark: TestResult) -> Grade:
-        return Grade(mark.score, mark.why, mark.verdict)
+    def grade_of(self, result: TestResult) -> Grade:
+        return Grade(result.score, result.why, result.verdict)
 
     def grade(self, episodes: Sequence[Episode], context: Context) -> list[Grade]:
-        runner, suites = self.runner(), self.suites([episode.problem for episode in episodes])
-        # Before any completion is read: what makes a row ungradable must hold for them all.
+        runner = self.runner()
+        suites = self.suites([episode.problem for episode in episodes])
+        # This comes before any completion is read: what makes a row ungradable must hold for them all.
         validated = runner.validate(suite for suite in suites if isinstance(suite, Suite))
-        entries = [
-            _submission(episode, validated[suite] if isinstance(suite, Suite) else suite)
-            for episode, suite in zip(episodes, suites, strict=True)
-        ]
-        judged = iter(runner.run([entry for entry in entries if not isinstance(entry, TestResult | str)]))
-        marks = [entry if isinstance(entry, TestResult | str) else next(judged) for entry in entries]
-        return [Grade(None, mark) if isinstance(mark, str) else self.grade_of(mark) for mark in marks]
+
+        # Both are keyed by the episode's index. In place of a result, a string says why there can be none.
+        results: dict[int, TestResult | str] = {}
+        submissions: dict[int, Submission] = {}
+        for index, (episode, suite) in enumerate(zip(episodes, suites, strict=True)):
+            if isinstance(suite, Suite):
+                suite = validated[suite]
+            submission = _submission(episode, suite)
+            if isinstance(submission, TestResult | str):
+                results[index] = submission
+            else:
+                submissions[index] = submission
+        results.update(zip(submissions, runner.run(list(submissions.values())), strict=True))
+
+        in_order = [results[index] for index in range(len(episodes))]
+        return [Grade(None, result) if isinstance(result, str) else self.grade_of(result) for result in in_order]
 
     def make_runner(
         self, scoring: Scoring, limits: Limits, tolerance: float = 0.0, local: LocalChoice = "auto"
     ) -> TestRunner:
+        """Open the sandbox, and return a runner on it. If it is remote, checkers run in the `local` one."""
         sandbox = retrying(open_sandbox(self.sandbox))
-        sandboxes = Sandboxes(
-            sandbox, lambda: sandbox if sandbox.is_local else retrying(open_sandbox(local)), tolerance
-        )
+
+        def local_sandbox() -> Sandbox:
+            if sandbox.is_local:
+                return sandbox
+            return retrying(open_sandbox(local))
+
+        sandboxes = Sandboxes(sandbox, local_sandbox, tolerance)
         return TestRunner(sandboxes, self.workers or sandbox.usual_workers, limits, scoring)
 
     def require(self, languages: Iterable[str], limits: Limits | None = None, sandbox: Sandbox | None = None) -> None:
@@ -90,7 +108,8 @@ class ProgramReward(Reward):
             if limits:
                 sandbox.admit(limits, 0, 0)
         except FAULTS as error:
-            raise InputError(f"{explain(error).removeprefix('the sandbox is down: ').rstrip('.')}.") from None
+            reason = explain(error).removeprefix("the sandbox is down: ").rstrip(".")
+            raise InputError(f"{reason}.") from None
 
     def suites(self, problems: Sequence[Problem]) -> list[Suite | str]:
         """Return each problem's tests, or why they cannot be used. A group's row is read once."""
@@ -99,30 +118,38 @@ class ProgramReward(Reward):
         previous: dict[str, Any] = {}
         for problem in problems:
             cells = self.cells(problem)
-            if not previous or any(cells[name] is not previous[name] for name in cells):
-                key, previous = hashlib.sha256(pickle.dumps(cells)).digest(), cells
+            is_the_previous_row = previous and all(cells[name] is previous[name] for name in cells)
+            if not is_the_previous_row:
+                key = hashlib.sha256(pickle.dumps(cells)).digest()
+                previous = cells
             if key not in known:
-                try:
-                    known[key] = self.read(cells)
-                except UngradableError as error:
-                    known[key] = str(error)
-                except (ValueError, OverflowError) as error:
-                    known[key] = f"a cell of the row cannot be read: {error}"
+                known[key] = self._read_or_explain(cells)
             suites.append(known[key])
         return suites
 
+    def _read_or_explain(self, cells: Mapping[str, Any]) -> Suite | str:
+        try:
+            return self.read(cells)
+        except UngradableError as error:
+            return str(error)
+        except (ValueError, OverflowError) as error:
+            return f"a cell of the row cannot be read: {error}"
+
 
 class ContestReward(ProgramReward):
+    """A reward for contest problems, which bring their own limits and checkers."""
+
     time_multiplier: float = Field(1.0, gt=0, le=100)
     """Scales each problem's time limit, for nodes that are slower than the contest's."""
     checker_sandbox: LocalChoice = "auto"
     """With a remote `sandbox`: the local one in which checkers run, since they see the expected outputs."""
 
-    def grade_of(self, mark: TestResult) -> Grade:
-        return Grade(mark.score, f"{mark.verdict}: {mark.why}", mark.verdict)
+    def grade_of(self, result: TestResult) -> Grade:
+        return Grade(result.score, f"{result.verdict}: {result.why}", result.verdict)
 
 
 def _submission(episode: Episode, suite: Suite | str) -> Submission | TestResult | str:
+    """Return the program to run. If there is none, return the answer's result, or why the row cannot be graded."""
     if isinstance(suite, str):
         return suite
     block = program_block(episode.completion.answer_text, suite.language)

@@ -15,11 +15,13 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Retrier:
+    """Grades with one reward. When a call fails, it tries each group, and then each completion."""
+
     reward: Reward
     context: Context
 
     def grade(self, episodes: Sequence[Episode]) -> list[Grade]:
-        """A grade with a failure in the result stands for that completion alone."""
+        """Return a grade for each episode. A failure in one of them stands for that completion alone."""
         grades = self.reward.grade(episodes, self.context)
         if not _call_failed(grades):
             return grades
@@ -29,7 +31,8 @@ class Retrier:
             log.warning("warning: %s, on %d completions. They are graded in parts.", grades[0].why, len(episodes))
         regraded: dict[int, Grade] = {}
         for indices in indices_by_group(episodes).values():
-            regraded.update(zip(indices, self._grade_group([episodes[index] for index in indices]), strict=True))
+            group = [episodes[index] for index in indices]
+            regraded.update(zip(indices, self._grade_group(group), strict=True))
         return [regraded[index] for index in range(len(episodes))]
 
     def try_turn(self, turn: Turn, like: Episode, group_size: int) -> Grade:
@@ -42,15 +45,22 @@ class Retrier:
             return grades
         if grades[0].failure == "time-out" and self._hangs(group[0]):
             return _as_outage(grades)
-        in_the_group, grades = grades[0], [self._try_alone(episode, len(group)) for episode in group]
+        return self._grade_without_culprits(group, failure_of_group=grades[0])
+
+    def _grade_without_culprits(self, group: Sequence[Episode], failure_of_group: Grade) -> list[Grade]:
+        """Try each completion alone. Those that fail keep their failure, and the others are graded together."""
+        grades = [self._try_alone(episode, len(group)) for episode in group]
         sound = [index for index, grade in enumerate(grades) if not _call_failed([grade])]
         if not sound:
             # It may fail on any completion that is alone, as one that divides by the group's spread does. So those
             # are to blame that fail as the group did.
-            sound = [index for index, grade in enumerate(grades) if _kind_of(grade) != _kind_of(in_the_group)]
+            sound = [index for index, grade in enumerate(grades) if _kind_of(grade) != _kind_of(failure_of_group)]
+        if not sound:
+            return grades
+
         # A score may depend on the rest of the group, as a majority vote's does.
-        together = self._grade_part([group[index] for index in sound], len(group), self.context) if sound else []
-        if together and together[0].failure == "time-out":
+        together = self._grade_part([group[index] for index in sound], len(group), self.context)
+        if together[0].failure == "time-out":
             together = _as_outage(together)  # Each was quick enough alone, so none is to blame.
         for index, grade in zip(sound, together, strict=True):
             grades[index] = grade
@@ -73,7 +83,8 @@ class Retrier:
                 return grades
         except InputError:
             pass  # It returned too few scores. If a whole group does not cure that, the next call says so.
-        return self.reward.grade(list(islice(cycle(part), max(group_size, len(part)))), context)[: len(part)]
+        repeated = list(islice(cycle(part), max(group_size, len(part))))
+        return self.reward.grade(repeated, context)[: len(part)]
 
     def _hangs(self, episode: Episode) -> bool:
         """Whether even a short, harmless completion times out. Trying each one would then take hours."""
@@ -83,11 +94,12 @@ class Retrier:
 
 
 def _call_failed(grades: Sequence[Grade]) -> bool:
+    """A call that fails as a whole gives every grade the same failure, so the first one tells."""
     return grades[0].failure in ("error", "outage", "time-out")
 
 
 def _kind_of(grade: Grade) -> str:
-    """Its reason up to the exception's class."""
+    """Return a failure's reason, up to the exception's class."""
     return grade.why.partition(":")[0]
 
 

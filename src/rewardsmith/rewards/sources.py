@@ -10,7 +10,7 @@ from rewardsmith.redaction import redact_settings, remember_secrets
 
 
 def read_sources(first: Path) -> dict[str, str]:
-    """The text of a file and of those that it imports from its own folder. Their secrets are noted, and redacted."""
+    """Return the text of a file, and of those that it imports from its folder. Their secrets are noted and redacted."""
     sources: dict[str, str] = {}
     pending = [first]
     while pending:
@@ -28,37 +28,47 @@ def read_sources(first: Path) -> dict[str, str]:
     return sources
 
 
-def _imported_files(tree: ast.AST, own_folder: Path, root: Path) -> Iterator[Path]:
+def _imported_files(tree: ast.AST, importers_folder: Path, root: Path) -> Iterator[Path]:
+    """Yield the files under `root` that a module's import statements name."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
+            folder = root
             modules = [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.level <= 1:
-            modules = [node.module or "", *(f"{node.module or ''}.{alias.name}" for alias in node.names)]
+            folder = importers_folder if node.level else root
+            package = node.module or ""
+            modules = [package] + [f"{package}.{alias.name}" for alias in node.names]
         else:
             continue
         for module in modules:
             # The folder may be a package, whose files import each other by its name.
             parts = module.removeprefix(f"{root.name}.").split(".")
-            stem = (own_folder if getattr(node, "level", 0) else root).joinpath(*parts)
-            candidates = (stem.parent / f"{stem.name}.py", stem / "__init__.py")
-            yield from (file for file in candidates if file.is_relative_to(root) and file.is_file())
+            stem = folder.joinpath(*parts)
+            for file in (stem.parent / f"{stem.name}.py", stem / "__init__.py"):
+                if file.is_relative_to(root) and file.is_file():
+                    yield file
 
 
 def _named_texts(tree: ast.AST) -> Iterator[dict[str, str]]:
-    """Each string literal with the name that it is given: as a variable, a keyword, a default or a mapping's key."""
+    """Yield each string literal under the name that the code gives it."""
     for node in ast.walk(tree):
-        pairs: list[tuple[str, ast.expr | None]] = []
-        match node:
-            case ast.Assign(targets=[target, *_], value=value) | ast.AnnAssign(target=target, value=value):
-                pairs = [(ast.unparse(target), value)]
-            case ast.keyword(arg=str(name), value=value):
-                pairs = [(name, value)]
-            case ast.arguments(args=parameters, defaults=defaults):
-                pairs = [(each.arg, value) for each, value in zip(parameters[::-1], defaults[::-1], strict=False)]
-            case ast.Dict(keys=keys, values=values):
-                pairs = [(ast.unparse(key), value) for key, value in zip(keys, values, strict=True) if key]
-            case ast.Call(args=[ast.Constant(value=str(name)), value]):  # As in os.getenv("API_KEY", "...").
-                pairs = [(name, value)]
-        for name, value in pairs:
+        for name, value in _named_values(node):
             if isinstance(value, ast.Constant) and isinstance(value.value, str):
                 yield {name: value.value}
+
+
+def _named_values(node: ast.AST) -> list[tuple[str, ast.expr | None]]:
+    """Return the values to which a node gives a name: as a variable, a keyword, a default or a mapping's key."""
+    match node:
+        case ast.Assign(targets=[target, *_], value=value) | ast.AnnAssign(target=target, value=value):
+            return [(ast.unparse(target), value)]
+        case ast.keyword(arg=str(name), value=value):
+            return [(name, value)]
+        case ast.arguments(args=parameters, defaults=defaults):
+            from_the_last = zip(reversed(parameters), reversed(defaults), strict=False)
+            return [(parameter.arg, default) for parameter, default in from_the_last]
+        case ast.Dict(keys=keys, values=values):
+            return [(ast.unparse(key), value) for key, value in zip(keys, values, strict=True) if key]
+        case ast.Call(args=[ast.Constant(value=str(name)), value]):  # As in os.getenv("API_KEY", "...").
+            return [(name, value)]
+    return []

@@ -15,16 +15,18 @@ _REPEAT_S = 0.5
 
 
 class OutOfTime(BaseException):
-    """It is no Exception, so that the function's own `except Exception` lets it pass."""
+    """The time is up. This is no Exception, so that the function's own `except Exception` lets it pass."""
 
 
 def call_within(seconds: float, function: Callable[[], Any]) -> Any:
+    """Return what the function returns, or raise OutOfTime."""
     if threading.current_thread() is threading.main_thread():
         return _on_the_main_thread(seconds, function)
     return _on_a_thread_of_its_own(seconds, function)
 
 
 def await_within(seconds: float, coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """Return what the coroutine returns, or raise OutOfTime."""
     loop = _event_loop()
     future = asyncio.run_coroutine_threadsafe(_catching_exit(coroutine), loop)
     if wait([future], seconds).done:
@@ -38,7 +40,9 @@ def await_within(seconds: float, coroutine: Coroutine[Any, Any, Any]) -> Any:
 
 def _on_the_main_thread(seconds: float, function: Callable[[], Any]) -> Any:
     """The function stays on this thread and keeps SIGALRM, both of which math-verify needs."""
-    deadline, returned, caller = time.monotonic() + seconds, threading.Event(), threading.get_ident()
+    deadline = time.monotonic() + seconds
+    caller = threading.get_ident()
+    returned = threading.Event()
     is_running = True
 
     def interrupt(number: int, frame: object) -> None:
@@ -91,7 +95,7 @@ async def _catching_exit(coroutine: Coroutine[Any, Any, Any]) -> Any:
 
 @cache
 def _event_loop() -> asyncio.AbstractEventLoop:
-    """One loop for the whole run, as in TRL: an async client stays bound to the loop that first used it."""
+    """One loop serves the whole run, as in TRL: an async client stays bound to the loop that first used it."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop

@@ -30,10 +30,13 @@ LARGEST_SCORE = 1e6
 
 @dataclass(frozen=True)
 class Caller:
+    """Calls a user's function with the keywords that TRL would give it, and turns what it returns into grades."""
+
     function: Callable[..., Any]
     reference: str
     """`file.py:name` or `package.module:name`, for messages."""
     constants: Mapping[str, Any]
+    """Further keywords, which are the same in every call."""
     timeout_s: float = DEFAULT_TIMEOUT_S
 
     @property
@@ -48,23 +51,32 @@ class Caller:
         """When the call fails, every grade carries that failure. `failures.py` then finds out whose it is."""
         extras: list[dict[str, Any]] = [{} for _ in episodes]
         try:
-            scores = call_within(self.timeout_s, partial(self.function, **self._arguments(episodes, context, extras)))
-            if inspect.iscoroutine(scores):
-                scores = await_within(self.timeout_s, scores)
+            arguments = self._arguments(episodes, context, extras)
+            returned = call_within(self.timeout_s, partial(self.function, **arguments))
+            if inspect.iscoroutine(returned):
+                returned = await_within(self.timeout_s, returned)
         except OutOfTime:
             why = f"{self._name} did not return within timeout_s, {self.timeout_s:g} s"
             return [Grade(None, why, failure="time-out")] * len(episodes)
         except (Exception, SystemExit) as error:
             why = f"{self._name} raised {type(error).__name__}: {self._redact(str(error))[:200]}"
             return [Grade(None, why, failure=failure_of(error))] * len(episodes)
-        scores = scores.tolist() if hasattr(scores, "tolist") else scores
-        if not isinstance(scores, list | tuple) or len(scores) != len(episodes):
-            returned = f"{len(scores)} scores" if isinstance(scores, list | tuple) else f"a {type(scores).__name__}"
-            raise InputError(
-                f"{self.reference} returned {returned} for {len(episodes)} completions. "
-                "Return a list with one score, or None, per completion."
-            )
+        scores = self._one_score_each(returned, len(episodes))
         return [replace(self._grade_of(score), extras=cells) for score, cells in zip(scores, extras, strict=True)]
+
+    def _one_score_each(self, returned: Any, completions: int) -> Sequence[Any]:
+        """Return what the function returned as a sequence, or refuse it if it is not one score per completion."""
+        scores = _without_arrays(returned)
+        if isinstance(scores, list | tuple):
+            if len(scores) == completions:
+                return scores
+            described = f"{len(scores)} scores"
+        else:
+            described = f"a {type(scores).__name__}"
+        raise InputError(
+            f"{self.reference} returned {described} for {completions} completions. "
+            "Return a list with one score, or None, per completion."
+        )
 
     def _arguments(
         self, episodes: Sequence[Episode], context: Context, extras: Sequence[dict[str, Any]]
@@ -76,7 +88,8 @@ class Caller:
                 cells[column] = value
 
         columns = {name for episode in episodes for name in episode.row} - {"prompt", "completion"}
-        arguments = {name: [episode.row.get(name) for episode in episodes] for name in columns} | {
+        arguments: dict[str, Any] = {name: [episode.row.get(name) for episode in episodes] for name in columns}
+        arguments |= {
             "prompts": [episode.problem.prompt or None for episode in episodes],
             "completions": [episode.output for episode in episodes],
             "completion_ids": [episode.token_ids for episode in episodes],
@@ -90,7 +103,7 @@ class Caller:
         return {name: arguments[name] for name in self.parameters if name in arguments}
 
     def _grade_of(self, score: Any) -> Grade:
-        score = score.tolist() if hasattr(score, "tolist") else score
+        score = _without_arrays(score)
         if score is None:
             return Grade(None, f"{self._name} returned None", failure="no score")
         if not hasattr(score, "__float__"):
@@ -117,15 +130,23 @@ class Caller:
         return self.reference.rpartition(":")[2]
 
 
+def _without_arrays(value: Any) -> Any:
+    """Turn an array or a tensor into Python's own lists and numbers."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def locate_function(reference: Any) -> str:
+    """Check the form of a recipe's reference, and return it with the full path of the file that it names."""
     source, _, name = str(reference).rpartition(":")
     if not source or not name.isidentifier():
         raise ValueError(f"{reference!r} does not name a function. Write file.py:name or package.module:name.")
-    return f"{locate(source, reference) if source.endswith('.py') else source}:{name}"
+    if source.endswith(".py"):
+        source = locate(source, reference)
+    return f"{source}:{name}"
 
 
 def check_function_file(reference: str) -> None:
-    """What can be known without running it."""
+    """Refuse a file that is missing, does not compile, or plainly lacks the function. The file is not run."""
     source, _, name = reference.rpartition(":")
     if not source.endswith(".py"):
         return
@@ -135,24 +156,30 @@ def check_function_file(reference: str) -> None:
         code = compile(Path(source).read_bytes(), source, "exec")
     except (SyntaxError, ValueError, OSError) as error:
         raise InputError(f"{source} cannot be imported: {type(error).__name__}: {error}") from None
-    may_hide_it = ("*",) in code.co_consts or {"globals", "__getattr__", "setattr"} & {*code.co_names}
-    if name not in code.co_names and not may_hide_it:
+    imports_everything = ("*",) in code.co_consts
+    defines_names_dynamically = not {"globals", "__getattr__", "setattr"}.isdisjoint(code.co_names)
+    if name not in code.co_names and not imports_everything and not defines_names_dynamically:
         raise InputError(f"{source} has no function {name!r}. {suggest(name, code.co_names)}")
 
 
 @cache
 def load_function(reference: str) -> Callable[..., Any]:
+    """Import the function, and note the secrets in its source, so that messages can be redacted."""
     check_function_file(reference)
     source, _, name = reference.rpartition(":")
-    if source.endswith(".py"):
+    is_a_file = source.endswith(".py")
+    if is_a_file:
         read_sources(Path(source))  # Its secrets must be known before it can print one.
     try:
-        module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
+        module = _import_file(Path(source)) if is_a_file else _import_module(source)
     except Exception as error:  # Importing runs the user's code, which may raise anything.
         raise InputError(f"{source} cannot be imported: {type(error).__name__}: {error}") from None
-    remember_secrets({name: value for name, value in vars(module).items() if isinstance(value, str)})
-    if not source.endswith(".py") and (file := getattr(module, "__file__", None)):
-        read_sources(Path(file))
+
+    remember_secrets({key: value for key, value in vars(module).items() if isinstance(value, str)})
+    module_file = getattr(module, "__file__", None)
+    if module_file and not is_a_file:
+        read_sources(Path(module_file))
+
     function: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(function):
         functions = [key for key, value in vars(module).items() if callable(value)]
@@ -161,7 +188,7 @@ def load_function(reference: str) -> Callable[..., Any]:
 
 
 def function_file(reference: str) -> Path | None:
-    """None for a module that has no Python source."""
+    """Return the file that defines the function, or None for a module that has no Python source."""
     source = reference.rpartition(":")[0]
     if source.endswith(".py"):
         return Path(source)
@@ -174,9 +201,11 @@ def function_file(reference: str) -> Path | None:
 def _import_file(path: Path) -> ModuleType:
     _make_importable(path.parent)
     # Named after the path, so that two files called rewards.py stay apart.
-    spec = importlib.util.spec_from_file_location(f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}", path)
+    digest = hashlib.sha256(bytes(path)).hexdigest()[:8]
+    spec = importlib.util.spec_from_file_location(f"{path.stem}_{digest}", path)
     assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module
     spec.loader.exec_module(module)
     return module
 
