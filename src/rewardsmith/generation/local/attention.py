@@ -14,16 +14,23 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 # cuDNN compiles a kernel for every new shape, and ours change with each row.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _SHORT = 256
-"""Up to so many queries, a CPU is twice as fast in fp32 and with a mask."""
+"""Up to this many queries, a CPU is twice as fast in fp32 and with a mask."""
 
 
 class Attention(Protocol):
-    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, window: int | None, **how: Any) -> Tensor:
-        """Tensors are (batch, head, position, channel). `how` is for `scaled_dot_product_attention`."""
+    """Takes the place of a model's attention, in every layer."""
+
+    def __call__(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, window: int | None, **sdpa_options: Any
+    ) -> Tensor:
+        """Tensors are (batch, head, position, channel). The options are for `scaled_dot_product_attention`."""
 
 
 def own_attention(model: Any, attention: Attention) -> dict[str, Any]:
-    """Keywords for the model's forward. They reach every layer, also when checkpointing runs it again."""
+    """Return the keywords with which a forward pass uses `attention`.
+
+    They reach every layer, also when checkpointing runs it again.
+    """
     _intercept(model.config._attn_implementation)
     # A mask with four dimensions is passed on as it is, so that none is built.
     no_mask = torch.ones(1, 1, 1, 1, dtype=torch.bool, device=model.device)
@@ -32,38 +39,50 @@ def own_attention(model: Any, attention: Attention) -> dict[str, Any]:
 
 @cache
 def _intercept(implementation: str) -> None:
+    """Wrap one of transformers' attention functions. A call that brings no `own_attention` goes through as before."""
     usual: Callable[..., Any] = ALL_ATTENTION_FUNCTIONS[implementation]
 
     @wraps(usual)
     def attend(module: Any, query: Tensor, key: Tensor, value: Tensor, *others: Any, **options: Any) -> Any:
-        if (attention := options.get("own_attention")) is None:
+        attention = options.get("own_attention")
+        if attention is None:
             return usual(module, query, key, value, *others, **options)
         # Under autocast, rotary embeddings leave queries and keys in fp32.
         query, key = query.to(value.dtype), key.to(value.dtype)
-        how = {"scale": options.get("scaling"), "dropout_p": options.get("dropout", 0.0)}
+        sdpa_options = {"scale": options.get("scaling"), "dropout_p": options.get("dropout", 0.0)}
         with sdpa_kernel(_KERNELS):
-            output = attention(module.layer_idx, query, key, value, options.get("sliding_window"), **how)
+            output = attention(module.layer_idx, query, key, value, options.get("sliding_window"), **sdpa_options)
         return output.transpose(1, 2), None
 
     AttentionInterface.register(implementation, attend)
 
 
-def attend_causally(query: Tensor, key: Tensor, value: Tensor, window: int | None, **how: Any) -> Tensor:
-    """The queries belong to the last of the keys' positions."""
+def attend_causally(query: Tensor, key: Tensor, value: Tensor, window: int | None, **sdpa_options: Any) -> Tensor:
+    """Compute causal attention, where the queries belong to the last of the keys' positions."""
     queries, keys = query.size(2), key.size(2)
     earlier = keys - queries
-    is_short = query.is_cpu and queries <= max(earlier, _SHORT)
-    if is_short or (window and window < keys):
-        mask = torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril(earlier)
-        mask = mask.triu(earlier - window + 1) if window else mask
-        dtype = value.dtype
-        if is_short:
-            query, key, value = query.float(), key.float(), value.float()
-        elif not query.is_cpu:  # The GPU kernel that takes a mask needs a key head for each query head.
-            key, value = (each.repeat_interleave(query.size(1) // each.size(1), dim=1) for each in (key, value))
-        with torch.autocast(query.device.type, enabled=False):
-            shares = key.size(1) < query.size(1)
-            return scaled_dot_product_attention(query, key, value, mask, enable_gqa=shares, **how).to(dtype)
+    if query.is_cpu and queries <= max(earlier, _SHORT):
+        output = _attend_with_a_mask(query.float(), key.float(), value.float(), window, **sdpa_options)
+        return output.to(value.dtype)
+
+    if window and window < keys:
+        if not query.is_cpu:  # The GPU kernel that takes a mask needs a key head for each query head.
+            key = key.repeat_interleave(query.size(1) // key.size(1), dim=1)
+            value = value.repeat_interleave(query.size(1) // value.size(1), dim=1)
+        return _attend_with_a_mask(query, key, value, window, **sdpa_options)
+
     # The fast kernels take no mask, so idle queries stand in for the earlier positions.
     query = pad(query, (0, 0, earlier, 0))
-    return scaled_dot_product_attention(query, key, value, is_causal=True, enable_gqa=True, **how)[:, :, earlier:]
+    output = scaled_dot_product_attention(query, key, value, is_causal=True, enable_gqa=True, **sdpa_options)
+    return output[:, :, earlier:]
+
+
+def _attend_with_a_mask(query: Tensor, key: Tensor, value: Tensor, window: int | None, **sdpa_options: Any) -> Tensor:
+    queries, keys = query.size(2), key.size(2)
+    earlier = keys - queries
+    mask = torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril(earlier)
+    if window:
+        mask = mask.triu(earlier - window + 1)
+    shares_key_heads = key.size(1) < query.size(1)
+    with torch.autocast(query.device.type, enabled=False):
+        return scaled_dot_product_attention(query, key, value, mask, enable_gqa=shares_key_heads, **sdpa_options)

@@ -25,13 +25,16 @@ _SAMPLING_KEYS = {
 
 
 def why_not_our_decoder(model: Any, generation_config: Any, device: torch.device) -> str | None:
-    config, usual = resolved(model, generation_config), GenerationConfig._get_default_generation_params()
+    config = resolved(model, generation_config)
+    defaults = GenerationConfig._get_default_generation_params()
     for key, value in config.to_dict().items():
-        if key not in _SAMPLING_KEYS and value is not None and value != usual.get(key):
+        if key not in _SAMPLING_KEYS and value is not None and value != defaults.get(key):
             return f"the generation option {key} is set"
     if config.cache_implementation not in (None, "dynamic", "static"):
         return f"cache_implementation is {config.cache_implementation}"
-    return why_not_our_attention(model, device) if config.max_new_tokens else "max_completion_length is not set"
+    if not config.max_new_tokens:
+        return "max_completion_length is not set"
+    return why_not_our_attention(model, device)
 
 
 def why_not_our_attention(model: Any, device: torch.device) -> str | None:
@@ -46,6 +49,8 @@ def why_not_our_attention(model: Any, device: torch.device) -> str | None:
         return "the model's rotary embeddings depend on the length of a batch"
     if len(set(getattr(model, "hf_device_map", {}).values())) > 1:
         return "the model is split across devices"
-    if device.type not in ("cpu", "cuda") or torch.version.hip:
-        return f"the device is {'ROCm' if torch.version.hip else device.type}"
+    if torch.version.hip:
+        return "the device is ROCm"
+    if device.type not in ("cpu", "cuda"):
+        return f"the device is {device.type}"
     return None

@@ -18,27 +18,32 @@ class CpuHead:
     trls_own: Any
 
     def apply(self, *arguments: Any) -> Any:
+        """Take TRL's arguments, in the order that `tests/contract/` pins. Of its outputs, give the first two."""
         hidden, weight, bias, targets, temperature, _, cap, scale, _, *unusual = arguments
-        if any(each is not None for each in (bias, cap, *unusual)):
+        if any(argument is not None for argument in (bias, cap, *unusual)):
             return self.trls_own.apply(*arguments)
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else hidden.dtype
-        return *_Head.apply(hidden, weight, targets, scale / temperature, dtype), None, None, None, None  # type: ignore[no-untyped-call]
+        logps, entropies = _Head.apply(hidden, weight, targets, scale / temperature, dtype)  # type: ignore[no-untyped-call]
+        return logps, entropies, None, None, None, None
 
 
 class _Head(torch.autograd.Function):
+    """Computes each target's log-probability and each position's entropy, without keeping the logits."""
+
     @staticmethod
     def forward(
         ctx: Any, hidden: Tensor, weight: Tensor, targets: Tensor, scale: float, dtype: torch.dtype
     ) -> tuple[Tensor, Tensor]:
-        hidden, weight = hidden.to(dtype), weight.to(dtype)
-        logps, entropies = torch.empty(2, len(hidden)).unbind()
+        hidden = hidden.to(dtype)
+        weight = weight.to(dtype)
+        logps = torch.empty(len(hidden))
+        entropies = torch.empty(len(hidden))
         for chunk in _slices(len(hidden), _TOKENS_AT_ONCE):
             logits = hidden[chunk] @ weight.T
             for rows in _slices(len(logits), _LOGITS_AT_ONCE // len(weight)):
-                everys = _scaled(logits[rows], scale).log_softmax(dim=1)
-                logps[chunk][rows] = everys.gather(1, targets[chunk][rows, None])[:, 0]
-                entropies[chunk][rows] = -everys.exp().mul_(everys).sum(dim=1)
-        logps, entropies = logps.clone(), entropies.clone()
+                vocabulary_logps = _scaled(logits[rows], scale).log_softmax(dim=1)
+                logps[chunk][rows] = vocabulary_logps.gather(1, targets[chunk][rows, None])[:, 0]
+                entropies[chunk][rows] = -vocabulary_logps.exp().mul_(vocabulary_logps).sum(dim=1)
         ctx.save_for_backward(hidden, weight, targets, logps.clone())
         ctx.scale = scale
         ctx.mark_non_differentiable(entropies)
@@ -48,19 +53,20 @@ class _Head(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         hidden, weight, targets, logps = ctx.saved_tensors
         factors = gradients[0] * ctx.scale
-        of_hidden = torch.empty(hidden.shape)
-        of_weight = torch.zeros(weight.shape) if ctx.needs_input_grad[1] else None
+        hidden_gradient = torch.empty(hidden.shape)
+        weight_gradient = torch.zeros(weight.shape) if ctx.needs_input_grad[1] else None
         for chunk in _slices(len(hidden), _TOKENS_AT_ONCE):
             # The logits are computed again, and become their own gradient: (1 at the target, less p) x the factor.
             logits = hidden[chunk] @ weight.T
             for rows in _slices(len(logits), _LOGITS_AT_ONCE // len(weight)):
-                logits[rows] = _scaled(logits[rows], ctx.scale).softmax(dim=1).mul_(-factors[chunk][rows, None])
+                probabilities = _scaled(logits[rows], ctx.scale).softmax(dim=1)
+                logits[rows] = probabilities.mul_(-factors[chunk][rows, None])
             at_target = -logps[chunk].expm1() * factors[chunk]
             logits.scatter_(1, targets[chunk, None], at_target[:, None].to(logits.dtype))
-            of_hidden[chunk] = logits @ weight
-            if of_weight is not None:
-                of_weight += logits.T @ hidden[chunk]
-        return of_hidden, of_weight, None, None, None
+            hidden_gradient[chunk] = logits @ weight
+            if weight_gradient is not None:
+                weight_gradient += logits.T @ hidden[chunk]
+        return hidden_gradient, weight_gradient, None, None, None
 
 
 def _scaled(logits: Tensor, scale: float) -> Tensor:
@@ -68,4 +74,5 @@ def _scaled(logits: Tensor, scale: float) -> Tensor:
 
 
 def _slices(length: int, size: int) -> list[slice]:
-    return [slice(start, start + max(size, 1)) for start in range(0, length, max(size, 1))]
+    size = max(size, 1)
+    return [slice(start, start + size) for start in range(0, length, size)]
