@@ -1,1 +1,1 @@
-"""From a recipe's remaining keys to TRL's config objects. `keys.py` checks them, and `build.py` builds the objects."""
+"""Turn the keys of a recipe that are TRL's into its config objects. `keys.py` reads them, and `build.py` builds."""

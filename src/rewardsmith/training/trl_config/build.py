@@ -1,6 +1,5 @@
 """Build TRL's configs from a recipe's settings."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +17,7 @@ from rewardsmith.evaluation.metrics import headline, metric_name
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.recipe.stages import BATCH_KEYS
 from rewardsmith.training.hardware import device_defaults
+from rewardsmith.training.trl_config.fields import keys_of
 from rewardsmith.training.trl_config.keys import LOGGING_DEFAULTS, TrlSettings, check_batches
 
 _HARDWARE_KEYS = (
@@ -26,29 +26,36 @@ _HARDWARE_KEYS = (
 
 
 def build_configs(recipe: Recipe, trl: TrlSettings) -> tuple[GRPOConfig, ModelConfig]:
-    """This joins the process group, but loads no weights."""
+    """Return the configs to train with on this machine. This joins the process group, but loads no weights."""
     with Faults() as faults:
         check_batches(recipe, trl, int(os.environ.get("WORLD_SIZE", "1")), faults)
-    given = {key: value for key, value in trl.stored.items() if (key, value) != ("bf16", None)}
+    given = dict(trl.stored)
+    if given.get("bf16") is None:
+        given.pop("bf16", None)  # Null leaves it to the device.
     values = device_defaults(given) | given | server_of_this_launch()
     if recipe.settings.trainer == "async" and not given.get("vllm_server_base_url"):
+        host = values.get("vllm_server_host", "localhost")
         port = values.get("vllm_server_port", trl.complete["vllm_server_port"])
-        values["vllm_server_base_url"] = f"http://{values.get('vllm_server_host', 'localhost')}:{port}"
+        values["vllm_server_base_url"] = f"http://{host}:{port}"
     return _construct(recipe, values, with_extras=True)
 
 
 def validate_configs(recipe: Recipe, trl: TrlSettings, with_extras: bool) -> tuple[GRPOConfig, ModelConfig]:
-    """Let TRL judge the keys that depend on neither this machine's hardware nor its number of processes."""
+    """Let TRL check the keys that depend on neither this machine's hardware nor its number of processes."""
     given = {key: value for key, value in trl.stored.items() if key not in {*BATCH_KEYS, *_HARDWARE_KEYS}}
     if recipe.settings.trainer == "async":
         given["num_generations"] = trl.complete["num_generations"]
-    if isinstance(file := trl.complete["deepspeed"], str) and not file.startswith("{"):
-        read_text(Path(file))
-    return _construct(recipe, {"output_dir": ".", "bf16": False} | given | {"use_cpu": True}, with_extras)
+    deepspeed = trl.complete["deepspeed"]
+    if isinstance(deepspeed, str) and not deepspeed.startswith("{"):
+        read_text(Path(deepspeed))
+    values = {"output_dir": ".", "bf16": False} | given | {"use_cpu": True}
+    return _construct(recipe, values, with_extras)
 
 
 def _construct(recipe: Recipe, given: dict[str, Any], with_extras: bool) -> tuple[GRPOConfig, ModelConfig]:
-    values, is_async = LOGGING_DEFAULTS | given, recipe.settings.trainer == "async"
+    """`with_extras` also tries the trackers and the optimizer, which may need packages that are not installed."""
+    is_async = recipe.settings.trainer == "async"
+    values = LOGGING_DEFAULTS | given
     values["output_dir"] = str(Path(values["output_dir"] or ".").expanduser())
     if recipe.model.validates:
         metric = values.get("metric_for_best_model") or headline(recipe.signal)
@@ -60,19 +67,25 @@ def _construct(recipe: Recipe, given: dict[str, Any], with_extras: bool) -> tupl
     for token in (loading.pop("token", None), values.pop("hub_token", None)):
         if isinstance(token, str):
             os.environ["HF_TOKEN"] = token
+
     with Faults() as faults:
         with _as_input_error(recipe):
-            args, model = (
-                config(**{each.name: values[each.name] for each in dataclasses.fields(config) if each.name in values})
-                for config in (AsyncGRPOConfig if is_async else GRPOConfig, ModelConfig)
-            )
+            args = _instance_of(AsyncGRPOConfig if is_async else GRPOConfig, values)
+            model = _instance_of(ModelConfig, values)
         for attempt in _built_after_loading(args, with_extras):
             with faults.collecting(), _as_input_error(recipe):
                 attempt()
-    named = {"revision": model.model_revision, "dtype": model.dtype}
-    named |= {} if is_async else {"attn_implementation": model.attn_implementation}
-    args.model_init_kwargs = named | loading
+
+    from_model_keys = {"revision": model.model_revision, "dtype": model.dtype}
+    if not is_async:
+        from_model_keys["attn_implementation"] = model.attn_implementation
+    args.model_init_kwargs = from_model_keys | loading
     return args, model
+
+
+def _instance_of(config: type, values: dict[str, Any]) -> Any:
+    """Build one of TRL's configs from those of the values that it has a key for."""
+    return config(**{key: values[key] for key in keys_of(config) if key in values})
 
 
 @contextmanager
@@ -84,7 +97,7 @@ def _as_input_error(recipe: Recipe) -> Iterator[None]:
 
 
 def _built_after_loading(args: GRPOConfig, with_extras: bool) -> list[Callable[[], object]]:
-    """What the trainer builds only after it has loaded the weights."""
+    """Return functions that try out what the trainer builds only after it has loaded the weights."""
 
     def trackers() -> None:
         for tracker in get_reporting_integration_callbacks(args.report_to):

@@ -1,0 +1,41 @@
+"""Describe TRL's keys as a JSON Schema, with which editors complete and check a recipe."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from rewardsmith.recipe.json_schema import schema_of
+from rewardsmith.training.trl_config.fields import choices_of, config_classes, keys_of, options_model, plain, trl_fields
+
+_NULL = {"type": "null"}
+
+
+def schema_of_keys(our_defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Describe the keys of either trainer. Any of them may be null, which takes an inherited one back."""
+    schema = schema_of(options_model(is_async=True))
+    usual_defaults = {**dict(options_model(is_async=False)()), **our_defaults}
+    for key, field in trl_fields(is_async=True).items():
+        generated = schema["properties"][key]
+        async_default = generated.pop("default", None)
+        default = plain(usual_defaults.get(key, async_default))
+        owner = next(config for config in config_classes(is_async=True) if key in keys_of(config))
+        schema["properties"][key] = {
+            "description": f"A key of TRL's {owner.__name__}. Default: {default}.",
+            "anyOf": [*_alternatives(field, generated), dict(_NULL)],
+        }
+    return schema
+
+
+def _alternatives(field: dataclasses.Field[Any], generated: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the schemas of a key's values other than null. `generated` is what pydantic made of its type."""
+    choices = choices_of(field)
+    if choices:
+        if field.name == "scale_rewards":
+            choices += [True, False]
+        return [{"enum": choices}]
+    kinds = [kind for kind in generated.get("anyOf", [generated]) if kind != _NULL]
+    if not kinds:
+        return [generated]
+    if "$ref" in kinds[0]:  # An enum, or the text of one of its values. YAML 1.1 reads `no` as false.
+        return [kinds[0], {"const": False}]
+    return kinds

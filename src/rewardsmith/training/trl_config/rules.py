@@ -1,0 +1,69 @@
+"""Find the values and the combinations of keys that TRL would refuse only after it has loaded the weights, or never."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rewardsmith.errors import InputError, suggest
+from rewardsmith.evaluation.metrics import figure_names, metric_name
+from rewardsmith.recipe.stages import BATCH_KEYS
+from rewardsmith.rewards.signal import Signal
+from rewardsmith.training.trl_config.fields import choices_of
+
+_POSITIVE_KEYS = (*BATCH_KEYS, "temperature", "lora_r", "vllm_tensor_parallel_size")
+# The only value that each of these keys may have, and why.
+_FIXED = {
+    "resume_from_checkpoint": (
+        None,
+        "a run resumes from the newest complete checkpoint in its output_dir by itself, and model_name_or_path starts "
+        "a new run from any other",
+    ),
+    "remove_unused_columns": (False, "the rewards would lose the row that each prompt came from"),
+}
+
+
+def check_value(field: dataclasses.Field[Any], value: Any, where: str) -> None:
+    """Refuse a value that has the right type, but cannot work whatever the other keys are."""
+    key = field.name
+    if key in _FIXED:
+        only_value, reason = _FIXED[key]
+        if value != only_value:
+            raise InputError(f"{where}{key}: {value} cannot work here: {reason}. Remove the key.")
+    if value is None:
+        return
+    if key in _POSITIVE_KEYS and value <= 0:
+        raise InputError(f"{where}{key} is {value}. Make it greater than 0.")
+    if key in ("learning_rate", "beta") and value < 0:
+        raise InputError(f"{where}{key} is {value}. It cannot be negative.")
+    if key in ("top_p", "min_p") and not 0 <= value <= 1:
+        raise InputError(f"{where}{key} is {value}, but it is a probability. Keep it between 0 and 1.")
+    choices = choices_of(field)
+    if choices and value not in choices:
+        raise InputError(f"{where}{key}: unknown value {value!r}. {suggest(value, choices)}")
+
+
+def conflicts(given: Mapping[str, Any], keys: Mapping[str, Any]) -> Iterator[str]:
+    """Say which keys do not go together. `given` holds those that the recipe sets, and `keys` the defaults too."""
+    counts_epochs = keys["max_steps"] < 0
+    if keys["max_steps"] == 0 or (counts_epochs and keys["num_train_epochs"] <= 0):
+        yield "max_steps and num_train_epochs leave nothing to train. Make one of them positive."
+    lora_keys = [key for key in given if key.startswith("lora_")]
+    if lora_keys and "use_peft" not in given:
+        yield f"{lora_keys[0]} has no effect unless LoRA is on. Add use_peft: true, or remove the key."
+    if keys["sync_ref_model"] and keys["beta"] == 0:
+        yield "sync_ref_model needs a reference model, and beta 0 has none. Set beta, or remove it."
+    if keys["sync_ref_model"] and keys["use_peft"]:
+        yield "sync_ref_model needs a reference model, and LoRA keeps none. Remove one of them."
+    corrects = keys["use_vllm"] and keys["vllm_importance_sampling_correction"]
+    if keys["loss_type"] == "vespo" and corrects and not keys["vllm_importance_sampling_mode"].startswith("token"):
+        yield "loss_type: vespo needs vllm_importance_sampling_mode: token_truncate or token_mask."
+
+
+def validation_conflicts(signal: Signal, samples: int, keys: Mapping[str, Any]) -> Iterator[str]:
+    """Say so if the best checkpoint is to be chosen by a metric that validation does not measure."""
+    metric = keys["metric_for_best_model"]
+    if not metric or keys["eval_strategy"] == "no":
+        return
+    known = [metric_name(name) for name in figure_names(signal, [samples])]
+    if metric_name(metric) not in known:
+        yield f"metric_for_best_model: the evaluation has no {metric!r}. Choose from: {', '.join(known)}."
