@@ -1,4 +1,4 @@
-"""What a model's config.json shows, without its weights."""
+"""Check a model against the recipe from its config.json alone, without loading its weights."""
 
 from typing import Any
 
@@ -13,23 +13,31 @@ from rewardsmith.training.trl_config.keys import TrlSettings
 
 def check_architecture(recipe: Recipe, trl: TrlSettings, findings: Findings) -> int | None:
     """Return the most tokens that the model can attend to, if its config says."""
-    keys, where = trl.complete, f"{recipe.path}: "
+    keys = trl.complete
+    where = f"{recipe.path}: "
     options = {"revision": recipe.model.model_revision, "trust_remote_code": recipe.model.trust_remote_code}
     try:
         config = AutoConfig.from_pretrained(keys["model_name_or_path"], **options)
     except (OSError, ValueError) as error:
         findings.warn(f"{where}model_name_or_path: its config.json cannot be read: {str(error).splitlines()[0]}")
         return None
+
+    targets = keys["lora_target_modules"]
     if config.is_encoder_decoder:
         findings.add(f"{where}model_name_or_path is an encoder-decoder ({config.model_type}). Name a causal model.")
-    elif keys["use_peft"] and isinstance(targets := keys["lora_target_modules"], list) and targets != ["all-linear"]:
+    elif keys["use_peft"] and isinstance(targets, list) and targets != ["all-linear"]:
         _check_lora_targets(config, targets, recipe, findings)
-    text = config.get_text_config()
-    is_stretched = (getattr(text, "rope_parameters", None) or {}).get("rope_type") in ("yarn", "dynamic", "linear")
-    is_overridden = {"max_position_embeddings", "rope_parameters", "rope_scaling"} & {
-        *(keys["model_init_kwargs"] or ())
-    }
-    return None if is_stretched or is_overridden else getattr(text, "max_position_embeddings", None)
+    return _most_positions(config.get_text_config(), keys["model_init_kwargs"] or {})
+
+
+def _most_positions(config: Any, overrides: dict[str, Any]) -> int | None:
+    """The config's limit does not hold if its rotary embeddings are stretched, or if the recipe overrides it."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") in ("yarn", "dynamic", "linear"):
+        return None
+    if overrides.keys() & {"max_position_embeddings", "rope_parameters", "rope_scaling"}:
+        return None
+    return getattr(config, "max_position_embeddings", None)
 
 
 def _check_lora_targets(config: Any, targets: list[str], recipe: Recipe, findings: Findings) -> None:
@@ -38,12 +46,16 @@ def _check_lora_targets(config: Any, targets: list[str], recipe: Recipe, finding
             model = AutoModelForCausalLM.from_config(config, trust_remote_code=recipe.model.trust_remote_code)
     except (ValueError, ImportError):
         return  # TRL may build it as another class.
-    names = [name for name, module in model.named_modules() if not list(module.children())]
-    where, known = f"{recipe.path}: lora_target_modules", {name.rpartition(".")[2] for name in names}
+    leaves = [name for name, module in model.named_modules() if not list(module.children())]
+    known = {name.rpartition(".")[2] for name in leaves}
+    where = f"{recipe.path}: lora_target_modules"
     for target in targets:
         if target == "lm_head":
             findings.add(f"{where}: TRL would never train an adapter on lm_head. Remove it.")
         elif target.isidentifier() and target not in known:
             message = f"{where}: the model has no module {target!r}. {suggest(target, sorted(known))}"
             # A list that serves several architectures is fine, as long as some of it matches.
-            (findings.warn if known.intersection(targets) else findings.add)(message)
+            if known.intersection(targets):
+                findings.warn(message)
+            else:
+                findings.add(message)

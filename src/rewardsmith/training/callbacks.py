@@ -1,6 +1,6 @@
-"""What happens around each training step: logging its rollouts and metrics, and keeping a resumed run exact."""
+"""Log each training step's rollouts and metrics, show the progress, and keep a resumed run exact."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -16,14 +16,16 @@ from rewardsmith.runs.folder import RunFolder
 
 
 def batch_is_used_up(args: Any, state: Any) -> bool:
-    """A checkpoint holds no rollouts, so a save waits until the current generation batch is used up."""
+    """Whether the next step generates anew. A checkpoint holds no rollouts, so a save waits until then."""
     if not hasattr(args, "steps_per_generation"):
         return True  # The asynchronous trainer has no such batch.
     micro_steps = state.global_step * args.gradient_accumulation_steps
-    return bool(micro_steps % (args.steps_per_generation * args.num_iterations) == 0)
+    micro_steps_per_batch = args.steps_per_generation * args.num_iterations
+    return bool(micro_steps % micro_steps_per_batch == 0)
 
 
 def progress_of(title: str, total: int, args: Any, done: int = 0) -> Progress:
+    """Return a progress display that only the main process shows."""
     return Progress(title, total, done, shown=args.process_index == 0, as_a_bar=not args.disable_tqdm)
 
 
@@ -79,7 +81,8 @@ class ExactResume(TrainerCallback):
     """Makes a resumed run follow the recipe, and continue as an uninterrupted one would."""
 
     def __init__(self) -> None:
-        self._due: set[str] = set()
+        self._save_is_due = False
+        self._evaluation_is_due = False
 
     def on_train_begin(self, args: Any, state: Any, control: Any, lr_scheduler: Any = None, **objects: Any) -> None:
         # The checkpoint brings its own logging and saving intervals, and the rate of a schedule that may have ended.
@@ -95,22 +98,27 @@ class ExactResume(TrainerCallback):
             schedule._last_lr = list(rates)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
-        flags = ("should_save", "should_evaluate")  # An evaluation may find a best checkpoint, and save it.
-        self._due |= {flag for flag in flags if getattr(control, flag)}
+        """Put off a save until the generation batch is used up. An evaluation waits too: it may save a new best."""
+        self._save_is_due |= control.should_save
+        self._evaluation_is_due |= control.should_evaluate
         is_time = batch_is_used_up(args, state) or control.should_training_stop
-        for flag in flags:
-            setattr(control, flag, is_time and flag in self._due)
-        self._due = set() if is_time else self._due
+        control.should_save = is_time and self._save_is_due
+        control.should_evaluate = is_time and self._evaluation_is_due
+        if is_time:
+            self._save_is_due = False
+            self._evaluation_is_due = False
 
 
 class Reporter(TrainerCallback):
     """Writes metrics.jsonl and shows the progress."""
 
     def __init__(self, folder: RunFolder, displays: ExitStack) -> None:
-        self.folder, self.displays = folder, displays
+        self.folder = folder
+        self.displays = displays
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
-        self._progress = self.displays.enter_context(progress_of("Training", state.max_steps, args, state.global_step))
+        progress = progress_of("Training", state.max_steps, args, done=state.global_step)
+        self._progress = self.displays.enter_context(progress)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         self._progress.advance(1)
@@ -122,5 +130,11 @@ class Reporter(TrainerCallback):
             return  # The closing summary belongs to no step.
         self.folder.log_metrics(state.global_step, logs, of_validation="loss" not in logs)
         if "reward" in logs:  # A step that reuses a generation batch has none.
-            figures = "reward ungraded" if logs["reward"] is None else f"reward {logs['reward']:.3f}"
-            self._progress.show(figures + (f"  accuracy {logs['accuracy']:.0%}" if "accuracy" in logs else ""))
+            self._progress.show(_status_line(logs))
+
+
+def _status_line(logs: Mapping[str, Any]) -> str:
+    line = "reward ungraded" if logs["reward"] is None else f"reward {logs['reward']:.3f}"
+    if "accuracy" in logs:
+        line += f"  accuracy {logs['accuracy']:.0%}"
+    return line

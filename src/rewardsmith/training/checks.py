@@ -1,4 +1,7 @@
-"""The checks before any weights load. `check` runs them all, and training stops at the first stage that fails."""
+"""Check a recipe and its data before any weights load.
+
+`check` runs all the stages, and training stops at the first that fails.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -46,13 +49,27 @@ _QUICK_SCREENING_S = 6.0
 
 @dataclass(frozen=True)
 class Data:
+    """A recipe's prompts, once they are read and split, and before any row is graded."""
+
     recipe: Recipe
-    """With the rewards that can grade."""
+    """It has only the rewards that can grade."""
     splits: Splits
     problems: list[ProblemRef]
-    """Each once, in random order."""
+    """Every problem once, in random order."""
     tokenizer: ChatTokenizer | None
     longest_prompt: int | None
+
+
+@dataclass(frozen=True)
+class GradableRows:
+    """The data without the rows that the rewards cannot grade, and the plan of a run on it."""
+
+    recipe: Recipe
+    """It is ready to grade."""
+    splits: Splits
+    left_out: dict[str, str]
+    """Why each of the other rows is left out, by its id."""
+    plan: Plan
 
 
 @dataclass(frozen=True)
@@ -71,9 +88,11 @@ class Prepared:
 def check_recipe(
     recipe: Recipe, allocation: Allocation | None, accelerator: str | None, recipe_only: bool, findings: Findings
 ) -> None:
-    """With no allocation, the plan is for this machine, or for one process if `recipe_only`."""
-    recipe = recipe if recipe_only else with_defaults_of_its_run(recipe)
-    trl, processes = parse_trl_settings(recipe, findings), 1
+    """Run every check that can run. With no allocation, plan for this machine, or for one process if `recipe_only`."""
+    if not recipe_only:
+        recipe = with_defaults_of_its_run(recipe)
+    trl = parse_trl_settings(recipe, findings)
+    processes = 1
     with findings.collecting("batch keys"):
         processes = _count_processes(trl, allocation, accelerator, recipe_only)
     check_batches(recipe, trl, processes, findings)
@@ -83,28 +102,36 @@ def check_recipe(
         recipe.signal.passing(lambda entry: entry.reward.check_files(), findings)
         if not recipe.settings.sources() and findings.passed("settings"):
             findings.add(no_data(recipe))
-        return _without_data(recipe, trl, processes, findings)
+        _plan_without_data(recipe, trl, processes, findings)
+        return
 
     with findings.collecting():
         check_extras(recipe, trl, accelerator)
-    if (data := _examine_data(recipe, trl, findings)) is None:
+    plan = _check_data_quickly(recipe, trl, processes, findings)
+    if plan is None:
+        _plan_without_data(recipe, trl, processes, findings)
+    elif not findings.errors:
+        with findings.collecting():
+            start_in(RunFolder(_output_dir(trl)), plan)
+
+
+def _check_data_quickly(recipe: Recipe, trl: TrlSettings, processes: int, findings: Findings) -> Plan | None:
+    """Screen the rows for a few seconds only. Return the run's plan, or None if a fault leaves no data to plan on."""
+    data = _examine_data(recipe, trl, findings)
+    if data is None:
         findings.skipped.append("the rows and the prompts")
-        return _without_data(recipe, trl, processes, findings)
+        return None
     screener = partial(screen, seconds=min(_QUICK_SCREENING_S, recipe.settings.guards.screening_s))
     try:
-        *_, plan = _examine_rows(data, trl, processes, screener, findings)
+        return _examine_rows(data, trl, processes, screener, findings).plan
     except InputError as error:
         findings.add(error)
         findings.skipped.append("the rows")
-        return _without_data(recipe, trl, processes, findings)
-    if not findings.errors:
-        with findings.collecting():
-            start_in(RunFolder(_output_dir(trl)), plan)
-    return None
+        return None
 
 
 def prepare(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Prepared:
-    """Every rank must call this, after it has joined the process group."""
+    """Check and load what training needs. Every rank must call this, after it has joined the process group."""
     with findings:
         check_extras(recipe, trl, None)
     with loading_whole_models():
@@ -113,14 +140,15 @@ def prepare(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Prepared:
         assert data and data.tokenizer
         with findings:
             processes = PartialState().num_processes
-            recipe, splits, left_out, plan = _examine_rows(data, trl, processes, _screen_together, findings)
-    return Prepared(recipe, trl, data.tokenizer, splits, left_out, plan)
+            rows = _examine_rows(data, trl, processes, _screen_together, findings)
+    return Prepared(rows.recipe, trl, data.tokenizer, rows.splits, rows.left_out, rows.plan)
 
 
 def with_defaults_of_its_run(recipe: Recipe) -> Recipe:
     """A run that goes on keeps the defaults that it began with. Any fault met here is reported by a later check."""
     with suppress(InputError):
-        folder = RunFolder(Path(str(recipe.trl.get("output_dir") or ".")).expanduser())
+        output_dir = str(recipe.trl.get("output_dir") or ".")
+        folder = RunFolder(Path(output_dir).expanduser())
         if holds_training(folder):
             stored = read_trl_settings(folder.load_recipe()).complete
             return replace(recipe, defaults={key: stored[key] for key in recipe.defaults})
@@ -128,6 +156,8 @@ def with_defaults_of_its_run(recipe: Recipe) -> Recipe:
 
 
 def start_in(folder: RunFolder, plan: Plan) -> Start:
+    """Decide where training starts in this folder, and refuse a plan that does not fit the run that it holds."""
+
     def stored_settings() -> dict[str, Any]:
         stored = folder.load_recipe()
         return resolved_recipe(stored, read_trl_settings(stored).complete)
@@ -138,16 +168,22 @@ def start_in(folder: RunFolder, plan: Plan) -> Start:
 def _count_processes(
     trl: TrlSettings, allocation: Allocation | None, accelerator: str | None, recipe_only: bool
 ) -> int:
-    launcher_config(accelerator or "ddp")
+    """Return how many processes would train."""
+    launcher_config(accelerator or "ddp")  # It refuses an unknown name.
     if recipe_only:
-        return len(allocation.nodes) * max(len(allocation.gpus), 1) if allocation else 1
-    if allocation is None and not (allocation := find_allocation()).gpus:
-        return len(allocation.nodes)  # A login node, perhaps: nothing shows where a vLLM server would run.
+        if not allocation:
+            return 1
+        return len(allocation.nodes) * max(len(allocation.gpus), 1)
+    if allocation is None:
+        allocation = find_allocation()
+        if not allocation.gpus:
+            return len(allocation.nodes)  # A login node, perhaps: nothing shows where a vLLM server would run.
     named = {key: trl.complete[key] or "." for key in ("model_name_or_path", "output_dir")}
     return plan_launch(allocation, trl.complete | named, trl.given, accelerator, []).processes
 
 
-def _without_data(recipe: Recipe, trl: TrlSettings, processes: int, findings: Findings) -> None:
+def _plan_without_data(recipe: Recipe, trl: TrlSettings, processes: int, findings: Findings) -> None:
+    """Check and describe as much of the plan as the recipe alone decides."""
     longest = recipe.settings.max_prompt_length
     if findings.passed("settings", "model keys"):
         check_context(trl.complete, longest, None, f"{recipe.path}: ", findings)
@@ -156,28 +192,34 @@ def _without_data(recipe: Recipe, trl: TrlSettings, processes: int, findings: Fi
 
 
 def _examine_data(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Data | None:
-    tokenizer, positions = None, None
+    """Load the tokenizer, read the data and check its prompts. Return None if a fault leaves no data to go on with."""
     if findings.passed("output_dir"):
         with findings.collecting("output_dir"):
             RunFolder(_output_dir(trl)).check_writable()
+
+    tokenizer = None
+    positions = None
     if findings.passed("model keys"):
         with findings.collecting():
             model = trl.complete["model_name_or_path"]
             loaded = load_tokenizer(model, padding_side="left", **recipe.tokenizer_options)
             tokenizer = ChatTokenizer(loaded, recipe.template_options)
             positions = check_architecture(recipe, trl, findings)
+
     if not findings.passed("settings"):
         recipe.signal.passing(lambda entry: entry.reward.prepare(), findings)
         return None
     recipe, opened = examine_sources(recipe, findings)
     if not findings.passed("data"):
         return None
+
     with findings.collecting():
         splits = build_splits(data_spec(recipe), opened, tokenizer)
-        problems, longest = shuffled_problems(splits), None
+        problems = shuffled_problems(splits)
         describe_sources(recipe, splits, findings)
         check_overlap(splits, findings)
         if tokenizer is None:
+            longest = None
             findings.skipped.append("the rendered prompts")
         else:
             longest = measure_prompts(problems, tokenizer, findings)
@@ -188,19 +230,18 @@ def _examine_data(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Data 
     return None
 
 
-def _examine_rows(
-    data: Data, trl: TrlSettings, processes: int, screener: Screener, findings: Findings
-) -> tuple[Recipe, Splits, dict[str, str], Plan]:
-    """Return the recipe ready to grade, the splits without the rows that are left out, their reasons, and the plan."""
-    recipe, splits, folder = data.recipe, data.splits, RunFolder(_output_dir(trl))
+def _examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screener, findings: Findings) -> GradableRows:
+    """Make the rewards ready to grade, leave out the rows that they cannot grade, and plan the run on the rest."""
+    folder = RunFolder(_output_dir(trl))
     goes_on = False
     if findings.passed("output_dir"):
         with findings.collecting():
             goes_on = on_main_process(lambda: holds_training(folder))
+
     # A run that goes on keeps its verifiers and its rows, whatever a new look at them would find.
-    saved = on_main_process(lambda: saved_verifiers(recipe, folder)) if goes_on else {}
+    saved = on_main_process(lambda: saved_verifiers(data.recipe, folder)) if goes_on else {}
     signal = on_main_process(lambda: ready_to_grade(data.recipe, data.splits.origins, saved).signal)
-    recipe = replace(recipe, signal=signal)
+    recipe = replace(data.recipe, signal=signal)
     if goes_on:
         left_out = on_main_process(folder.read_left_out)
         findings.facts.append(
@@ -208,20 +249,26 @@ def _examine_rows(
         )
     else:
         _refuse_stale_weights(recipe, findings)
-        left_out = find_ungradable(recipe, splits, data.problems, screener, findings)
+        left_out = find_ungradable(recipe, data.splits, data.problems, screener, findings)
         usable = [problem for problem in data.problems if problem.id not in left_out]
         try_rewards(_prober(recipe, data.tokenizer), usable, findings)
-    splits = splits.without(left_out)
+
+    splits = data.splits.without(left_out)
     steps = _count_steps(replace(data, splits=splits), trl, processes, findings)
-    settings, code = resolved_recipe(recipe, trl.complete), code_of_signal(recipe.signal)
+    settings = resolved_recipe(recipe, trl.complete)
+    code = code_of_signal(recipe.signal)
     plan = Plan(settings, steps, processes, splits.digest, code, recipe.settings.allow_reward_edits)
-    return recipe, splits, left_out, plan
+    return GradableRows(recipe, splits, left_out, plan)
 
 
 def _refuse_stale_weights(recipe: Recipe, findings: Findings) -> None:
+    """Refuse to start from a run whose final model is older than its newest checkpoint."""
     source = RunFolder(Path(recipe.model.model_name_or_path or "."))
     with findings.collecting():
-        if source.has_model() and (newest := source.newest_weights()) != source.path:
+        if not source.has_model():
+            return
+        newest = source.newest_weights()
+        if newest != source.path:
             findings.add(
                 f"{recipe.path}: model_name_or_path is a run that is not finished, and its final model is from an "
                 f"earlier end. Name {newest}, or finish that run."
@@ -229,7 +276,10 @@ def _refuse_stale_weights(recipe: Recipe, findings: Findings) -> None:
 
 
 def _count_steps(data: Data, trl: TrlSettings, processes: int, findings: Findings) -> int:
-    splits, batches, where = data.splits, trl.batch_plan(processes), f"{data.recipe.path}: "
+    """Check that the splits suit the trainer, and return the run's optimizer steps, or 0 if they cannot be known."""
+    splits = data.splits
+    batches = trl.batch_plan(processes)
+    where = f"{data.recipe.path}: "
     if not splits.parts:
         raise InputError(no_training_data(data.recipe))
     if not findings.passed("batch keys") or not all(part.train for part in splits.parts):
@@ -253,12 +303,16 @@ def _count_steps(data: Data, trl: TrlSettings, processes: int, findings: Finding
 
 
 def _screen_together(recipe: Recipe, problems: Sequence[ProblemRef]) -> Screening:
-    """Each rank takes its share."""
+    """Screen a share of the problems on each rank, and join what the ranks found."""
     ranks = PartialState()
-    own = screen(recipe, problems[ranks.process_index :: ranks.num_processes], recipe.settings.guards.screening_s)
-    everyones: list[Screening] = gather_object([own])
-    left_out = {id_: why for each in everyones for id_, why in each.left_out.items()}
-    return Screening(set().union(*(each.seen for each in everyones)), dict(sorted(left_out.items())))
+    share = problems[ranks.process_index :: ranks.num_processes]
+    local = screen(recipe, share, recipe.settings.guards.screening_s)
+    seen: set[str] = set()
+    left_out: dict[str, str] = {}
+    for screening in gather_object([local]):
+        seen.update(screening.seen)
+        left_out.update(screening.left_out)
+    return Screening(seen, dict(sorted(left_out.items())))
 
 
 def _prober(recipe: Recipe, tokenizer: ChatTokenizer | None) -> Prober:

@@ -1,6 +1,8 @@
-"""The packages that a recipe's keys need, beyond those that rewardsmith always installs."""
+"""Check for the packages that a recipe's keys need, beyond those that rewardsmith always installs."""
 
+from collections.abc import Iterator
 from importlib.util import find_spec
+from typing import NamedTuple
 
 from rewardsmith.cluster.plan import launcher_config
 from rewardsmith.errors import Faults
@@ -10,39 +12,52 @@ from rewardsmith.training.hardware import engine_asked_for
 from rewardsmith.training.trl_config.keys import TrlSettings
 
 
+class _Need(NamedTuple):
+    asked_by: str
+    modules: list[str]
+    """One of them is enough."""
+    remedy: str
+    """What is missing, and how to get it."""
+
+
 def check_extras(recipe: Recipe, trl: TrlSettings, accelerator: str | None) -> None:
-    keys, attention = trl.complete, trl.complete["attn_implementation"] or ""
-    shards = b"DEEPSPEED" in launcher_config(accelerator).read_bytes() if accelerator else False
+    """Raise InputError for every package that is needed and missing. `accelerator` is the value of that option."""
     is_async = recipe.settings.trainer == "async"
-    # What asks for it, whether it does, the modules of which one is enough, and how to get it.
-    needs = [
-        (
-            "trainer: async",
-            is_async,
-            ["kernels"],
-            "a FlashAttention kernel from the Hub. Run: pip install kernels",
-        ),
-        (
-            "trainer: async" if is_async else "use_vllm",
-            keys["use_vllm"],
-            ["vllm"],
-            f"vLLM. Run: {install_command('vllm')}",
-        ),
-        ("deepspeed", keys["deepspeed"], ["deepspeed"], f"DeepSpeed. Run: {install_command('deepspeed')}"),
-        (f"--accelerator {accelerator}", shards, ["deepspeed"], f"DeepSpeed. Run: {install_command('deepspeed')}"),
-        ("load_in_4bit", keys["load_in_4bit"], ["bitsandbytes"], "bitsandbytes. Run: pip install bitsandbytes"),
-        ("load_in_8bit", keys["load_in_8bit"], ["bitsandbytes"], "bitsandbytes. Run: pip install bitsandbytes"),
-        ("use_liger_kernel", keys["use_liger_kernel"], ["liger_kernel"], "Liger. Run: pip install liger-kernel"),
-        (
-            f"attn_implementation: {attention}",
-            "flash_attention" in attention or "/" in attention,
-            ["kernels"] if "/" in attention else ["kernels", "flash_attn", "flash_attn_interface"],
-            "a kernel that is not installed. Use sdpa, or run: pip install kernels",
-        ),
-    ]
+    deepspeed_accelerator = None
+    if accelerator and b"DEEPSPEED" in launcher_config(accelerator).read_bytes():
+        deepspeed_accelerator = accelerator
     with Faults() as faults:
-        if is_async and (shards or engine_asked_for() == "DEEPSPEED"):
+        if is_async and (deepspeed_accelerator or engine_asked_for() == "DEEPSPEED"):
             faults.add(f"{recipe.path}: trainer: async cannot shard with DeepSpeed. Use fsdp2 or ddp.")
-        for what, is_wanted, modules, remedy in needs:
-            if is_wanted and not any(map(find_spec, modules)):
-                faults.add(f"{recipe.path}: {what} needs {remedy}")
+        for need in _needs(trl, is_async, deepspeed_accelerator):
+            if not any(map(find_spec, need.modules)):
+                faults.add(f"{recipe.path}: {need.asked_by} needs {need.remedy}")
+
+
+def _needs(trl: TrlSettings, is_async: bool, deepspeed_accelerator: str | None) -> Iterator[_Need]:
+    keys = trl.complete
+    if is_async:
+        yield _Need("trainer: async", ["kernels"], "a FlashAttention kernel from the Hub. Run: pip install kernels")
+    if keys["use_vllm"]:
+        asked_by = "trainer: async" if is_async else "use_vllm"
+        yield _Need(asked_by, ["vllm"], f"vLLM. Run: {install_command('vllm')}")
+
+    get_deepspeed = f"DeepSpeed. Run: {install_command('deepspeed')}"
+    if keys["deepspeed"]:
+        yield _Need("deepspeed", ["deepspeed"], get_deepspeed)
+    if deepspeed_accelerator:
+        yield _Need(f"--accelerator {deepspeed_accelerator}", ["deepspeed"], get_deepspeed)
+
+    for key in ("load_in_4bit", "load_in_8bit"):
+        if keys[key]:
+            yield _Need(key, ["bitsandbytes"], "bitsandbytes. Run: pip install bitsandbytes")
+    if keys["use_liger_kernel"]:
+        yield _Need("use_liger_kernel", ["liger_kernel"], "Liger. Run: pip install liger-kernel")
+
+    attention = keys["attn_implementation"] or ""
+    get_a_kernel = "a kernel that is not installed. Use sdpa, or run: pip install kernels"
+    if "/" in attention:  # It names a kernel on the Hub.
+        yield _Need(f"attn_implementation: {attention}", ["kernels"], get_a_kernel)
+    elif "flash_attention" in attention:
+        modules = ["kernels", "flash_attn", "flash_attn_interface"]
+        yield _Need(f"attn_implementation: {attention}", modules, get_a_kernel)

@@ -1,4 +1,4 @@
-"""Work that ranks share, and failures that must reach them all, so that none is left waiting."""
+"""Share work and results between the ranks of a run, and failures too, so that no rank is left waiting."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -24,7 +24,7 @@ class FailedTogether(Exception):
 
 
 def on_main_process(action: Callable[[], T]) -> T:
-    """Share the result with every rank, and a refusal too."""
+    """Run the action on rank 0 alone. Every rank must call this, and each gets its result or its ReportedError."""
     if not torch.distributed.is_initialized():
         return action()
     outcome: list[Any] = [None]

@@ -1,4 +1,4 @@
-"""Seal each checkpoint, and save beyond TRL's schedule by the clock, for the best, and on failure."""
+"""Callbacks that mark each checkpoint as complete, and that save by the clock, at a new best, and on a failure."""
 
 import logging
 import math
@@ -61,19 +61,21 @@ class SaveTheBest(TrainerCallback):
 
 
 class SaveByTheClock(TrainerCallback):
-    """Saves when no checkpoint has been saved for so many minutes."""
+    """Saves when no checkpoint has been saved for `minutes`."""
 
     def __init__(self, minutes: float, folder: RunFolder) -> None:
-        self.seconds, self.folder = 60 * minutes, folder
+        self.seconds = 60 * minutes
+        self.folder = folder
         self.last_save = time.monotonic()
         self.timed_step: int | None = None
 
     def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         if control.should_save or not batch_is_used_up(args, state):
             return
-        # The ranks' clocks differ, and they must save together.
-        if any(gather_object([time.monotonic() - self.last_save >= self.seconds])):
-            control.should_save, self.timed_step = True, state.global_step
+        is_due = time.monotonic() - self.last_save >= self.seconds
+        if any(gather_object([is_due])):  # The ranks' clocks differ, and they must save together.
+            control.should_save = True
+            self.timed_step = state.global_step
 
     def on_save(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         self.last_save = time.monotonic()
@@ -88,7 +90,7 @@ class SaveOnFailure(TrainerCallback):
         self.trainer = trainer
         self.sealer = sealer
         self.random_state: RandomState | None = None
-        """That of the last finished step, as long as the weights are that step's and are not saved."""
+        """The state after the last finished step. It is None once that step is saved, or the weights have moved on."""
 
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         self.random_state = None
@@ -101,6 +103,7 @@ class SaveOnFailure(TrainerCallback):
 
     @contextmanager
     def watching(self) -> Iterator[None]:
+        """If the block fails, save where that is possible, and raise the error again."""
         try:
             yield
         except (Exception, KeyboardInterrupt) as error:
@@ -123,11 +126,16 @@ class SaveOnFailure(TrainerCallback):
 
 
 class RandomState:
-    """A failed step has drawn random numbers. With these back, the run resumes as if it had never stopped."""
+    """The state of every random generator.
+
+    A failed step has drawn random numbers. With the earlier state back, the run resumes as if it had never stopped.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.python, self.numpy, self.cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        self.python = random.getstate()
+        self.numpy = np.random.get_state()
+        self.cpu = torch.get_rng_state()
         self.gpu = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
 
     def restore(self) -> None:

@@ -34,48 +34,65 @@ class Abandoned(KeyboardInterrupt):
 
 
 class GracefulStop(TrainerCallback):
-    """Before training begins there is nothing to save, and signals act as they usually do."""
+    """Turns a request to stop into a save and a StoppedError. Its signal handlers last until `until` is closed.
+
+    Before training begins there is nothing to save, and signals act as they usually do.
+    """
 
     def __init__(self, until: ExitStack) -> None:
-        self.until, self.stop_file = until, StopFile.of_this_launch()
+        self.until = until
+        self.stop_file = StopFile.of_this_launch()
         self.received: dict[int, float] = {}
         """When each signal first came."""
-        self.agreed, self.has_trained = 0, False
+        self.agreed_signal = 0
+        """The number of the signal on which all ranks will stop, or 0."""
+        self.has_trained = False
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         if threading.current_thread() is threading.main_thread():
             for number in stop_signals():
-                self.until.callback(signal.signal, number, signal.signal(number, self._note))
+                former_handler = signal.signal(number, self._on_signal)
+                self.until.callback(signal.signal, number, former_handler)
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])  # See cluster/agent.py.
 
     def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         self.has_trained = True
-        if batch_is_used_up(args, state) and self._agree():
+        if batch_is_used_up(args, state) and self._ranks_agree_to_stop():
             control.should_save = True
             control.should_evaluate &= control.should_training_stop  # Time may be short.
 
     def on_save(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
-        if self.agreed:
+        if self.agreed_signal:
             self._stop()
 
     def between_evaluation_batches(self) -> None:
         """A launch that only evaluates goes on when its time runs short. Otherwise it could requeue for ever."""
-        if self._agree() and (self.has_trained or not self.stop_file):
+        if self._ranks_agree_to_stop() and (self.has_trained or not self.stop_file):
             self._stop()
 
     def _stop(self) -> None:
         if self.stop_file:
             self.stop_file.request()  # So the supervisor knows why an unfinished run exits with 0.
-        raise StoppedError(self.agreed)
+        raise StoppedError(self.agreed_signal)
 
-    def _agree(self) -> int:
-        asked = int(signal.SIGUSR1) if self.stop_file and self.stop_file.is_requested else 0
-        self.agreed = max(gather_object([next(iter(self.received), asked)]))
-        return self.agreed
+    def _ranks_agree_to_stop(self) -> bool:
+        """They do if any of them was asked to. Every rank must call this."""
+        self.agreed_signal = max(gather_object([self._local_request()]))
+        return bool(self.agreed_signal)
 
-    def _note(self, number: int, frame: object) -> None:
-        is_first, now = not self.received, time.monotonic()
-        is_repeated = now - self.received.setdefault(number, now) > _ECHO_S
+    def _local_request(self) -> int:
+        """Return the first signal that this rank received, or 0. The stop file counts as SIGUSR1."""
+        if self.received:
+            return next(iter(self.received))
+        if self.stop_file and self.stop_file.is_requested:
+            return int(signal.SIGUSR1)
+        return 0
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        is_first = not self.received
+        now = time.monotonic()
+        first_came = self.received.setdefault(number, now)
+        is_repeated = now - first_came > _ECHO_S
         if is_repeated and number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)  # A third ends the process at once.
             raise Abandoned(number)
@@ -84,6 +101,8 @@ class GracefulStop(TrainerCallback):
         if number == signal.SIGTERM and self.stop_file and "LOCAL_RANK" not in os.environ:
             self.stop_file.note_ending("terminated")
         if is_first:
+            message = "Saving at the end of this step."
+            if number == signal.SIGINT:
+                message += " Press Ctrl-C again to give up this step."
             # From a thread, because this handler may have interrupted a write to the same stream.
-            again = " Press Ctrl-C again to give up this step." * (number == signal.SIGINT)
-            threading.Thread(target=log.warning, args=[f"Saving at the end of this step.{again}"]).start()
+            threading.Thread(target=log.warning, args=[message]).start()

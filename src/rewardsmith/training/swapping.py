@@ -1,4 +1,4 @@
-"""Change an attribute of TRL's or transformers' for the length of a block."""
+"""Replace an attribute of one of TRL's or transformers' objects, and restore it when the block ends."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

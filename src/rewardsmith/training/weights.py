@@ -19,26 +19,30 @@ _STEPS_BETWEEN_COMPARISONS = 10
 
 
 class CheckWeights(TrainerCallback):
+    """Checks after each step that the weights are finite, and every few steps that the ranks' copies are equal."""
+
     def on_step_end(self, args: Any, state: Any, control: Any, model: Any = None, **objects: Any) -> None:
         compares = state.global_step % _STEPS_BETWEEN_COMPARISONS == 1
         check_weights(model, state.global_step, compares)
 
 
 def check_weights(model: Any, step: int, compares_replicas: bool = True) -> None:
-    """Every rank must call this, and all come to the same verdict."""
+    """Raise TrainingError if the weights are not sound. Every rank must call this, and all come to the same verdict."""
     trained = [weight for weight in model.parameters() if weight.requires_grad]
-    held = [_held_here(weight) for weight in trained]
-    replicated = [weight.detach() for weight in trained if not _is_sharded(weight)]
-    compares_replicas &= torch.distributed.is_initialized() and torch.distributed.get_world_size() > 1
-    reports = gather_object([(_are_finite(held), _checksums(replicated) if compares_replicas else [])])
+    is_finite = _are_finite([_held_here(weight) for weight in trained])
+    checksums = []
+    if compares_replicas and torch.distributed.is_initialized() and torch.distributed.get_world_size() > 1:
+        checksums = _checksums([weight.detach() for weight in trained if not _is_sharded(weight)])
+    finite_by_rank, checksums_by_rank = zip(*gather_object([(is_finite, checksums)]), strict=True)
+
     not_saved = "They are not saved, and any earlier checkpoint is untouched."
-    if not all(is_finite for is_finite, _ in reports):
+    if not all(finite_by_rank):
         raise TrainingError(
             f"stopped at step {step}, because the weights hold NaN or infinity. {not_saved} Look at grad_norm in "
             "metrics.jsonl. A lower learning_rate, or bf16 in place of fp16, is the usual cure."
         )
-    for rank, (_, checksums) in enumerate(reports):
-        if checksums != reports[0][1]:
+    for rank, checksums in enumerate(checksums_by_rank):
+        if checksums != checksums_by_rank[0]:
             raise TrainingError(
                 f"stopped at step {step}, because the weights of rank {rank} differ from those of rank 0, so the ranks "
                 f"are not training one model. {not_saved} Check that all nodes have the same hardware and packages, "
@@ -48,6 +52,7 @@ def check_weights(model: Any, step: int, compares_replicas: bool = True) -> None
 
 @contextmanager
 def explaining_a_failed_save(what: str, folder: Path) -> Iterator[None]:
+    """Turn a failed write within the block into a StorageError that says how much room is left."""
     try:
         yield
     except (OSError, SafetensorError, RuntimeError) as error:
@@ -66,7 +71,7 @@ def _is_sharded(weight: Tensor) -> bool:
 
 
 def _held_here(weight: Tensor) -> Tensor:
-    """The whole weight, or this rank's shard under FSDP or ZeRO-3."""
+    """Return the whole weight, or this rank's shard under FSDP or ZeRO-3."""
     if isinstance(weight, DTensor):
         return weight.to_local().detach()
     return getattr(weight, "ds_tensor", weight).detach()
@@ -79,7 +84,7 @@ def _are_finite(weights: Sequence[Tensor]) -> bool:
 
 
 def _checksums(weights: Sequence[Tensor]) -> list[int]:
-    """Each weight's bits, summed as integers that wrap around. That is exact in any order of addition."""
+    """Sum each weight's bits as integers that wrap around. That is exact in any order of addition."""
     checksums = []
     for weight in weights:
         bits = weight.view(torch.int32 if weight.element_size() == 4 else torch.int16)
