@@ -90,7 +90,7 @@ class SavedModels:
     def _local_policy(self, name: str) -> LocalPolicy:
         keys = self.trl.complete
         given = {key: value for key, value in self.trl.given.items() if value is not None}
-        hardware = device_defaults(self.trl.given) | given
+        hardware = device_defaults(given) | given
         bf16 = bool(hardware.get("bf16"))
         on_cpu = bool(hardware.get("use_cpu"))
         if on_cpu:
