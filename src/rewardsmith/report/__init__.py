@@ -1,1 +1,1 @@
-"""One HTML page that explains a run, or compares several."""
+"""Write one HTML page that explains a run, or compares several. Start at page.py."""

@@ -1,4 +1,4 @@
-"""From the runs' metrics to charts."""
+"""Turn the metrics that runs logged into the data of the report's charts, which assets/charts.js draws."""
 
 import math
 from collections import defaultdict
@@ -14,10 +14,13 @@ MOST_POINTS = 500
 
 @dataclass(frozen=True)
 class Topic:
+    """What a chart shows, such as accuracy. It may have several series, such as training and validation."""
+
     title: str
     note: str
     is_share: bool = False
     stacks: bool = False
+    """Whether its series are parts of a whole, and are drawn on top of each other."""
 
 
 _ACCURACY = Topic("Accuracy", "Completions with full marks on every correctness reward.", is_share=True)
@@ -33,26 +36,61 @@ _TOPICS = (_ACCURACY, _TOTAL, _SCORES, _SHARES, _LENGTH, _CUT_OFF, _FLAT, _UNGRA
 
 
 def build_charts(runs: Sequence[Run]) -> list[dict[str, Any]]:
-    """One run has a line for each series. Several have a chart for each series, and a line for each run."""
-    lines: dict[tuple[Topic, str], list[dict[str, Any]]] = defaultdict(list)
+    """Return the charts in the order in which the page shows them."""
+    if len(runs) == 1:
+        return _charts_of_one_run(runs[0])
+    return _charts_comparing(runs)
+
+
+def _charts_of_one_run(run: Run) -> list[dict[str, Any]]:
+    """Return a chart for each topic, with a line for each of its series."""
+    lines_by_topic: dict[Topic, list[dict[str, Any]]] = defaultdict(list)
+    for (topic, name), points in _series(run).items():
+        if topic is _UNGRADED and not any(points.values()):
+            continue
+        lines = lines_by_topic[topic]
+        lines.append(_line(name or topic.title, colour=len(lines), points=points))
+
+    charts = []
+    for topic in sorted(lines_by_topic, key=_TOPICS.index):
+        lines = lines_by_topic[topic]
+        has_legend = lines[0]["name"] != topic.title
+        charts.append(_chart(topic.title, topic, lines, stacks=topic.stacks, has_legend=has_legend))
+    return charts
+
+
+def _charts_comparing(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """Return a chart for each series, with a line for each run."""
+    lines_by_series: dict[tuple[Topic, str], list[dict[str, Any]]] = defaultdict(list)
     for number, run in enumerate(runs):
-        series = _series(run)
-        for (topic, name), points in series.items():
-            if topic is _UNGRADED and len(runs) == 1 and not any(points.values()):
-                continue
-            steps, values = _thinned(points)
-            own = lines[topic, name if runs[1:] else ""]
-            label, colour = (run.name, number) if runs[1:] else (name or topic.title, len(own))
-            own.append({"name": label, "colour": colour, "steps": steps, "values": values})
-    return [
-        {"title": f"{topic.title}: {name}" if name else topic.title, "note": topic.note, "lines": lines[topic, name]}
-        | {"isShare": topic.is_share, "stacks": topic.stacks and len(runs) == 1}
-        | {"hasLegend": bool(runs[1:]) or lines[topic, name][0]["name"] != topic.title}
-        for topic, name in sorted(lines, key=lambda key: _TOPICS.index(key[0]))
-    ]
+        for series, points in _series(run).items():
+            lines_by_series[series].append(_line(run.name, colour=number, points=points))
+
+    charts = []
+    for topic, name in sorted(lines_by_series, key=lambda series: _TOPICS.index(series[0])):
+        title = f"{topic.title}: {name}" if name else topic.title
+        charts.append(_chart(title, topic, lines_by_series[topic, name], stacks=False, has_legend=True))
+    return charts
+
+
+def _chart(title: str, topic: Topic, lines: list[dict[str, Any]], stacks: bool, has_legend: bool) -> dict[str, Any]:
+    return {
+        "title": title,
+        "note": topic.note,
+        "lines": lines,
+        "isShare": topic.is_share,
+        "stacks": stacks,
+        "hasLegend": has_legend,
+    }
+
+
+def _line(name: str, colour: int, points: Mapping[int, float]) -> dict[str, Any]:
+    steps, values = _downsample(points)
+    return {"name": name, "colour": colour, "steps": steps, "values": values}
 
 
 def _series(run: Run) -> dict[tuple[Topic, str], dict[int, float]]:
+    """Return the value at each step, for each topic and series name. A topic's only series has an empty name."""
     series: dict[tuple[Topic, str], dict[int, float]] = defaultdict(dict)
     for log in ("metrics.jsonl", "eval_metrics.jsonl"):
         for record in run.folder.read_log(log):
@@ -63,6 +101,7 @@ def _series(run: Run) -> dict[tuple[Topic, str], dict[int, float]]:
 
 
 def _points(record: Mapping[str, Any], rewards: Sequence[str]) -> Iterator[tuple[Topic, str, float | None]]:
+    """Yield the topic, the series name and the value of all that a line of a log may hold."""
     yield _ACCURACY, "training", record.get("accuracy")
     yield _ACCURACY, "validation", record.get("eval_accuracy")
     yield _TOTAL, "training", record.get("reward")
@@ -74,16 +113,25 @@ def _points(record: Mapping[str, Any], rewards: Sequence[str]) -> Iterator[tuple
     yield _CUT_OFF, "", record.get("completions/clipped_ratio")
     yield _FLAT, "", record.get("flat_groups")
     yield _UNGRADED, "", record.get("ungraded")
-    if (whole := record.get("step_time")) is not None:
-        generation, grading = (record.get(f"seconds/{part}") or 0.0 for part in ("generation", "grading"))
+
+    step_time = record.get("step_time")
+    if step_time is not None:
+        generation = record.get("seconds/generation") or 0.0
+        grading = record.get("seconds/grading") or 0.0
         yield _TIME, "generation", generation
         yield _TIME, "grading", grading
-        yield _TIME, "loss pass", max(whole - generation - grading, 0.0)
+        yield _TIME, "loss pass", max(step_time - generation - grading, 0.0)
 
 
-def _thinned(points: Mapping[int, float]) -> tuple[list[int], list[float]]:
-    """Means over equal stretches of steps, each at its last step."""
+def _downsample(points: Mapping[int, float]) -> tuple[list[int], list[float]]:
+    """Split the steps into at most `MOST_POINTS` equal windows. Return the last step and the mean of each."""
     steps = sorted(points)
     size = math.ceil(len(steps) / MOST_POINTS)
-    stretches = [steps[start : start + size] for start in range(0, len(steps), size)]
-    return [own[-1] for own in stretches], [float(f"{fmean(map(points.__getitem__, own)):.5g}") for own in stretches]
+    last_steps = []
+    means = []
+    for start in range(0, len(steps), size):
+        window = steps[start : start + size]
+        mean = fmean([points[step] for step in window])
+        last_steps.append(window[-1])
+        means.append(float(f"{mean:.5g}"))
+    return last_steps, means

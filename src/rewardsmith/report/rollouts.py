@@ -1,10 +1,10 @@
-"""Choose the groups that fit in the page, in one pass and in bounded memory."""
+"""Choose the groups of rollouts that the report shows, within a byte budget, in one pass and in bounded memory."""
 
 import heapq
 import math
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 
@@ -17,102 +17,146 @@ from rewardsmith.rewards.entries import Ramp
 from rewardsmith.rollouts.records import Group, scores_of
 
 MOST_CHARACTERS = 20_000
-_RARE_KINDS = ("ungraded", "highButWrong")
+_RARE_KINDS = {"ungraded": "an ungraded completion", "highButWrong": "a high total on a wrong answer"}
+"""The kinds of group that get space of their own, because a uniform sample of a long run might hold none of them."""
 _RARE_SHARE = 0.25
-"""Of the space, for each rare kind. A uniform sample of a long run might hold none of them."""
+"""The share of the budget that each rare kind may take."""
 
 
 @dataclass
-class Pool:
-    """The groups with the lowest lots that fit in so many bytes, which makes them a uniform sample."""
+class Reservoir:
+    """A uniform sample of groups, within a byte budget. Each group has a random key, and the lowest keys are kept."""
 
-    room: float
-    bound: float = 1.0
+    budget: float
+    key_limit: float = 1.0
+    """The lowest key that was dropped. No group with this key or a higher one is taken."""
     groups: list[tuple[float, int, str]] = field(default_factory=list)
-    """A heap of each group's negated lot, its number, and its JSON."""
+    """A heap of each group's negated key, its number, and its JSON."""
     used: int = 0
 
-    def offer(self, lot: float, number: int, text: Callable[[], str]) -> None:
-        if lot < self.bound:
-            heapq.heappush(self.groups, (-lot, number, written := text()))
-            self.used += len(written)
-            self.shrink(self.room)
+    def offer(self, key: float, number: int, as_json: Callable[[], str]) -> None:
+        """Take the group if its key is low enough. Only then is its JSON made."""
+        if key >= self.key_limit:
+            return
+        text = as_json()
+        heapq.heappush(self.groups, (-key, number, text))
+        self.used += len(text)
+        self.shrink(self.budget)
 
-    def shrink(self, room: float) -> None:
-        while self.used > room:
-            negated, _, text = heapq.heappop(self.groups)
-            self.bound, self.used = -negated, self.used - len(text)
+    def shrink(self, budget: float) -> None:
+        """Drop the groups with the highest keys, until the rest fit."""
+        while self.used > budget:
+            negated_key, _, text = heapq.heappop(self.groups)
+            self.key_limit = -negated_key
+            self.used -= len(text)
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The groups of one run that the page holds."""
+
     groups: list[str]
-    """As JSON that is safe inside a script element, in the order of training."""
+    """Each is JSON that is safe inside a script element. They are in the order of training."""
     note: str
+    """A sentence that says how they were chosen."""
 
 
-def select_groups(run: Run, room: int) -> Selection:
-    lots, counts = random.Random(0), Counter[str]()
-    anywhere, rare = Pool(room), {kind: Pool(room * _RARE_SHARE) for kind in _RARE_KINDS}
-    worth = cache(partial(_worth_of, run))
+def select_groups(run: Run, budget: int) -> Selection:
+    """Choose all groups if they fit in `budget` bytes, and otherwise a uniform sample and some of each rare kind."""
+    chance = random.Random(0)
+    uniform = Reservoir(budget)
+    rare = {kind: Reservoir(budget * _RARE_SHARE) for kind in _RARE_KINDS}
+    rare_counts: Counter[str] = Counter()
+    group_count = 0
+    rollout_count = 0
+    correctness_pay = cache(partial(_correctness_pay, run))
     for file in run.folder.rollout_files():
         for group in run.folder.read_groups(file, run.recipe["layout"]):
-            counts.update(groups=1, rollouts=len(group))
-            high = _high_but_wrong(group, worth)
-            kinds = {"ungraded": any(rollout.score.reward is None for rollout in group), "highButWrong": any(high)}
-            lot, text = lots.random(), partial(_as_json, group, high, room)
-            anywhere.offer(lot, counts["groups"], text)
-            for kind in filter(kinds.get, kinds):
-                counts[kind] += 1
-                rare[kind].offer(lot, counts["groups"], text)
-    whole = f"{counts['groups']:,} groups ({counts['rollouts']:,} rollouts)"
-    if len(anywhere.groups) == counts["groups"]:
-        return Selection(_in_order([anywhere]), f"All {whole} are here.")
-    anywhere.shrink(room - sum(pool.used for pool in rare.values()))
-    groups = _in_order([anywhere, *rare.values()])
-    note = f"A sample of {len(groups):,} of the {whole}: {len(anywhere.groups):,} drawn at random"
-    for kind, words in zip(_RARE_KINDS, ("an ungraded completion", "a high total on a wrong answer"), strict=True):
-        note += f"; {len(rare[kind].groups):,} of the {counts[kind]:,} with {words}" * bool(counts[kind])
+            group_count += 1
+            rollout_count += len(group)
+            pay = correctness_pay(group[0].step, group[0].episode.problem.task)
+            high_but_wrong = _high_but_wrong(group, pay)
+            key = chance.random()
+            as_json = partial(_as_json, group, high_but_wrong, budget)
+            uniform.offer(key, group_count, as_json)
+            for kind in _rare_kinds_of(group, high_but_wrong):
+                rare_counts[kind] += 1
+                rare[kind].offer(key, group_count, as_json)
+
+    whole_run = f"{group_count:,} groups ({rollout_count:,} rollouts)"
+    if len(uniform.groups) == group_count:
+        return Selection(_in_order([uniform]), f"All {whole_run} are here.")
+
+    uniform.shrink(budget - sum(reservoir.used for reservoir in rare.values()))
+    groups = _in_order([uniform, *rare.values()])
+    note = f"A sample of {len(groups):,} of the {whole_run}: {len(uniform.groups):,} drawn at random"
+    for kind, description in _RARE_KINDS.items():
+        if rare_counts[kind]:
+            note += f"; {len(rare[kind].groups):,} of the {rare_counts[kind]:,} with {description}"
     return Selection(groups, f"{note}.")
 
 
-def _in_order(pools: Sequence[Pool]) -> list[str]:
-    chosen = {number: text for pool in pools for _, number, text in pool.groups}
-    return [chosen[number] for number in sorted(chosen)]
+def _rare_kinds_of(group: Group, high_but_wrong: Sequence[bool]) -> Iterator[str]:
+    if any(rollout.score.reward is None for rollout in group):
+        yield "ungraded"
+    if any(high_but_wrong):
+        yield "highButWrong"
 
 
-def _worth_of(run: Run, step: int, task: str | None) -> float:
-    """What the correctness rewards pay for a right answer."""
+def _in_order(reservoirs: Sequence[Reservoir]) -> list[str]:
+    """Return the JSON of the groups that any reservoir holds, each once, in the order of training."""
+    by_number = {number: text for reservoir in reservoirs for _, number, text in reservoir.groups}
+    return [by_number[number] for number in sorted(by_number)]
+
+
+def _correctness_pay(run: Run, step: int, task: str | None) -> float:
+    """Return what the correctness rewards pay for a right answer."""
     total = 0.0
     for entry in run.recipe["rewards"].values():
-        if entry["role"] == "correctness" and task in entry.get("tasks", [task]):
-            weight = entry["weight"]
-            total += entry["full_marks"] * (Ramp(**weight).at(step - 1) if isinstance(weight, dict) else weight)
+        if entry["role"] != "correctness":
+            continue
+        if "tasks" in entry and task not in entry["tasks"]:
+            continue
+        weight = entry["weight"]
+        if isinstance(weight, dict):
+            weight = Ramp(**weight).at(step - 1)
+        total += entry["full_marks"] * weight
     return total
 
 
-def _high_but_wrong(group: Group, worth: Callable[[int, str | None], float]) -> list[bool]:
-    """Wrong, with a total that matches a right answer's in its group, or half of what correctness pays."""
+def _high_but_wrong(group: Group, correctness_pay: float) -> list[bool]:
+    """Return for each rollout whether it is wrong, and yet has a high total.
+
+    A total is high if it reaches that of a right answer in the group, or half of what correctness pays.
+    """
     scores = scores_of(group)
     thresholds = [score.reward for score in scores if score.correct and score.reward is not None]
-    half = worth(group[0].step, group[0].episode.problem.task) / 2
-    if half > 0:
-        thresholds.append(half)
+    if correctness_pay > 0:
+        thresholds.append(correctness_pay / 2)
     high = min(thresholds, default=math.inf) - 1e-9
     return [score.correct is False and score.reward is not None and score.reward >= high for score in scores]
 
 
-def _as_json(group: Group, high: Sequence[bool], room: int) -> str:
-    most = min(MOST_CHARACTERS, max(room // 20 // len(group), 200))
+def _shorten(text: str, limit: int) -> str:
+    """Remove secrets from a text, and leave out its middle if it has more characters than `limit`."""
+    text = redact_text(text)
+    if len(text) <= limit:
+        return text
+    head = limit // 2
+    tail = limit - head
+    notice = f"\n[... {len(text) - limit:,} characters are left out here, and kept in rollouts/ ...]\n"
+    return text[:head] + notice + text[-tail:]
 
-    def shortened(text: str) -> str:
-        text = redact_text(text)
-        left_out = f"\n[... {len(text) - most:,} characters are left out here, and kept in rollouts/ ...]\n"
-        return text if len(text) <= most else text[: most // 2] + left_out + text[-(most - most // 2) :]
+
+def _as_json(group: Group, high_but_wrong: Sequence[bool], budget: int) -> str:
+    """Return a group as assets/browser.js reads it. Long texts are shortened, so that many groups fit."""
+    characters_per_text = max(budget // 20 // len(group), 200)
+    shortened = partial(_shorten, limit=min(characters_per_text, MOST_CHARACTERS))
 
     completions = []
-    for rollout, is_high in zip(group, high, strict=True):
-        episode, score = rollout.episode, rollout.score
+    for rollout, is_high_but_wrong in zip(group, high_but_wrong, strict=True):
+        episode = rollout.episode
+        score = rollout.score
         completions.append(
             {
                 "reward": score.reward,
@@ -122,20 +166,23 @@ def _as_json(group: Group, high: Sequence[bool], room: int) -> str:
                 "tokens": episode.tokens,
                 "parts": score.parts,
                 "text": shortened(episode.completion.text),
-                "highButWrong": is_high,
+                "highButWrong": is_high_but_wrong,
                 "why": {name: shortened(redact_message(why)) for name, why in score.why.items()},
             }
         )
+
     first = group[0]
     problem = first.episode.problem
-    turns = [{"role": "prompt", "content": problem.prompt}] if isinstance(problem.prompt, str) else problem.prompt
+    messages = problem.prompt
+    if isinstance(messages, str):
+        messages = [{"role": "prompt", "content": messages}]
     shown = {
         "step": first.step,
         "group": first.group,
         "row_id": problem.id,
         "task": problem.task,
         "discarded": first.advantage is None,
-        "prompt": [[turn["role"], shortened(message_text(turn))] for turn in turns],
+        "prompt": [[message["role"], shortened(message_text(message))] for message in messages],
         "completions": completions,
     }
     return str(htmlsafe_json_dumps(shown, separators=(",", ":")))

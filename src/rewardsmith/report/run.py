@@ -1,4 +1,4 @@
-"""A run folder as the report reads it. Nothing is validated, so that a run opens after its data or code has gone."""
+"""Read a run folder for the report. Nothing is validated, so that a run opens after its data or code has gone."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,29 +12,37 @@ from rewardsmith.runs.folder import RunFolder
 
 @dataclass(frozen=True)
 class Run:
+    """What the report shows of one run, with secrets removed from its recipe and its alerts."""
+
     name: str
     folder: RunFolder
     info: dict[str, Any]
+    """The contents of run.json."""
     recipe: dict[str, Any]
     evaluation: dict[str, Any]
+    """The contents of eval.json."""
     alerts: list[dict[str, Any]]
     step: int
-    """The last one that has rollouts."""
+    """The last step that has rollouts."""
 
     @classmethod
     def read(cls, name: str, folder: RunFolder) -> Self:
-        info, step = folder.require_info(), folder.last_step()
+        info = folder.require_info()
+        step = folder.last_step()
         try:
             recipe = dict(yaml.safe_load(read_text(folder.recipe)))
         except (yaml.YAMLError, TypeError, ValueError):
             raise InputError(f"{folder.recipe}: the file is damaged. Restore it.") from None
         remember_secrets(recipe)  # A run of an earlier release may hold some.
-        alerts = [
-            alert | {"step": each["step"]} for each in folder.read_log("guards.jsonl") for alert in each["alerts"]
-        ]
+
+        alerts = []
+        for record in folder.read_log("guards.jsonl"):
+            for alert in record["alerts"]:
+                alerts.append(alert | {"step": record["step"]})
+
         evaluation = folder.read_evaluation()
-        if not info["finished"]:  # A run that was lengthened still holds the figures of its earlier end.
-            evaluation = {"before": evaluation["before"]} if "before" in evaluation else {}
+        if not info["finished"]:  # A run that was lengthened still holds the metrics of its earlier end.
+            evaluation = {key: value for key, value in evaluation.items() if key == "before"}
         return cls(name, folder, info, redact_settings(recipe), evaluation, redact_data(alerts), step)
 
     @property

@@ -1,1 +1,1 @@
-"""The run folder: what it holds, and how a run picks up from it."""
+"""The folder that a training run writes: what it holds, how a run resumes from it, and the guards that watch it."""

@@ -1,4 +1,7 @@
-"""The model that a run started from. Under LoRA, and as a KL reference, a resumed run loads it again."""
+"""Notice when the model that a run started from has been replaced.
+
+Under LoRA, and as a KL reference, a resumed run loads that model again.
+"""
 
 from collections.abc import Mapping
 from functools import cache
@@ -11,7 +14,7 @@ _WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 
 
 def identify_base(settings: Mapping[str, Any]) -> dict[str, str]:
-    """A local model's `digest`, or a Hub model's `commit`. Nothing if the run's checkpoints do not depend on it."""
+    """Return a local model's `digest`, or a Hub model's `commit`, or nothing if no checkpoint depends on it."""
     if not (settings["use_peft"] or settings["beta"]):
         return {}
     model = settings["model_name_or_path"]
@@ -24,10 +27,13 @@ def identify_base(settings: Mapping[str, Any]) -> dict[str, str]:
 
     # The checks have just fetched the config, so it lies in the folder of the commit that will be loaded.
     config = try_to_load_from_cache(model, "config.json", revision=settings["model_revision"])
-    return {"commit": Path(config).parent.name} if isinstance(config, str) else {}
+    if not isinstance(config, str):
+        return {}
+    return {"commit": Path(config).parent.name}
 
 
 def describe_replacement(old: Mapping[str, str], new: Mapping[str, str], model: str) -> str | None:
+    """Say how two results of `identify_base` differ. Return None if they are equal, or if either is empty."""
     if not old or not new or old == new:
         return None
     if "commit" in old:
@@ -37,7 +43,7 @@ def describe_replacement(old: Mapping[str, str], new: Mapping[str, str], model: 
 
 @cache
 def _digest(file: Path, changed_at: int) -> str:
-    """`changed_at` is there only to keep the cache true."""
+    """Hash a file. `changed_at` is only part of the cache's key, so that a changed file is read again."""
     digest = xxhash.xxh3_64()
     with file.open("rb") as weights:
         while block := weights.read(1 << 24):

@@ -1,4 +1,4 @@
-"""Tell complete checkpoints from half-written ones, by a manifest that is written last."""
+"""List, seal and remove a run's checkpoints. A manifest, written last, tells whether one is complete."""
 
 import json
 import os
@@ -10,8 +10,8 @@ from pathlib import Path
 from rewardsmith.runs.files import write_atomically
 
 _MANIFEST = "complete.json"
-_TIMED = "saved_by_the_clock"
-_TIMED_KEPT = 2
+_TIMED_MARKER = "saved_by_the_clock"
+_MOST_TIMED = 2
 
 
 def step_of(checkpoint: Path) -> int:
@@ -19,13 +19,13 @@ def step_of(checkpoint: Path) -> int:
 
 
 def list_checkpoints(run: Path) -> list[Path]:
-    """Complete or not, oldest first."""
+    """Return the run's checkpoints, complete or not, oldest first."""
     folders = (path for path in run.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name))
     return sorted(folders, key=step_of)
 
 
 def seal(checkpoint: Path) -> None:
-    """Call this once every rank has written its part."""
+    """Flush a checkpoint to disk, and write its manifest. Call this once every rank has written its part."""
     files = [file for file in sorted(checkpoint.rglob("*")) if file.is_file() and file.name != _MANIFEST]
     for file in files:
         with file.open("rb") as written:
@@ -35,6 +35,7 @@ def seal(checkpoint: Path) -> None:
 
 
 def is_complete(checkpoint: Path) -> bool:
+    """Return whether the checkpoint was sealed, and still has every file at the size that it had then."""
     try:
         manifest = json.loads((checkpoint / _MANIFEST).read_bytes())
         intact = all((checkpoint / name).stat().st_size == size for name, size in manifest["sizes"].items())
@@ -44,7 +45,10 @@ def is_complete(checkpoint: Path) -> bool:
 
 
 def newest_complete(run: Path) -> Path | None:
-    return next(filter(is_complete, reversed(list_checkpoints(run))), None)
+    for checkpoint in reversed(list_checkpoints(run)):
+        if is_complete(checkpoint):
+            return checkpoint
+    return None
 
 
 def was_sealed(checkpoint: Path) -> bool:
@@ -52,34 +56,38 @@ def was_sealed(checkpoint: Path) -> bool:
 
 
 def planned_steps(checkpoint: Path) -> int:
-    """The length of the schedule that the checkpoint was trained under."""
+    """Return the length of the schedule that the checkpoint was trained under."""
     return int(json.loads((checkpoint / "trainer_state.json").read_bytes())["max_steps"])
 
 
 def discard(checkpoint: Path) -> None:
-    """One that was whole once, and has lost a file since, may still hold good weights. It is only moved aside.
+    """Delete a half-written checkpoint, or move it to damaged/ if it might be of value.
 
-    So is a folder that holds none of the files with which a save begins, since the user may have made it.
+    One that was whole once, and has lost a file since, may still hold good weights. A folder that holds none of the
+    files with which a save begins may have been made by the user.
     """
-    was_begun = any(checkpoint.glob("*.safetensors")) or any(checkpoint.glob("*config.json"))
-    if not was_sealed(checkpoint) and (was_begun or not any(checkpoint.iterdir())):
+    save_was_begun = any(checkpoint.glob("*.safetensors")) or any(checkpoint.glob("*config.json"))
+    if not was_sealed(checkpoint) and (save_was_begun or not any(checkpoint.iterdir())):
         shutil.rmtree(checkpoint)
         return
-    shelf = checkpoint.with_name("damaged")
-    shelf.mkdir(exist_ok=True)
-    checkpoint.rename(tempfile.mkdtemp(prefix=f"{checkpoint.name}-", dir=shelf))
+    damaged = checkpoint.with_name("damaged")
+    damaged.mkdir(exist_ok=True)
+    checkpoint.rename(tempfile.mkdtemp(prefix=f"{checkpoint.name}-", dir=damaged))
 
 
 def remove_oldest(run: Path, keep: int, spare: str | None) -> None:
-    """Apply `save_total_limit`, sparing the best checkpoint."""
+    """Apply `save_total_limit`, but keep `spare`, which is the best checkpoint."""
     _remove(list_checkpoints(run)[:-keep], spare)
 
 
 def mark_as_timed(checkpoint: Path, spare: str | None) -> None:
-    """Only the newest few that the clock asked for are kept. Over days, they would otherwise fill the disk."""
-    (checkpoint / _TIMED).touch()
-    timed = [other for other in list_checkpoints(checkpoint.parent) if (other / _TIMED).exists()]
-    _remove(timed[:-_TIMED_KEPT], spare)
+    """Mark a checkpoint that was saved because of the time, and remove all but the newest few of those.
+
+    Over days, they would otherwise fill the disk.
+    """
+    (checkpoint / _TIMED_MARKER).touch()
+    timed = [other for other in list_checkpoints(checkpoint.parent) if (other / _TIMED_MARKER).exists()]
+    _remove(timed[:-_MOST_TIMED], spare)
 
 
 def _remove(checkpoints: list[Path], spare: str | None) -> None:

@@ -1,4 +1,4 @@
-"""The user's files that the rewards run. A run keeps a copy of them, so that an edit does not go unnoticed."""
+"""Read and compare the user's files that the rewards run. A run keeps a copy of them, so that an edit is noticed."""
 
 import ast
 import hashlib
@@ -9,24 +9,27 @@ from rewardsmith.rewards.sources import read_sources
 
 
 def code_of_signal(signal: Signal) -> dict[str, str]:
-    """The text of each file, under `REWARD/FILE.py`."""
+    """Return the text of each file that a reward runs, under the key `REWARD/FILE.py`."""
     code: dict[str, str] = {}
     for name, entry in signal.entries.items():
-        if first := entry.reward.code_file:
-            code |= {f"{name}/{file}": source for file, source in read_sources(first).items()}
+        if entry.reward.code_file:
+            for file, source in read_sources(entry.reward.code_file).items():
+                code[f"{name}/{file}"] = source
     return code
 
 
 def edited_files(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-    """Comments and layout do not count."""
-    return [name for name in old if name in new and _meaning(old[name]) != _meaning(new[name])]
+    """Return the files whose code differs between the two. Comments and formatting do not count."""
+    return [name for name in old if name in new and _normalize(old[name]) != _normalize(new[name])]
 
 
 def digest_of(source: str) -> str:
-    return hashlib.sha256(_meaning(source).encode(errors="replace")).hexdigest()[:12]
+    """Return a short hash, which comments and formatting do not change."""
+    return hashlib.sha256(_normalize(source).encode(errors="replace")).hexdigest()[:12]
 
 
-def _meaning(source: str) -> str:
+def _normalize(source: str) -> str:
+    """Return Python source without its comments and formatting, and any other text as it is."""
     try:
         return ast.unparse(ast.parse(source))
     except (SyntaxError, ValueError):

@@ -1,28 +1,39 @@
-"""Put the held-out figures of eval.json into words, for the terminal and the report."""
+"""Put the held-out metrics of eval.json into words, for the terminal and the report."""
 
 from collections.abc import Mapping
 from typing import Any
 
+NOT_MEASURED = "Held-out accuracy was not measured: there are no held-out prompts."
 
-def is_share(figure: str) -> bool:
-    return figure in ("accuracy", "greedy_accuracy") or figure.startswith("pass@")
+
+def is_share(name: str) -> bool:
+    """Return whether a metric is a share of completions or prompts, as opposed to a mean reward."""
+    return name in ("accuracy", "greedy_accuracy") or name.startswith("pass@")
 
 
 def shown(name: str, value: float | None, sign: str = "") -> str:
-    return "not graded" if value is None else format(value, f"{sign}.1%" if is_share(name) else f"{sign}.3f")
+    """Format a value of the named metric. With a `sign` of "+", a positive value shows its sign too."""
+    if value is None:
+        return "not graded"
+    if is_share(name):
+        return f"{value:{sign}.1%}"
+    return f"{value:{sign}.3f}"
 
 
 def shown_interval(name: str, figure: Mapping[str, Any], sign: str = "") -> str:
-    return " to ".join(shown(name, end, sign) for end in figure["interval"] or ())
+    """Format a metric's interval, as in "40.0% to 60.0%". The text is empty if it has none."""
+    if not figure["interval"]:
+        return ""
+    low, high = figure["interval"]
+    return f"{shown(name, low, sign)} to {shown(name, high, sign)}"
 
 
 def describe(evaluation: Mapping[str, Any]) -> str:
-    """What training prints last."""
+    """Return the summary of eval.json that training prints last."""
     lines = _before_and_after(evaluation) if "after" in evaluation else [NOT_MEASURED]
-    return "\n".join(lines + ([describe_best(evaluation["best"])] if "best" in evaluation else []))
-
-
-NOT_MEASURED = "Held-out accuracy was not measured: there are no held-out prompts."
+    if "best" in evaluation:
+        lines.append(describe_best(evaluation["best"]))
+    return "\n".join(lines)
 
 
 def describe_best(best: Mapping[str, Any]) -> str:
@@ -32,18 +43,26 @@ def describe_best(best: Mapping[str, Any]) -> str:
 
 def _before_and_after(evaluation: Mapping[str, Any]) -> list[str]:
     after = evaluation["after"]
-    name = next(iter(after["figures"]))
+    name = next(iter(after["figures"]))  # The main metric comes first.
     title = "accuracy" if name == "accuracy" else "mean reward (the recipe has no correctness reward)"
     lines = [f"Held-out {title} on {after['prompts']} prompts, {after['samples_per_prompt']} samples each:"]
     for moment in ("before", "after"):
-        if summary := evaluation.get(moment):
-            sampled, greedy = summary["figures"][name], summary["figures"][f"greedy_{name}"]
-            interval = f" (95% interval {shown_interval(name, sampled)})" if sampled["interval"] else ""
-            notes = f", {summary['ungraded']} samples ungraded" if summary["ungraded"] else ""
-            if summary["samples_per_prompt"] != after["samples_per_prompt"]:
-                notes += f", from {summary['samples_per_prompt']} samples each"
-            lines.append(
-                f"  {moment:<6} {shown(name, sampled['mean']):>6} sampled{interval}, "
-                f"{shown(name, greedy['mean'])} greedy{notes}"
-            )
+        summary = evaluation.get(moment)
+        if not summary:
+            continue
+        line = f"  {moment:<6} {_sampled_and_greedy(name, summary['figures'])}"
+        if summary["ungraded"]:
+            line += f", {summary['ungraded']} samples ungraded"
+        if summary["samples_per_prompt"] != after["samples_per_prompt"]:
+            line += f", from {summary['samples_per_prompt']} samples each"
+        lines.append(line)
     return lines
+
+
+def _sampled_and_greedy(name: str, figures: Mapping[str, Any]) -> str:
+    sampled = figures[name]
+    greedy = figures[f"greedy_{name}"]
+    text = f"{shown(name, sampled['mean']):>6} sampled"
+    if sampled["interval"]:
+        text += f" (95% interval {shown_interval(name, sampled)})"
+    return f"{text}, {shown(name, greedy['mean'])} greedy"

@@ -1,4 +1,4 @@
-"""Files that a crash may interrupt: whole ones that are replaced at once, and logs that grow by lines."""
+"""Write files so that a crash does no harm: whole ones are replaced at once, and JSON Lines logs grow by lines."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from rewardsmith.redaction import redact_data
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which then takes the place of `path`. Several processes may do this at once."""
+    """Yield the path of a draft to write, which then replaces `path`. Several processes may do this at once."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.draft")
     try:
         yield draft
@@ -32,7 +32,7 @@ def write_atomically(path: Path, text: str) -> None:
 
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
-    """For an output that the user named."""
+    """Create the folder of an output that the user named, and report a failure to write as an input error."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield
@@ -51,7 +51,7 @@ def append_records(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
 
 
 def read_records(path: Path) -> Iterator[dict[str, Any]]:
-    """The records of a JSON Lines file, if it exists, without any line that a crash cut short."""
+    """Yield the records of a JSON Lines file, if it exists, without any line that a crash cut short."""
     with suppress(FileNotFoundError), path.open(encoding="utf-8", errors="replace") as lines:
         for line in lines:
             try:

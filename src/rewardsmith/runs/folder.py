@@ -1,4 +1,4 @@
-"""Write and read the files of a run folder."""
+"""Write and read the files of a run folder, which is a training's `output_dir`."""
 
 import fcntl
 import json
@@ -36,6 +36,8 @@ MODEL_FILES = (
 
 
 class RunFolder:
+    """The folder of one run. It need not exist yet."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.recipe = path / "recipe.yaml"
@@ -44,11 +46,16 @@ class RunFolder:
         self._lock: int | None = None
 
     def check_writable(self) -> None:
-        """Without creating it."""
-        existing = next(path for path in (self.path, *self.path.absolute().parents) if os.access(path, os.F_OK))
-        if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-            cause = "is not writable" if existing.is_dir() else "is not a folder"
-            raise InputError(f"output_dir: cannot write to {self.path}: {existing} {cause}. Choose another.")
+        """Raise an error if the folder could not be written to. This does not create it."""
+        ancestry = (self.path, *self.path.absolute().parents)
+        existing = next(path for path in ancestry if os.access(path, os.F_OK))
+        if not existing.is_dir():
+            cause = "is not a folder"
+        elif not os.access(existing, os.W_OK | os.X_OK):
+            cause = "is not writable"
+        else:
+            return
+        raise InputError(f"output_dir: cannot write to {self.path}: {existing} {cause}. Choose another.")
 
     def lock(self) -> None:
         """Hold the folder until `unlock`, or until this process ends in any way."""
@@ -73,14 +80,11 @@ class RunFolder:
             self._lock = None
 
     def read_info(self) -> dict[str, Any] | None:
-        """The contents of run.json, or None for a folder that holds no run yet."""
-        info = self._read("run.json")
-        if info is None and (foreign := self._first_of([*MODEL_FILES, *_LOGS, "checkpoint-*"])):
-            raise InputError(
-                f"output_dir: {self.path} is not a rewardsmith run, and training would overwrite its {foreign.name}. "
-                "Choose another folder."
-            )
-        if info is not None and info.get("format_version") != FORMAT_VERSION:
+        """Return the contents of run.json, or None for a folder that holds no run yet."""
+        info = self._read_json("run.json")
+        if info is None:
+            self._refuse_foreign_files()
+        elif info.get("format_version") != FORMAT_VERSION:
             raise InputError(
                 f"{self.path}: the run has format version {info.get('format_version')}, and this rewardsmith reads "
                 f"{FORMAT_VERSION}. Upgrade rewardsmith, or choose another output_dir."
@@ -88,78 +92,81 @@ class RunFolder:
         return info
 
     def require_info(self) -> dict[str, Any]:
-        """For a command that reads a run."""
+        """Return the contents of run.json, for a command that cannot do without a run."""
         if not (self.path / "run.json").is_file():
             cause = "has no run.json, so it is not a run" if self.path.is_dir() else "is not a folder"
             raise InputError(f"{self.path} {cause}. Name the output_dir of a training.")
         return self.read_info() or {}
 
     def write_info(self, info: Mapping[str, Any]) -> None:
-        write_atomically(
-            self.path / "run.json", json.dumps({"format_version": FORMAT_VERSION, **info}, indent=2) + "\n"
-        )
+        self._write_json("run.json", {"format_version": FORMAT_VERSION, **info})
 
     def update_info(self, **changes: Any) -> None:
         self.write_info(self.require_info() | changes)
 
     def read_evaluation(self) -> dict[str, Any]:
-        return self._read("eval.json") or {}
+        return self._read_json("eval.json") or {}
 
     def write_evaluation(self, evaluation: Mapping[str, Any]) -> None:
-        write_atomically(self.path / "eval.json", json.dumps(evaluation, indent=2) + "\n")
+        self._write_json("eval.json", evaluation)
 
     def read_left_out(self) -> dict[str, str]:
-        """For the id of each row that the run does not use, the reason."""
+        """Return the reason for each row that the run does not use, by the row's id."""
         return {record["row_id"]: record["why"] for record in self.read_log("left_out.jsonl")}
 
     def write_left_out(self, reasons: Mapping[str, str]) -> None:
-        write_records(self.path / "left_out.jsonl", ({"row_id": id_, "why": why} for id_, why in reasons.items()))
+        records = ({"row_id": row_id, "why": why} for row_id, why in reasons.items())
+        write_records(self.path / "left_out.jsonl", records)
 
     def read_code(self) -> dict[str, str]:
-        """The run's copies of the users' files, as `code.py` names them."""
-        return {
-            str(file.relative_to(self.code)): read_text(file)
-            for file in sorted(self.code.glob("*/**/*"))
-            if file.is_file()
-        }
+        """Return the run's copies of the user's files, under the keys that `code_of_signal` gives them."""
+        files = [file for file in sorted(self.code.glob("*/**/*")) if file.is_file()]
+        return {str(file.relative_to(self.code)): read_text(file) for file in files}
 
     def write_code(self, sources: Mapping[str, str]) -> None:
         for name, source in sources.items():
-            (self.code / name).parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self.code / name, source)
+            file = self.code / name
+            file.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(file, source)
 
-    def shelve(self, names: Iterable[str], title: str) -> Path:
-        """Move files into a new folder under earlier/, and return that."""
-        shelf = next(path for number in count(1) if not (path := self.path / "earlier" / f"{title}-{number}").exists())
-        shelf.mkdir(parents=True)
+    def archive(self, names: Iterable[str], title: str) -> Path:
+        """Move files into a new folder, earlier/TITLE-NUMBER, and return that."""
+        candidates = (self.path / "earlier" / f"{title}-{number}" for number in count(1))
+        archive = next(path for path in candidates if not path.exists())
+        archive.mkdir(parents=True)
         for name in names:
             if (self.path / name).exists():
-                (self.path / name).rename(shelf / name)
-        return shelf
+                (self.path / name).rename(archive / name)
+        return archive
 
-    def shelve_attempt(self) -> Path:
-        """Move a run that has no checkpoint aside. It can still be reported on and replayed there."""
-        shelf = self.shelve(_LOGS, "attempt")
-        shutil.copy(self.path / "run.json", shelf)
-        return shelf
+    def archive_attempt(self) -> Path:
+        """Move a run that has no checkpoint to a new folder, where it can still be reported on and replayed."""
+        archive = self.archive(_LOGS, "attempt")
+        shutil.copy(self.path / "run.json", archive)
+        return archive
 
     def load_recipe(self) -> Recipe:
         return load_stored_recipe(self.recipe)
 
     def newest_weights(self) -> Path:
-        """Where a run that is not finished has its latest model. The folder itself may hold an earlier end's."""
+        """Return the folder of the latest model, which is a checkpoint if the run is not finished.
+
+        The run folder itself may then hold the model of an earlier end.
+        """
         is_unfinished = (self.path / "run.json").is_file() and not self.require_info()["finished"]
-        return (newest_complete(self.path) if is_unfinished else None) or self.path
+        if is_unfinished:
+            return newest_complete(self.path) or self.path
+        return self.path
 
     def verifier(self, name: str) -> Path:
-        """Where the verifier that was synthesized for a reward is kept."""
+        """Return where the verifier that was synthesized for a reward is kept."""
         return self.path / "verifiers" / f"{name}.py"
 
     def has_model(self) -> bool:
-        return self._first_of(_WEIGHTS) is not None
+        return self._first_match(_WEIGHTS) is not None
 
     def log_metrics(self, step: int, metrics: Mapping[str, Any], of_validation: bool = False) -> None:
-        finite = {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in metrics.items()}
+        finite = {key: _finite_or_none(value) for key, value in metrics.items()}
         name = "eval_metrics.jsonl" if of_validation else "metrics.jsonl"
         append_records(self.path / name, [{"step": step, **finite}])
 
@@ -174,11 +181,12 @@ class RunFolder:
         return read_records(self.path / name)
 
     def rollout_files(self) -> list[Path]:
-        """One for each step, in order."""
+        """Return the file of each step's rollouts, in order."""
         files = (file for file in self.path.glob("rollouts/*") if re.fullmatch(r"step-\d+\.jsonl", file.name))
         return sorted(files, key=_step_of)
 
     def last_step(self) -> int:
+        """Return the last step that has rollouts, or 0."""
         return max(map(_step_of, self.rollout_files()), default=0)
 
     def read_groups(self, file: Path, layout: Layout) -> Iterator[Group]:
@@ -195,16 +203,40 @@ class RunFolder:
             if _step_of(file) > step:
                 file.unlink()
 
-    def _read(self, name: str) -> dict[str, Any] | None:
+    def _refuse_foreign_files(self) -> None:
+        """Raise an error if a folder without run.json holds a file that training would overwrite."""
+        foreign = self._first_match([*MODEL_FILES, *_LOGS, "checkpoint-*"])
+        if foreign:
+            raise InputError(
+                f"output_dir: {self.path} is not a rewardsmith run, and training would overwrite its {foreign.name}. "
+                "Choose another folder."
+            )
+
+    def _read_json(self, name: str) -> dict[str, Any] | None:
         file = self.path / name
+        if not file.exists():
+            return None
         try:
-            return dict(json.loads(read_text(file))) if file.exists() else None
+            return dict(json.loads(read_text(file)))
         except (json.JSONDecodeError, TypeError):
             raise InputError(f"{file}: the file is damaged. Restore it, or choose another output_dir.") from None
 
-    def _first_of(self, patterns: Iterable[str]) -> Path | None:
-        return next((file for pattern in patterns for file in self.path.glob(pattern)), None)
+    def _write_json(self, name: str, contents: Mapping[str, Any]) -> None:
+        write_atomically(self.path / name, json.dumps(contents, indent=2) + "\n")
+
+    def _first_match(self, patterns: Iterable[str]) -> Path | None:
+        for pattern in patterns:
+            for file in self.path.glob(pattern):
+                return file
+        return None
 
 
-def _step_of(rollouts: Path) -> int:
-    return int(rollouts.stem.removeprefix("step-"))
+def _step_of(rollout_file: Path) -> int:
+    return int(rollout_file.stem.removeprefix("step-"))
+
+
+def _finite_or_none(value: Any) -> Any:
+    """Replace NaN and infinity, which JSON cannot hold."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value

@@ -1,21 +1,23 @@
-"""Watch a run for the signs of a wasted one."""
+"""Watch training for the signs of a wasted run, such as flat groups or reward hacking, and warn or stop it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from statistics import fmean
 
 from rewardsmith.recipe.schema import GuardSettings
+from rewardsmith.rewards.entries import RewardEntry
 from rewardsmith.rewards.metrics import Scaling
 from rewardsmith.rewards.signal import Signal
-from rewardsmith.runs.step_stats import Moments, StepStats
+from rewardsmith.runs.step_stats import Moments, RewardStats, StepStats
 from rewardsmith.wording import join_with_and
 
 # A long run compares thousands of pairs of windows, so a fall in accuracy must be well beyond chance.
-_FALL_ERRORS, _RISE_ERRORS = 4.0, 2.0
+_FALL_STANDARD_ERRORS = 4.0
+_RISE_STANDARD_ERRORS = 2.0
 
-_CURES = {
+_FLAT_GROUP_ADVICE = {
     "cut off": "the completions are cut off. Raise max_completion_length, or ask for shorter reasoning",
     "identical": "a group's completions are the same text. Raise temperature, top_p or top_k",
     "wrong": "every answer is wrong. Read the reasons in rollouts/. If they are fair, use easier data or a stronger "
@@ -28,6 +30,8 @@ _CURES = {
 
 @dataclass(frozen=True)
 class Alert:
+    """A guard's warning, or its reason to stop the run."""
+
     guard: str
     message: str
     stops: bool = False
@@ -35,15 +39,18 @@ class Alert:
 
 @dataclass
 class Guards:
+    """Checks each step's statistics against those of the steps before it. A setting of None turns its guard off."""
+
     settings: GuardSettings
     signal: Signal
     scaling: Scaling
     history: list[StepStats] = field(default_factory=list)
-    """One for each step that generated completions."""
-    said: set[str] = field(default_factory=set)
+    """The statistics of each step that generated completions."""
+    warned: set[str] = field(default_factory=set)
+    """The guards that have given their warning."""
 
     def observe(self, stats: StepStats) -> list[Alert]:
-        """A warning comes once in a run. A stop comes whenever its cause holds."""
+        """Record a step, and return its alerts. A warning comes once in a run, a stop whenever its cause holds."""
         self.history.append(stats)
         warnings = (
             *self._flat_groups(),
@@ -52,31 +59,37 @@ class Guards:
             *self._reward_hacking(),
             *self._importance_ratio(),
         )
-        alerts = [alert for alert in warnings if alert.guard not in self.said]
-        self.said.update(alert.guard for alert in alerts)
-        return alerts + list(islice([*self._failing_grading(), *self._no_gradient()], 1))
+        new_warnings = [alert for alert in warnings if alert.guard not in self.warned]
+        self.warned.update(alert.guard for alert in new_warnings)
+        stops = [*self._failing_grading(), *self._no_gradient()]
+        return new_warnings + stops[:1]
 
     @property
     def _window(self) -> list[StepStats]:
-        return self.history[-self.settings.window :] if len(self.history) >= self.settings.window else []
+        """The latest `window` steps. It is empty until there are that many."""
+        if len(self.history) < self.settings.window:
+            return []
+        return self.history[-self.settings.window :]
 
     def _flat_groups(self) -> Iterator[Alert]:
-        flat, groups = (sum(counts) for counts in zip((0, 0), *((v.flat, v.groups) for v in self._window), strict=True))
+        flat = sum(stats.flat for stats in self._window)
+        groups = sum(stats.groups for stats in self._window)
         if groups and self.settings.flat_groups and flat >= self.settings.flat_groups * groups:
             yield Alert(
                 "flat_groups",
                 f"{flat / groups:.0%} of the groups of the last {self.settings.window} steps have equal rewards, and "
-                f"teach nothing. Mostly, {_cure(self._window)}.",
+                f"teach nothing. Mostly, {_flat_group_advice(self._window)}.",
             )
 
     def _cut_off(self) -> Iterator[Alert]:
-        cut, total = sum(each.cut_off for each in self._window), sum(each.completions for each in self._window)
-        if total and self.settings.cut_off and cut >= self.settings.cut_off * total:
+        cut_off = sum(stats.cut_off for stats in self._window)
+        completions = sum(stats.completions for stats in self._window)
+        if completions and self.settings.cut_off and cut_off >= self.settings.cut_off * completions:
             yield Alert(
                 "cut_off",
-                f"{cut / total:.0%} of the completions of the last {self.settings.window} steps are cut off at "
-                "max_completion_length. Raise it, or ask for shorter reasoning. A base model may never write the end "
-                "token of a chat template: set prompt_format: text.",
+                f"{cut_off / completions:.0%} of the completions of the last {self.settings.window} steps are cut off "
+                "at max_completion_length. Raise it, or ask for shorter reasoning. A base model may never write the "
+                "end token of a chat template: set prompt_format: text.",
             )
 
     def _importance_ratio(self) -> Iterator[Alert]:
@@ -92,99 +105,136 @@ class Guards:
             )
 
     def _constant_rewards(self) -> Iterator[Alert]:
-        if not (steps := self.settings.constant_reward_steps):
+        """Warn of each reward that has not varied within any group, in the first steps in which it gave scores."""
+        steps = self.settings.constant_reward_steps
+        if not steps:
             return
         for name, entry in self.signal.entries.items():
-            graded = (each.rewards[name] for each in self.history if name in each.rewards and each.rewards[name].means)
-            first = list(islice(graded, steps))
-            if len(first) < steps or any(each.varies for each in first) or not entry.weight_at(self.history[-1].step):
+            graded = (stats for stats in _stats_of_reward(name, self.history) if stats.means)
+            earliest = list(islice(graded, steps))
+            if len(earliest) < steps or any(stats.varies for stats in earliest):
                 continue
-            scores = Moments.of([mean for each in first for mean in each.means])
-            state = (
-                f"has been {scores.mean:g} for every completion" if scores.error < 1e-9 else "has not varied in a group"
-            )
-            if (gate := entry.options.requires) and scores.mean == 0:
-                cure = f"It requires full marks on {gate}: see that those can be had"
-            elif entry.has_full_marks(scores.mean):
-                cure = f"The model already satisfies it, or it cannot fail: check or remove rewards.{name}"
-            elif entry.traits.pays_for_layout:
-                cure = "Show the layout's tags in system_prompt, and check `layout`"
-            else:
-                cure = f"Check the data and the options of rewards.{name}"
-            yield Alert(
-                f"constant_reward/{name}",
-                f"{name} {state} in {steps} steps, so it teaches nothing. Its commonest reason: "
-                f"{Counter(each.reason for each in first).most_common(1)[0][0]}. {cure}.",
-            )
+            if entry.weight_at(self.history[-1].step):
+                yield _constant_reward_alert(entry, earliest)
 
     def _reward_hacking(self) -> Iterator[Alert]:
-        size, drop = self.settings.window, self.settings.accuracy_drop
-        if not drop or len(self.history) % size or "reward_hacking" in self.said:
+        """At the end of each window, warn if accuracy has fallen since an earlier one while a shaping reward rose."""
+        size = self.settings.window
+        least_drop = self.settings.accuracy_drop
+        window_has_ended = len(self.history) % size == 0
+        if not least_drop or not window_has_ended or "reward_hacking" in self.warned:
             return
-        *earlier, latest = (self.history[start : start + size] for start in range(0, len(self.history), size))
+        windows = [self.history[start : start + size] for start in range(0, len(self.history), size)]
+        latest = windows.pop()
         now = _accuracy(latest)
-        for window in sorted(earlier, key=lambda window: -_accuracy(window).mean):
-            then = _accuracy(window)
-            if not (then.mean - now.mean >= drop and then.exceeds(now, _FALL_ERRORS)):
+        for earlier in sorted(windows, key=lambda window: _accuracy(window).mean, reverse=True):
+            then = _accuracy(earlier)
+            has_fallen = then.mean - now.mean >= least_drop and then.exceeds(now, _FALL_STANDARD_ERRORS)
+            if not has_fallen:
                 continue
-            if risen := [name for name in self.signal.entries if self._has_risen(name, window, latest)]:
-                gate = next(name for name, entry in self.signal.entries.items() if entry.role == "correctness")
-                bonuses = [name for name in risen if not self.signal.entries[name].traits.is_penalty]
-                gating = f"Set `requires: {gate}` on {join_with_and(bonuses)}, or lower" if bonuses else "Lower"
-                unscaling = " Also set scale_rewards: none." if self.scaling == "the total" else ""
+            risen = [entry for entry in self.signal.entries.values() if _is_rising_shaping(entry, earlier, latest)]
+            if risen:
                 yield Alert(
                     "reward_hacking",
-                    f"accuracy has fallen from {then.mean:.0%} to {now.mean:.0%} since step {window[-1].step}, while "
-                    f"{join_with_and(risen)} rose: the model is trading right answers for shaping rewards. {gating} "
-                    f"{join_with_and([f'rewards.{name}.weight' for name in risen])}.{unscaling} "
-                    "`rewardsmith audit` shows what pays.",
+                    f"accuracy has fallen from {then.mean:.0%} to {now.mean:.0%} since step {earlier[-1].step}, while "
+                    f"{join_with_and([entry.name for entry in risen])} rose: the model is trading right answers for "
+                    f"shaping rewards. {self._hacking_advice(risen)} `rewardsmith audit` shows what pays.",
                 )
                 return
 
-    def _has_risen(self, name: str, earlier: Sequence[StepStats], later: Sequence[StepStats]) -> bool:
-        entry = self.signal.entries[name]
-        weight = entry.weight_at(later[-1].step)
-        then, now = (
-            Moments.of([weight * mean for each in window if name in each.rewards for mean in each.rewards[name].means])
-            for window in (earlier, later)
-        )
-        return entry.role == "shaping" and now.exceeds(then, _RISE_ERRORS)
+    def _hacking_advice(self, risen: Sequence[RewardEntry]) -> str:
+        weights = join_with_and([f"rewards.{entry.name}.weight" for entry in risen])
+        bonuses = [entry.name for entry in risen if not entry.traits.is_penalty]
+        if bonuses:
+            gate = self.signal.correctness_entries[0].name
+            advice = f"Set `requires: {gate}` on {join_with_and(bonuses)}, or lower {weights}."
+        else:
+            advice = f"Lower {weights}."
+        if self.scaling == "the total":
+            advice += " Also set scale_rewards: none."
+        return advice
 
     def _failing_grading(self) -> Iterator[Alert]:
-        if not (steps := self.settings.ungraded_steps):
+        steps = self.settings.ungraded_steps
+        if not steps:
             return
         for name in self.history[-1].rewards:
-            recent = list(
-                islice((each.rewards[name] for each in reversed(self.history) if name in each.rewards), steps)
-            )
-            if len(recent) == steps and all(each.ungraded >= self.settings.ungraded for each in recent):
+            newest_first = _stats_of_reward(name, reversed(self.history))
+            recent = list(islice(newest_first, steps))
+            if len(recent) == steps and all(stats.ungraded >= self.settings.ungraded for stats in recent):
                 yield Alert(
                     "ungraded",
                     f"grading keeps failing: for {steps} steps in a row, {name} has left at least "
-                    f"{self.settings.ungraded:.0%} of its completions ungraded. The reason: {recent[0].failure}. Mend "
+                    f"{self.settings.ungraded:.0%} of its completions ungraded. The reason: {recent[0].failure}. Fix "
                     "that, or raise guards.ungraded_steps.",
                     stops=True,
                 )
 
     def _no_gradient(self) -> Iterator[Alert]:
-        idle = list(takewhile(lambda each: not each.has_gradient, reversed(self.history)))
-        if self.settings.no_gradient_steps and len(idle) >= self.settings.no_gradient_steps:
-            cause = _cure(idle)
-            if any(each.flat < each.groups for each in idle):
-                cause = "the completions are cut off, and mask_truncated_completions drops them. Raise "
-                cause += "max_completion_length"
-            yield Alert(
-                "no_gradient",
-                f"no step has carried a gradient for {len(idle)} steps. Mostly, {cause}. To go on as it is, raise "
-                "guards.no_gradient_steps.",
-                stops=True,
+        idle = list(takewhile(lambda stats: not stats.has_gradient, reversed(self.history)))
+        if not self.settings.no_gradient_steps or len(idle) < self.settings.no_gradient_steps:
+            return
+        if any(stats.flat < stats.groups for stats in idle):
+            advice = (
+                "the completions are cut off, and mask_truncated_completions drops them. Raise max_completion_length"
             )
+        else:
+            advice = _flat_group_advice(idle)
+        yield Alert(
+            "no_gradient",
+            f"no step has carried a gradient for {len(idle)} steps. Mostly, {advice}. To go on as it is, raise "
+            "guards.no_gradient_steps.",
+            stops=True,
+        )
+
+
+def _stats_of_reward(name: str, steps: Iterable[StepStats]) -> Iterator[RewardStats]:
+    """Yield one reward's statistics, from those of the steps in which it applied."""
+    return (stats.rewards[name] for stats in steps if name in stats.rewards)
+
+
+def _constant_reward_alert(entry: RewardEntry, steps: Sequence[RewardStats]) -> Alert:
+    scores = Moments.of([mean for stats in steps for mean in stats.means])
+    state = "has not varied in a group"
+    if scores.error < 1e-9:
+        state = f"has been {scores.mean:g} for every completion"
+
+    if entry.options.requires and scores.mean == 0:
+        advice = f"It requires full marks on {entry.options.requires}: see that those can be had"
+    elif entry.has_full_marks(scores.mean):
+        advice = f"The model already satisfies it, or it cannot fail: check or remove rewards.{entry.name}"
+    elif entry.traits.pays_for_layout:
+        advice = "Show the layout's tags in system_prompt, and check `layout`"
+    else:
+        advice = f"Check the data and the options of rewards.{entry.name}"
+
+    reason, _ = Counter(stats.reason for stats in steps).most_common(1)[0]
+    return Alert(
+        f"constant_reward/{entry.name}",
+        f"{entry.name} {state} in {len(steps)} steps, so it teaches nothing. Its commonest reason: {reason}. {advice}.",
+    )
+
+
+def _is_rising_shaping(entry: RewardEntry, earlier: Sequence[StepStats], later: Sequence[StepStats]) -> bool:
+    """Return whether this is a shaping reward that pays more in the later steps, with its latest weight in both."""
+    if entry.role != "shaping":
+        return False
+    weight = entry.weight_at(later[-1].step)
+
+    def pay(steps: Sequence[StepStats]) -> Moments:
+        return Moments.of([weight * mean for stats in _stats_of_reward(entry.name, steps) for mean in stats.means])
+
+    return pay(later).exceeds(pay(earlier), _RISE_STANDARD_ERRORS)
 
 
 def _accuracy(window: Sequence[StepStats]) -> Moments:
-    return Moments.of([share for each in window for share in each.accuracy])
+    return Moments.of([share for stats in window for share in stats.accuracy])
 
 
-def _cure(steps: Sequence[StepStats]) -> str:
-    causes = sum((Counter(each.flat_causes) for each in steps), Counter[str]())
-    return _CURES[max(causes, key=causes.__getitem__, default="equal")]
+def _flat_group_advice(steps: Sequence[StepStats]) -> str:
+    """Return the commonest cause of flat groups in these steps, with what to do about it."""
+    causes: Counter[str] = Counter()
+    for stats in steps:
+        causes.update(stats.flat_causes)
+    commonest = max(causes, key=lambda cause: causes[cause], default="equal")
+    return _FLAT_GROUP_ADVICE[commonest]

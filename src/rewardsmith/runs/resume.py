@@ -1,9 +1,9 @@
-"""Decide what the same output_dir means this time: a new run, a resumed one, a longer one, or a finished one."""
+"""Decide whether a launch starts a new run in its output_dir, resumes the run there, lengthens it, or has no work."""
 
 import logging
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from rewardsmith.runs.base_model import describe_replacement, identify_base
 from rewardsmith.runs.checkpoints import discard, list_checkpoints, newest_complete, planned_steps, step_of, was_sealed
 from rewardsmith.runs.code import edited_files
 from rewardsmith.runs.folder import RunFolder
+from rewardsmith.runs.settings_diff import differences
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +27,11 @@ _HARMLESS = re.compile(
     r"|max_steps|num_train_epochs"  # These two are compared as the number of steps that they come to.
     r"|rewards\.[^.]+\.(?:device|workers)"
 )
-_START_ANEW = "To train on from its weights, name it as model_name_or_path (LoRA merged in) with a new output_dir."
 # These are harmless as long as every split keeps its rows.
 _CHOOSING_ROWS = re.compile(
     r"(?:dataset_|datasets\.\d+\.)(?:test_)?name|dataset_validation_size|eval_(?:strategy|on_start)"
 )
+_START_ANEW = "To train on from its weights, name it as model_name_or_path (LoRA merged in) with a new output_dir."
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,15 @@ class Plan:
     processes: int
     data_digest: str
     code: dict[str, str]
-    """The users' files that the rewards run."""
+    """The user's files that the rewards run."""
     allows_edits: bool
+    """Whether the run may go on though those files were edited."""
 
 
 @dataclass(frozen=True)
 class Start:
+    """Where a launch begins: at a checkpoint, or without one at step 0."""
+
     checkpoint: Path | None = None
     already_finished: bool = False
 
@@ -58,25 +62,36 @@ class Start:
 
 
 def holds_training(folder: RunFolder) -> bool:
-    """Whether a launch there must go on with its run. If not, it starts over, with any recipe."""
+    """Return whether a launch in this folder must go on with its run. If not, it starts over, with any recipe."""
     info = folder.read_info()
-    return bool(
-        info and (info["finished"] or folder.has_model() or any(map(was_sealed, list_checkpoints(folder.path))))
-    )
+    if not info:
+        return False
+    if info["finished"] or folder.has_model():
+        return True
+    return any(map(was_sealed, list_checkpoints(folder.path)))
 
 
 def decide_start(folder: RunFolder, plan: Plan, load_settings: Callable[[], dict[str, Any]]) -> Start:
-    """Refuse a launch that does not fit the folder's run. This writes nothing."""
+    """Return where the launch begins, or refuse it if it does not fit the folder's run. This writes nothing.
+
+    `load_settings` returns the settings that the folder's run was trained with.
+    """
     newest = newest_complete(folder.path)
+    start = Start(newest)
     if not holds_training(folder):
-        return Start(newest)
-    info, stored = folder.read_info() or {}, load_settings()
-    # A launch that asked for more steps, and saved none of them, binds the run to nothing.
-    steps = planned_steps(newest) if newest and not info["finished"] else info["steps"]
+        return start
+
+    info = folder.read_info() or {}
+    stored = load_settings()
+    steps = info["steps"]
+    if newest and not info["finished"]:
+        # A launch that asked for more steps, and saved none of them, binds the run to nothing.
+        steps = planned_steps(newest)
     _refuse_changes(folder, info | {"steps": steps}, stored, plan)
+
     if info["finished"] and plan.steps == steps:
         return Start(already_finished=True)
-    if info["finished"] and Start(newest).step < steps:
+    if info["finished"] and start.step < steps:
         raise InputError(
             f"{folder.path} holds a finished run with no complete checkpoint of its last step, so it cannot go on. "
             + _START_ANEW
@@ -87,16 +102,16 @@ def decide_start(folder: RunFolder, plan: Plan, load_settings: Callable[[], dict
         log.warning("TRL does not save a synced reference model: it starts again from model_name_or_path.")
     if plan.steps > steps:
         _announce_longer_run(steps, plan)
-    return Start(newest)
+    return start
 
 
 def clear_past(start: Start, folder: RunFolder) -> None:
-    """Remove what lies past the starting point."""
+    """Remove the checkpoints and logs of the steps after the starting point, which will be trained again."""
     if not holds_training(folder):
         if folder.rollout_files():
-            shelf = folder.shelve_attempt()
+            archive = folder.archive_attempt()
             log.warning(
-                "The run in %s has no checkpoint, so it starts over. Its logs are now in %s.", folder.path, shelf
+                "The run in %s has no checkpoint, so it starts over. Its logs are now in %s.", folder.path, archive
             )
         (folder.path / "eval.json").unlink(missing_ok=True)
         shutil.rmtree(folder.code, ignore_errors=True)
@@ -106,54 +121,76 @@ def clear_past(start: Start, folder: RunFolder) -> None:
             discard(checkpoint)
     if start.checkpoint:
         log.info("Resuming from %s.", start.checkpoint)
-    if folder.last_step() > start.step:
-        log.info(
-            "The logs of steps %d to %d are replaced as those are trained again.", start.step + 1, folder.last_step()
-        )
+    last_step = folder.last_step()
+    if last_step > start.step:
+        log.info("The logs of steps %d to %d are replaced as those are trained again.", start.step + 1, last_step)
     folder.report.unlink(missing_ok=True)
     folder.rewind_logs(start.step)
 
 
 def keep_code(folder: RunFolder, plan: Plan, start: Start) -> None:
     """Copy the rewards' files into the run folder. After an edit, the copies that the run had are kept too."""
-    if edited := edited_files(folder.read_code(), plan.code):
-        shelf = folder.shelve([folder.code.name], f"until-step-{start.step}")
-        log.warning("The run goes on with edited code in %s. What it ran so far is in %s.", ", ".join(edited), shelf)
+    edited = edited_files(folder.read_code(), plan.code)
+    if edited:
+        archive = folder.archive([folder.code.name], f"until-step-{start.step}")
+        log.warning("The run goes on with edited code in %s. What it ran so far is in %s.", ", ".join(edited), archive)
     folder.write_code(plan.code)
 
 
 def _refuse_changes(folder: RunFolder, info: Mapping[str, Any], stored: Mapping[str, Any], plan: Plan) -> None:
+    """Raise an error that lists each way in which the plan would train differently from the folder's run."""
+    changes = _training_changes(info, stored, plan)
+    # A run that its rewards have stopped is waiting for an edit.
+    may_be_edited = plan.allows_edits or info.get("stopped_by_rewards")
+    edited = [] if may_be_edited else edited_files(folder.read_code(), plan.code)
+    changes += [f"the code in {file} (the run's copy is in {folder.code})" for file in edited]
+    if not changes:
+        return
+
+    message = (
+        f"{folder.path} holds a run that was trained differently. Changed: {'; '.join(changes)}. "
+        f"Undo that to go on with it (its recipe is {folder.recipe}), or choose another output_dir."
+    )
+    if edited:
+        message += " To go on with the edited code, pass --allow_reward_edits."
+    raise InputError(message)
+
+
+def _training_changes(info: Mapping[str, Any], stored: Mapping[str, Any], plan: Plan) -> list[str]:
+    """Describe what differs in the recipe, the number of steps and processes, the data and the base model."""
     same_data = info["data_digest"] == plan.data_digest
     old_base = info.get("base_model", {})
     new_base = identify_base(plan.settings) if old_base else {}
-    # Raising a function's time limit, and pinning the commit that the run began with, are cures that we suggest.
-    cures = {f"rewards.{name}.timeout_s" for name, entry in stored["rewards"].items() if entry["type"] == "python"}
-    cures |= {"model_revision"} if "commit" in old_base and old_base == new_base else set()
-    changes = [
-        change
-        for key, change in differences(stored, plan.settings).items()
-        if not _HARMLESS.fullmatch(key if key.startswith("rewards.") else key.partition(".")[0])
-        and key not in cures
-        and not (same_data and _CHOOSING_ROWS.fullmatch(key))
-    ]
+
+    # Raising a function's time limit, and pinning the commit that the run began with, are fixes that we suggest.
+    allowed = {f"rewards.{name}.timeout_s" for name, entry in stored["rewards"].items() if entry["type"] == "python"}
+    if "commit" in old_base and old_base == new_base:
+        allowed.add("model_revision")
+    changes = []
+    for key, change in differences(stored, plan.settings).items():
+        if key not in allowed and not _is_harmless(key, same_data):
+            changes.append(change)
+
     if plan.steps < info["steps"] and not changes:
         changes.append(f"max_steps or num_train_epochs (from {info['steps']} steps down to {plan.steps})")
     if plan.processes != info["processes"]:
         changes.append(f"the number of processes ({info['processes']} -> {plan.processes})")
     if not same_data and not changes:
         changes.append("the contents of the data")
-    if replacement := describe_replacement(old_base, new_base, plan.settings["model_name_or_path"]):
+    replacement = describe_replacement(old_base, new_base, plan.settings["model_name_or_path"])
+    if replacement:
         changes.append(replacement)
-    # A run that its rewards have stopped is waiting for an edit.
-    may_be_edited = plan.allows_edits or info.get("stopped_by_rewards")
-    edited = [] if may_be_edited else edited_files(folder.read_code(), plan.code)
-    changes += [f"the code in {file} (the run's copy is in {folder.code})" for file in edited]
-    if changes:
-        way_on = " To go on with the edited code, pass --allow_reward_edits." if edited else ""
-        raise InputError(
-            f"{folder.path} holds a run that was trained differently. Changed: {'; '.join(changes)}. "
-            f"Undo that to go on with it (its recipe is {folder.recipe}), or choose another output_dir.{way_on}"
-        )
+    return changes
+
+
+def _is_harmless(key: str, same_data: bool) -> bool:
+    """Return whether a change to this dotted key leaves what the model learns as it is."""
+    if same_data and _CHOOSING_ROWS.fullmatch(key):
+        return True
+    if key.startswith("rewards."):
+        return bool(_HARMLESS.fullmatch(key))
+    top_level_key = key.partition(".")[0]
+    return bool(_HARMLESS.fullmatch(top_level_key))
 
 
 def _announce_longer_run(steps: int, plan: Plan) -> None:
@@ -164,22 +201,7 @@ def _announce_longer_run(steps: int, plan: Plan) -> None:
     if schedule != "constant" and (warmup_is_a_share or not ignores_length):
         log.warning(
             "This reshapes the %s learning-rate schedule: it now spans %d steps, where it spanned %d so far.",
-            *(schedule, plan.steps, steps),
+            schedule,
+            plan.steps,
+            steps,
         )
-
-
-def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, str]:
-    """Each dotted key that differs, with its change in words."""
-    old, new = dict(flatten(first)), dict(flatten(second))
-    changed = (key for key in old | new if old.get(key) != new.get(key))
-    return {key: f"{key} ({old.get(key)!r:.60} -> {new.get(key)!r:.60})" for key in changed}
-
-
-def flatten(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        value = dict(enumerate(value))
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from flatten(item, f"{key}.{name}" if key else name)
-    else:
-        yield key, value

@@ -1,8 +1,8 @@
-"""The few figures of a training step that the guards keep."""
+"""Reduce the rollouts of a training step to the few statistics that the guards keep, in guards.jsonl."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Self
@@ -11,38 +11,51 @@ from rewardsmith.rewards.metrics import is_flat, scores_by_group, varies
 from rewardsmith.rewards.signal import Score
 from rewardsmith.rollouts.records import Rollout
 
+_LONGEST_REASON = 200
+
 
 @dataclass(frozen=True)
 class Moments:
+    """The mean of some values, with its uncertainty."""
+
     mean: float
     error: float
     """The mean's standard error. With fewer than two values it is infinite."""
 
     @classmethod
     def of(cls, values: Sequence[float]) -> Self:
-        mean, count = fmean(values or [0.0]), len(values)
+        mean = fmean(values or [0.0])
+        count = len(values)
+        if count < 2:
+            return cls(mean, math.inf)
         squares = sum((value - mean) ** 2 for value in values)
-        return cls(mean, math.sqrt(squares / (count - 1) / count) if count > 1 else math.inf)
+        return cls(mean, math.sqrt(squares / (count - 1) / count))
 
-    def exceeds(self, other: "Moments", errors: float) -> bool:
-        return self.mean - other.mean > errors * math.hypot(self.error, other.error) + 1e-9
+    def exceeds(self, other: "Moments", standard_errors: float) -> bool:
+        """Return whether this mean is above the other by more than so many standard errors of their difference."""
+        return self.mean - other.mean > standard_errors * math.hypot(self.error, other.error) + 1e-9
 
 
 @dataclass(frozen=True)
 class RewardStats:
+    """What one reward gave in one step."""
+
     means: list[float]
     """Its mean score in each group that it graded."""
     varies: bool
-    """Within any group."""
+    """Whether its scores differ within any group."""
     reason: str
-    """The commonest."""
+    """The commonest reason that it gave with a score."""
     ungraded: float
+    """The share that it left ungraded, of the completions that it applied to."""
     failure: str
-    """The commonest reason of the ungraded."""
+    """The commonest reason for leaving one ungraded."""
 
 
 @dataclass(frozen=True)
 class StepStats:
+    """The statistics of one step. The fields' names are keys of guards.jsonl."""
+
     step: int
     groups: int
     flat_causes: dict[str, int]
@@ -51,9 +64,9 @@ class StepStats:
     cut_off: int
     has_gradient: bool
     accuracy: list[float]
-    """Of each group. Completions of one prompt are not independent, so groups are the unit."""
+    """The accuracy of each group. Completions of one prompt are not independent, so groups are the unit."""
     rewards: dict[str, RewardStats]
-    """Those that applied to any completion."""
+    """The statistics of each reward that applied to any completion."""
     importance_ratio: float | None = None
     """The mean weight by which TRL corrected for vLLM's sampling."""
 
@@ -63,46 +76,73 @@ class StepStats:
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
-        rewards = {name: RewardStats(**each) for name, each in record["rewards"].items()}
-        others = {name: record[name] for name in cls.__dataclass_fields__ if name != "rewards" and name in record}
-        return cls(**others, rewards=rewards)
+        fields = {name: record[name] for name in cls.__dataclass_fields__ if name in record}
+        fields["rewards"] = {name: RewardStats(**stats) for name, stats in record["rewards"].items()}
+        return cls(**fields)
 
 
 def step_stats(
     step: int, groups: Sequence[Sequence[Rollout]], masks_cut_off: bool, importance_ratio: float | None = None
 ) -> StepStats:
-    results = [[rollout.score for rollout in group] for group in groups]
-    flat = [is_flat(group) for group in results]
-    teaching = [rollout for group, equal in zip(groups, flat, strict=True) if not equal for rollout in group]
-    judged = ([result.correct for result in group if result.correct is not None] for group in results)
-    rewards = {name: _reward_stats(name, results) for name in results[0][0].parts}
+    """Sum up a step's groups. `masks_cut_off` says whether the loss leaves out the completions that were cut off."""
+    score_groups = [[rollout.score for rollout in group] for group in groups]
+    flat_causes: Counter[str] = Counter()
+    has_gradient = False
+    accuracy = []
+    for group, scores in zip(groups, score_groups, strict=True):
+        if is_flat(scores):
+            flat_causes[_flat_cause(group)] += 1
+        elif any(_counts_in_loss(rollout, masks_cut_off) for rollout in group):
+            has_gradient = True
+        verdicts = [score.correct for score in scores if score.correct is not None]
+        if verdicts:
+            accuracy.append(round(fmean(verdicts), 6))
+
+    rewards = {}
+    for name in score_groups[0][0].parts:
+        stats = _reward_stats(name, score_groups)
+        if stats:
+            rewards[name] = stats
+
+    rollouts = [rollout for group in groups for rollout in group]
     return StepStats(
-        step,
-        len(groups),
-        dict(Counter(_flat_cause(group) for group, equal in zip(groups, flat, strict=True) if equal)),
-        sum(map(len, groups)),
-        sum(not rollout.episode.last_turn.finished for group in groups for rollout in group),
-        any(
-            each.score.reward is not None and (each.episode.last_turn.finished or not masks_cut_off)
-            for each in teaching
-        ),
-        [round(fmean(marks), 6) for marks in judged if marks],
-        {name: each for name, each in rewards.items() if each},
-        importance_ratio,
+        step=step,
+        groups=len(groups),
+        flat_causes=dict(flat_causes),
+        completions=len(rollouts),
+        cut_off=sum(not rollout.episode.last_turn.finished for rollout in rollouts),
+        has_gradient=has_gradient,
+        accuracy=accuracy,
+        rewards=rewards,
+        importance_ratio=importance_ratio,
     )
 
 
-def _reward_stats(name: str, groups: Sequence[Sequence[Score]]) -> RewardStats | None:
-    scores, results = scores_by_group(groups, name), [result for group in groups for result in group]
-    reasons = [result.why[name] for result in results if result.parts[name] is not None]
-    failures = [result.why[name] for result in results if name in result.ungraded]
+def _counts_in_loss(rollout: Rollout, masks_cut_off: bool) -> bool:
+    if rollout.score.reward is None:
+        return False
+    return rollout.episode.last_turn.finished or not masks_cut_off
+
+
+def _reward_stats(name: str, score_groups: Sequence[Sequence[Score]]) -> RewardStats | None:
+    """Return one reward's statistics, or None if it applied to no completion."""
+    scores = [score for group in score_groups for score in group]
+    reasons = [score.why[name] for score in scores if score.parts[name] is not None]
+    failures = [score.why[name] for score in scores if name in score.ungraded]
     if not reasons and not failures:
         return None
-    means, share = [round(fmean(group), 6) for group in scores], len(failures) / (len(reasons) + len(failures))
-    return RewardStats(means, any(map(varies, scores)), _commonest(reasons), share, _commonest(failures))
+    parts_by_group = scores_by_group(score_groups, name)
+    return RewardStats(
+        means=[round(fmean(parts), 6) for parts in parts_by_group],
+        varies=any(map(varies, parts_by_group)),
+        reason=_commonest(reasons),
+        ungraded=len(failures) / (len(reasons) + len(failures)),
+        failure=_commonest(failures),
+    )
 
 
 def _flat_cause(group: Sequence[Rollout]) -> str:
+    """Return the likeliest reason why a group's totals are all equal. The guards have advice for each."""
     graded = [rollout for rollout in group if rollout.score.reward is not None]
     if len(graded) < 2:
         return "ungraded"
@@ -112,8 +152,13 @@ def _flat_cause(group: Sequence[Rollout]) -> str:
         return "identical"
     if not any(rollout.episode.last_turn.finished for rollout in graded):
         return "cut off"
-    return "equal" if graded[0].score.correct is None else "wrong"
+    if graded[0].score.correct is None:
+        return "equal"
+    return "wrong"
 
 
-def _commonest(reasons: Iterable[str]) -> str:
-    return next((reason[:200] for reason, _ in Counter(reasons).most_common(1)), "")
+def _commonest(reasons: Sequence[str]) -> str:
+    if not reasons:
+        return ""
+    reason, _ = Counter(reasons).most_common(1)[0]
+    return reason[:_LONGEST_REASON]
