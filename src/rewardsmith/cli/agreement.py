@@ -1,4 +1,4 @@
-"""Show what `rewardsmith score --labels` finds."""
+"""Show how far each reward agrees with a user's labels, for `rewardsmith score --labels`."""
 
 from collections.abc import Sequence
 
@@ -8,24 +8,29 @@ from rewardsmith.evaluation.agreement import agreements
 from rewardsmith.rewards.signal import Score, Signal
 from rewardsmith.wording import pluralize
 
-_EXAMPLES = 5
+_MOST_EXAMPLES = 5
 
 
 def show_agreement(
-    terminal: Terminal, signal: Signal, table: Table, results: Sequence[Score], labels: Sequence[bool | None]
+    terminal: Terminal, signal: Signal, table: Table, scores: Sequence[Score], labels: Sequence[bool | None]
 ) -> None:
-    found, blank = agreements(signal, results, labels), labels.count(None)
-    left_out = f" {pluralize(blank, 'row')} without a label left out." if blank else ""
-    terminal.say(f"Agreement with the labels of {pluralize(len(labels) - blank, 'row')}, with 95% intervals.{left_out}")
-    terminal.table(
-        ["reward", "right rejected", "wrong accepted", "ungraded"],
-        (
-            [name, str(each.right_rejected), str(each.wrong_accepted), str(each.ungraded)]
-            for name, each in found.items()
-        ),
-    )
-    judges = [name for name, entry in signal.entries.items() if entry.role == "correctness"]
-    for name in judges or signal.entries:
-        for label, share in (("right", found[name].right_rejected), ("wrong", found[name].wrong_accepted)):
-            for index in share.rows[:_EXAMPLES]:
-                terminal.say(f"{table.place(index)} is labelled {label}. {name}: {results[index].why[name]}")
+    """Print each reward's error rates, and then a few of the rows on which a reward and a label disagree."""
+    by_reward = agreements(signal, scores, labels)
+    unlabelled = labels.count(None)
+    title = f"Agreement with the labels of {pluralize(len(labels) - unlabelled, 'row')}, with 95% intervals."
+    if unlabelled:
+        title += f" {pluralize(unlabelled, 'row')} without a label left out."
+    terminal.say(title)
+
+    rows = [
+        [name, str(agreement.right_rejected), str(agreement.wrong_accepted), str(agreement.ungraded)]
+        for name, agreement in by_reward.items()
+    ]
+    terminal.table(["reward", "right rejected", "wrong accepted", "ungraded"], rows)
+
+    for entry in signal.correctness_entries or signal.entries.values():
+        name = entry.name
+        agreement = by_reward[name]
+        for label, mistakes in (("right", agreement.right_rejected), ("wrong", agreement.wrong_accepted)):
+            for index in mistakes.rows[:_MOST_EXAMPLES]:
+                terminal.say(f"{table.place(index)} is labelled {label}. {name}: {scores[index].why[name]}")

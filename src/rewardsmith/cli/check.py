@@ -1,3 +1,5 @@
+"""`rewardsmith check`: find a recipe's mistakes before a run is started."""
+
 import logging
 from pathlib import Path
 from typing import Annotated
@@ -28,8 +30,9 @@ def check(
 
     findings = Findings()
     recipe = parse_recipe(config, context.args, findings)
-    is_imagined = nodes is not None or gpus_per_node is not None
-    allocation = imagined_allocation(nodes, gpus_per_node) if is_imagined else None
+    allocation = None
+    if nodes is not None or gpus_per_node is not None:
+        allocation = imagined_allocation(nodes, gpus_per_node)
 
     from rewardsmith.training.checks import check_recipe
 
@@ -40,7 +43,10 @@ def check(
     for warning in findings.warnings:
         log.warning("warning: %s", warning)
     if findings.skipped:
-        log.warning("Not checked, until the errors below are mended: %s.", join_with_and(findings.skipped))
+        log.warning("Not checked, until the errors below are fixed: %s.", join_with_and(findings.skipped))
     findings.raise_any()
-    scope = " The model, the data and this machine were not checked." * recipe_only
-    print(f"{printable(str(config))}: no errors, and {pluralize(len(findings.warnings), 'warning')}.{scope}")
+
+    summary = f"{printable(str(config))}: no errors, and {pluralize(len(findings.warnings), 'warning')}."
+    if recipe_only:
+        summary += " The model, the data and this machine were not checked."
+    print(summary)

@@ -1,4 +1,8 @@
+"""`rewardsmith eval`: measure one model on the held-out prompts, or compare several."""
+
 import json
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -35,40 +39,41 @@ def evaluate(
     """Measure accuracy, pass@k and each reward on the held-out prompts. Any recipe key can follow, as --key value."""
     from rewardsmith.cli.metrics import show_figures
     from rewardsmith.cli.terminal import apart_from_results
-    from rewardsmith.evaluation.metrics import compare, figure_names, summarize
+    from rewardsmith.evaluation.metrics import figure_names
     from rewardsmith.recipe.load import load_recipe
-    from rewardsmith.rewards.metrics import UngradedTally
     from rewardsmith.runs.files import write_atomically, writing_to
 
-    if output and output.suffix.lower() != ".json":
-        raise InputError(f"{output}: name a file that ends in .json.")
-    if output and output.name in ("eval.json", "run.json") and output.with_name("run.json").exists():
-        raise InputError(f"{output} belongs to a run. Choose another name.")
+    if output:
+        _check_output(output)
     recipe = load_recipe(config, context.args)
-    samples = max(recipe.settings.eval_samples, *ks or [1])
+    samples = max([recipe.settings.eval_samples, *(ks or [1])])
     names = figure_names(recipe.signal, ks or [samples])
 
     from rewardsmith.training.saved_models import SavedModels
 
     with apart_from_results():
         saved = SavedModels(recipe, models or [], endpoint, batch_size)
-        if not (problems := saved.splits.held_out):
+        problems = saved.splits.held_out
+        if not problems:
             raise InputError(f"{config}: nothing is held out. Raise dataset_test_size, or set dataset_test_name.")
-        attempts = [_attempt(saved.policy(name), saved.recipe, problems, samples) for name in saved.names]
-    summaries: list[dict[str, Any]] = [
-        {"model": name} | summarize(own, names) for name, own in zip(saved.names, attempts, strict=True)
-    ]
-    for summary, own in zip(summaries[1:], attempts[1:], strict=True):
-        summary["difference"] = compare(attempts[0], own, names)
+        attempts_by_model = [_attempt(saved.policy(model), saved.recipe, problems, samples) for model in saved.names]
+
+    summaries = _summarize_models(saved.names, attempts_by_model, names)
     show_figures(summaries)
-    tally = UngradedTally()
-    tally.add([result for own in attempts for each in own for result in each.sampled], announce=False)
-    tally.report()
+    _report_ungraded(attempts_by_model)
     if output:
         with writing_to(output):
             write_atomically(output, json.dumps({"models": summaries}, indent=2) + "\n")
-    if not all(summary["figures"][names[0]]["prompts"] for summary in summaries):
+    headline = names[0]
+    if any(summary["figures"][headline]["prompts"] == 0 for summary in summaries):
         raise InputError("no completion could be graded, so there is no figure. The reasons are above.")
+
+
+def _check_output(output: Path) -> None:
+    if output.suffix.lower() != ".json":
+        raise InputError(f"{output}: name a file that ends in .json.")
+    if output.name in ("eval.json", "run.json") and output.with_name("run.json").exists():
+        raise InputError(f"{output} belongs to a run. Choose another name.")
 
 
 def _attempt(policy: "Policy", recipe: "Recipe", problems: list["ProblemRef"], samples: int) -> list["Attempts"]:
@@ -80,3 +85,27 @@ def _attempt(policy: "Policy", recipe: "Recipe", problems: list["ProblemRef"], s
     runner = RolloutRunner(policy, recipe.signal, Rules(recipe.settings.layout))
     with Progress("Held-out", len(problems) * (samples + 1)) as progress:
         return attempt(runner, problems, samples, recipe.context(), progress.advance)
+
+
+def _summarize_models(
+    models: Sequence[str], attempts_by_model: Sequence[list["Attempts"]], names: Sequence[str]
+) -> list[dict[str, Any]]:
+    """Return the named metrics of each model. Every model after the first also gets its difference from the first."""
+    from rewardsmith.evaluation.metrics import compare, summarize
+
+    summaries = []
+    for index, (model, attempts) in enumerate(zip(models, attempts_by_model, strict=True)):
+        summary = {"model": model, **summarize(attempts, names)}
+        if index > 0:
+            summary["difference"] = compare(attempts_by_model[0], attempts, names)
+        summaries.append(summary)
+    return summaries
+
+
+def _report_ungraded(attempts_by_model: Sequence[list["Attempts"]]) -> None:
+    from rewardsmith.rewards.metrics import UngradedTally
+
+    tally = UngradedTally()
+    for attempts in chain.from_iterable(attempts_by_model):
+        tally.add(attempts.sampled, announce=False)
+    tally.report()

@@ -1,5 +1,8 @@
+"""`rewardsmith filter`: write a data set of the prompts that a model sometimes solves."""
+
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -25,34 +28,47 @@ def filter_(
 ) -> None:
     """Keep the prompts that the model sometimes solves, as a data set. Run it again to continue it."""
     from rewardsmith.cli.terminal import apart_from_results
-    from rewardsmith.evaluation.filtering import Band, Output, filter_prompts
+    from rewardsmith.evaluation.filtered_data import Output
+    from rewardsmith.evaluation.filtering import Band, filter_prompts
     from rewardsmith.evaluation.pass_rates import Shard
     from rewardsmith.recipe.load import load_recipe
 
-    recipe, place = load_recipe(config, context.args), Shard(*_read_shard(shard))
-    band, count = Band(min_pass_rate, max_pass_rate), samples or recipe.model.num_generations
-    if not any(band.place(right / count) == "kept" for right in range(count + 1)):
-        raise InputError(f"no pass rate of {count} samples lies within the band. Widen it, or raise --samples.")
-    (target := Output(output)).check(recipe)
+    recipe = load_recipe(config, context.args)
+    this_shard = Shard(*_slurm_shard()) if shard is None else Shard(*_parse_shard(shard))
+    band = Band(min_pass_rate, max_pass_rate)
+    samples = samples or recipe.model.num_generations
+    if not any(band.keeps(right / samples) for right in range(samples + 1)):
+        raise InputError(f"no pass rate of {samples} samples lies within the band. Widen it, or raise --samples.")
+    target = Output(output)
+    target.check(recipe)
 
     from rewardsmith.training.saved_models import SavedModels
 
     with apart_from_results():
         saved = SavedModels(recipe, [model] if model else [], endpoint, batch_size)
         (name,) = saved.names
-        settings = saved.what_decides_completions(name) | {"samples": count}
-        summary = filter_prompts(saved.recipe, saved.splits, lambda: saved.policy(name), settings, band, place, target)
+        settings = saved.what_decides_completions(name) | {"samples": samples}
+        load_policy = partial(saved.policy, name)
+        summary = filter_prompts(saved.recipe, saved.splits, load_policy, settings, band, this_shard, target)
     print(printable(summary))
 
 
-def _read_shard(text: str | None) -> tuple[int, int]:
-    if text is not None:
-        if not (numbers := re.fullmatch(r"(\d+)/(\d+)", text)) or int(numbers[1]) >= int(numbers[2]):
-            raise InputError(f"--shard is {text!r}. Write I/N with I below N, as in 0/4.")
-        return int(numbers[1]), int(numbers[2])
+def _parse_shard(text: str) -> tuple[int, int]:
+    """Return the index and the count in a text such as 0/4."""
+    numbers = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not numbers or int(numbers[1]) >= int(numbers[2]):
+        raise InputError(f"--shard is {text!r}. Write I/N with I below N, as in 0/4.")
+    return int(numbers[1]), int(numbers[2])
+
+
+def _slurm_shard() -> tuple[int, int]:
+    """Return this task's index in its SLURM array, and the array's size. Outside an array, there is one shard."""
     if "SLURM_ARRAY_TASK_ID" not in os.environ:
         return 0, 1
-    task, first, last, count = (int(os.environ[f"SLURM_ARRAY_TASK_{name}"]) for name in ("ID", "MIN", "MAX", "COUNT"))
+    task = int(os.environ["SLURM_ARRAY_TASK_ID"])
+    first = int(os.environ["SLURM_ARRAY_TASK_MIN"])
+    last = int(os.environ["SLURM_ARRAY_TASK_MAX"])
+    count = int(os.environ["SLURM_ARRAY_TASK_COUNT"])
     if last - first + 1 != count:
         raise InputError(
             "the SLURM array has gaps, so its tasks cannot tell their shares. Use --array=0-N, or --shard."

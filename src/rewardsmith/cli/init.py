@@ -1,3 +1,5 @@
+"""`rewardsmith init`: start a project from one of the shipped recipes."""
+
 from typing import Annotated
 
 import typer
@@ -5,14 +7,14 @@ import typer
 from rewardsmith.errors import InputError
 
 
-def _names() -> list[str]:
+def _recipe_names() -> list[str]:
     from rewardsmith.recipe.starter import shipped_recipes
 
     return list(shipped_recipes())
 
 
 def init(
-    name: Annotated[str | None, typer.Argument(help="A shipped recipe.", autocompletion=_names)] = None,
+    name: Annotated[str | None, typer.Argument(help="A shipped recipe.", autocompletion=_recipe_names)] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
 ) -> None:
     """Copy a shipped recipe here as recipe.yaml, with the launch files. With no name, list the recipes."""
@@ -20,7 +22,8 @@ def init(
     from rewardsmith.runs.files import replacing, writing_to
 
     if name is None:
-        print("\n".join(f"{each:<13}{summary}" for each, summary in shipped_recipes().items()))
+        for recipe_name, summary in shipped_recipes().items():
+            print(f"{recipe_name:<13}{summary}")
         return
     files = starter_files(name.removesuffix(".yaml"))
     edited = [str(path) for path, content in files.items() if path.is_file() and path.read_bytes() != content]

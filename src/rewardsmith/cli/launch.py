@@ -1,3 +1,5 @@
+"""`rewardsmith launch`: start training on every GPU of a machine or a SLURM job."""
+
 import logging
 import subprocess
 import sys
@@ -54,10 +56,17 @@ def launch(
         return
     if plan.server:
         # The trainer checks too, but it starts only after the server, which takes minutes.
-        checked = subprocess.run([sys.executable, "-m", "rewardsmith", "check", *arguments], capture_output=True)
-        if checked.returncode > 0:
-            sys.stderr.write(checked.stderr.decode(errors="replace"))
-            raise typer.Exit(checked.returncode)
-    log.info("%s.", f"{plan.server.summary}. {plan.summary}" if plan.server else plan.summary)
+        _exit_if_check_fails(arguments)
+        log.info("%s. %s.", plan.server.summary, plan.summary)
+    else:
+        log.info("%s.", plan.summary)
     with unfailing_output():
         raise typer.Exit(supervisor.run(plan))
+
+
+def _exit_if_check_fails(arguments: list[str]) -> None:
+    """Run `rewardsmith check` in another process, and show its output only if it finds an error."""
+    check = subprocess.run([sys.executable, "-m", "rewardsmith", "check", *arguments], capture_output=True)
+    if check.returncode > 0:
+        sys.stderr.write(check.stderr.decode(errors="replace"))
+        raise typer.Exit(check.returncode)

@@ -1,6 +1,7 @@
-"""Show what `rewardsmith eval` found."""
+"""Show the held-out metrics that `rewardsmith eval` measured, as tables with a column for each model."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from rewardsmith.cli.terminal import Terminal
@@ -8,29 +9,58 @@ from rewardsmith.evaluation.metrics import Figures
 from rewardsmith.runs.eval_text import shown, shown_interval
 
 
+@dataclass(frozen=True)
+class _Column:
+    """The metrics of one model, or the difference between two models' metrics."""
+
+    heading: str
+    summary: Mapping[str, Any]
+    sign: str = ""
+    """The sign option of a format specification. Differences have "+"."""
+
+    def figures(self, task: str | None) -> Figures:
+        """Return the metrics of one task, or with None those of all prompts."""
+        figures: Figures = self.summary["figures"] if task is None else self.summary["tasks"][task]
+        return figures
+
+    def cell(self, task: str | None, name: str) -> str:
+        figure = self.figures(task)[name]
+        mean = shown(name, figure["mean"], self.sign)
+        interval = shown_interval(name, figure, self.sign)
+        return f"{mean} ({interval})" if interval else mean
+
+
 def show_figures(summaries: Sequence[Mapping[str, Any]]) -> None:
-    terminal, first = Terminal(), summaries[0]
-    models = {chr(ord("A") + place): summary for place, summary in enumerate(summaries)}
-    for label, summary in models.items():
-        terminal.say(f"{label}: {summary['model']}" if summaries[1:] else summary["model"], "bold")
-    paired = " Differences are paired by prompt." * bool(summaries[1:])
-    terminal.say(
+    """Print a table for all prompts, and one for each task. Several models are lettered, and compared with A."""
+    terminal = Terminal()
+    first = summaries[0]
+    caption = (
         f"{first['prompts']:,} held-out prompts, {first['samples_per_prompt']} samples each, with 95% intervals over "
-        f"prompts.{paired}\n"
+        "prompts."
     )
-    differences = {f"{label} - A": own["difference"] for label, own in models.items() if "difference" in own}
-    columns = models | differences if differences else {"mean": first}
+    if len(summaries) == 1:
+        terminal.say(first["model"], "bold")
+        columns = [_Column("mean", first)]
+    else:
+        models = [_Column(chr(ord("A") + index), summary) for index, summary in enumerate(summaries)]
+        for model in models:
+            terminal.say(f"{model.heading}: {model.summary['model']}", "bold")
+        differences = [_Column(f"{model.heading} - A", model.summary["difference"], "+") for model in models[1:]]
+        columns = models + differences
+        caption += " Differences are paired by prompt."
+    terminal.say(f"{caption}\n")
+
     for task in [None, *first["tasks"]]:
-        figures = {label: own["figures"] if task is None else own["tasks"][task] for label, own in columns.items()}
-        rows = [
-            [name, *(_cell(name, own, "+" * (label in differences)) for label, own in figures.items())]
-            for name in first["figures"]
-            if any(own[name]["prompts"] for own in figures.values())
-        ]
-        graded = max(figure["prompts"] for own in figures.values() for figure in own.values())
-        terminal.table([f"{task or 'all'} ({graded:,} graded)", *columns], rows)
+        _show_table(terminal, columns, task, names=list(first["figures"]))
 
 
-def _cell(name: str, figures: Figures, sign: str) -> str:
-    interval = shown_interval(name, figures[name], sign)
-    return shown(name, figures[name]["mean"], sign) + f" ({interval})" * bool(interval)
+def _show_table(terminal: Terminal, columns: Sequence[_Column], task: str | None, names: Sequence[str]) -> None:
+    """Print a row for each of the named metrics, unless no prompt of the task has a value for it."""
+    graded = {name: max(column.figures(task)[name]["prompts"] for column in columns) for name in names}
+    rows = []
+    for name in names:
+        if graded[name]:
+            cells = [column.cell(task, name) for column in columns]
+            rows.append([name, *cells])
+    title = f"{task or 'all'} ({max(graded.values()):,} graded)"
+    terminal.table([title, *(column.heading for column in columns)], rows)

@@ -1,3 +1,5 @@
+"""`rewardsmith report`: write the HTML page of one run, or of several."""
+
 import logging
 from pathlib import Path
 from typing import Annotated
@@ -5,6 +7,8 @@ from typing import Annotated
 import typer
 
 from rewardsmith.errors import InputError, printable
+
+log = logging.getLogger(__name__)
 
 
 def report(
@@ -17,6 +21,7 @@ def report(
 
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{output}: the report is a web page. Name a file that ends in .html.")
-    for note in write_report(list(map(RunFolder, runs)), output):
-        logging.getLogger(__name__).info("%s", note)
+    folders = [RunFolder(run) for run in runs]
+    for note in write_report(folders, output):
+        log.info("%s", note)
     print(f"Wrote {printable(str(output))}.")

@@ -1,6 +1,10 @@
+"""`rewardsmith rewards`: list the reward types that a recipe can use."""
+
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pydantic.fields import FieldInfo
+
     from rewardsmith.options import Options
 
 
@@ -19,11 +23,8 @@ def rewards() -> None:
         for line in lines:
             console.print(Padding(line, (0, 0, 0, 2), expand=False))
         for name, field in options.model_fields.items():
-            default = field.get_default(call_default_factory=True)
-            setting = (
-                f"{name} (required)" if field.is_required() else name if default is None else f"{name} = {default}"
-            )
-            console.print(Padding(f"{setting}: {field.description}", (0, 0, 0, 4), expand=False))
+            line = f"{_with_default(name, field)}: {field.description}"
+            console.print(Padding(line, (0, 0, 0, 4), expand=False))
         console.print()
 
     for name, reward in reward_types().items():
@@ -31,3 +32,12 @@ def rewards() -> None:
         title = f"{name} ({description.traits.role}, full marks {description.traits.full_marks:g})"
         section(title, [description.score, f"Columns: {description.columns}."], reward)
     section("Keys that every reward takes", [], EntryOptions)
+
+
+def _with_default(name: str, field: "FieldInfo") -> str:
+    if field.is_required():
+        return f"{name} (required)"
+    default = field.get_default(call_default_factory=True)
+    if default is None:
+        return name
+    return f"{name} = {default}"

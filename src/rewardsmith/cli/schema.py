@@ -1,3 +1,5 @@
+"""`rewardsmith schema`: print the JSON Schema of a recipe."""
+
 import json
 
 

@@ -1,3 +1,5 @@
+"""`rewardsmith score`: grade a file of completions, or a run's rollouts, without a model."""
+
 import json
 import sys
 from collections.abc import Sequence
@@ -9,6 +11,7 @@ import typer
 from rewardsmith.errors import InputError, printable
 
 if TYPE_CHECKING:
+    from rewardsmith.recipe.load import Recipe
     from rewardsmith.rewards.signal import Score
 
 
@@ -26,57 +29,71 @@ def score(
     ] = None,
 ) -> None:
     """Score completions from a file, or replay a run's. Off a terminal, it prints a JSON line for each."""
-
-    from rewardsmith.cli.terminal import Terminal, apart_from_results
-    from rewardsmith.evaluation.completion_files import open_completions, read_episodes, read_labels
-    from rewardsmith.preparation.verifiers import ready_to_grade
     from rewardsmith.recipe.load import load_recipe
-    from rewardsmith.rewards.metrics import UngradedTally
 
-    # The file may stand before the overrides or after them.
-    path, overrides = (words[-1], words[:-1]) if words[0].startswith("--") else (words[0], words[1:])
-    if path.startswith("--"):
-        raise InputError("no file of samples is named. Use: rewardsmith score --config RECIPE SAMPLES")
+    path, overrides = _split_arguments(words)
     recipe = load_recipe(config, overrides)
-    if Path(path).is_dir() and not labels:
+    if path.is_dir() and not labels:
         from rewardsmith.cli.replay import replay_run
 
-        return replay_run(recipe, Path(path))
+        replay_run(recipe, path)
+    else:
+        _score_file(recipe, path, step, labels)
+
+
+def _split_arguments(words: list[str]) -> tuple[Path, list[str]]:
+    """Return the path and the recipe's overrides. The path may stand before them or after them."""
+    if words[0].startswith("--"):
+        *overrides, path = words
+    else:
+        path, *overrides = words
+    if path.startswith("--"):
+        raise InputError("no file of samples is named. Use: rewardsmith score --config RECIPE SAMPLES")
+    return Path(path), overrides
+
+
+def _score_file(recipe: "Recipe", path: Path, step: int, label_column: str | None) -> None:
+    from rewardsmith.cli.terminal import apart_from_results, summary_terminal
+    from rewardsmith.evaluation.completion_files import open_completions, read_episodes, read_labels
+    from rewardsmith.preparation.verifiers import ready_to_grade
+    from rewardsmith.rewards.metrics import UngradedTally
+
     with apart_from_results():
         recipe = ready_to_grade(recipe)
         context = recipe.context(recipe.state_at(step))
-        table = open_completions(Path(path), recipe, labels)
-        known = read_labels(table, labels) if labels else None
-        results = recipe.signal.score(read_episodes(table, recipe), context)
+        table = open_completions(path, recipe, label_column)
+        labels = read_labels(table, label_column) if label_column else None
+        scores = recipe.signal.score(read_episodes(table, recipe), context)
+
     if not sys.stdout.isatty():
-        sys.stdout.writelines(json.dumps(result.as_record()) + "\n" for result in results)
-    if known:
+        sys.stdout.writelines(json.dumps(score.as_record()) + "\n" for score in scores)
+    if labels:
         from rewardsmith.cli.agreement import show_agreement
 
-        show_agreement(
-            Terminal(sys.stdout if sys.stdout.isatty() else sys.stderr), recipe.signal, table, results, known
-        )
+        show_agreement(summary_terminal(), recipe.signal, table, scores, labels)
     elif sys.stdout.isatty():
-        _show(results)
+        _show_scores(scores)
+
     tally = UngradedTally()
-    tally.add(results, announce=False)
+    tally.add(scores, announce=False)
     tally.report()
-    return None
 
 
-def _show(results: Sequence["Score"]) -> None:
+def _show_scores(scores: Sequence["Score"]) -> None:
+    """Print a table with a section for each completion, and in it a line for each reward."""
     from rich.table import Table
 
     from rewardsmith.cli.terminal import Terminal
 
-    def number(value: float | None) -> str:
-        return "-" if value is None else f"{value:.4g}"
-
     table = Table("row", "total", "reward", "score", "why")
-    for row, result in enumerate(results, start=1):
-        lead = (str(row), "ungraded" if result.reward is None else number(result.reward))
-        for name, part in result.parts.items():
-            table.add_row(*lead, name, number(part), printable(result.why[name]))
-            lead = ("", "")
+    for number, score in enumerate(scores, start=1):
+        first_cells = (str(number), _number_text(score.reward, missing="ungraded"))
+        for name, part in score.parts.items():
+            table.add_row(*first_cells, name, _number_text(part, missing="-"), printable(score.why[name]))
+            first_cells = ("", "")
         table.add_section()
     Terminal().console.print(table)
+
+
+def _number_text(value: float | None, missing: str) -> str:
+    return missing if value is None else f"{value:.4g}"

@@ -1,4 +1,4 @@
-"""What stands between a command, with all the libraries and users' code in it, and its stdout and stderr."""
+"""Wrap stdout and stderr, to hide secrets and to survive a closed pipe. Libraries and users' code write there too."""
 
 import os
 import sys
@@ -10,10 +10,11 @@ from rewardsmith.redaction import redact_message, redact_text, remember_environm
 
 
 class Redacting:
-    """A stream that passes each text through a redaction."""
+    """A stream that removes secrets from each text before it writes it."""
 
     def __init__(self, stream: TextIO, redact: Callable[[str], str]) -> None:
-        self._stream, self._redact = stream, redact
+        self._stream = stream
+        self._redact = redact
 
     def write(self, text: str) -> int:
         self._stream.write(self._redact(text))
@@ -54,7 +55,7 @@ class Unfailing:
 
 @contextmanager
 def redacted_output() -> Iterator[None]:
-    """Results go to stdout, and messages to stderr."""
+    """Remove secrets from all output. What goes to stdout is redacted as a result, and to stderr as a message."""
     remember_environment()
     with redirect_stdout(Redacting(sys.stdout, redact_text)), redirect_stderr(Redacting(sys.stderr, redact_message)):
         yield
@@ -62,6 +63,7 @@ def redacted_output() -> Iterator[None]:
 
 @contextmanager
 def unfailing_output() -> Iterator[None]:
+    """Drop any output that cannot be written, instead of raising an error."""
     with redirect_stdout(Unfailing(sys.stdout)), redirect_stderr(Unfailing(sys.stderr)):
         try:
             yield

@@ -1,3 +1,5 @@
+"""`rewardsmith synth`: write a verifier, as a Python file, from a table of gold answers."""
+
 import glob
 import json
 import os
@@ -34,45 +36,65 @@ def synth(
     try:
         options = SynthOptions.parse(given, "--")
     except InputError as error:
+        # The message names the options as fields, and the user wrote them as flags.
         raise InputError(str(error).replace("--min_", "--min-").removeprefix("--: ")) from None
+
     if plan_only:
         output = output_report = None
     elif output is None or output.suffix != ".py":
         raise InputError("name a Python file to write, as in -o reward.py, or pass --plan-only.")
     try:
-        output, output_report = (path and _writable(path, force) for path in (output, output_report))
+        if output:
+            output = _writable(output, force)
+        if output_report:
+            output_report = _writable(output_report, force)
     except (OSError, RuntimeError) as error:
         raise InputError(f"an output's path cannot be used: {error}") from None
-    read = {path.resolve() for path in (Path(references), *Path(references).glob(f"{glob.escape(split)}.*"))}
-    written = [path.resolve() for path in (output, output_report) if path]
-    if read.intersection(written) or len(set(written)) < len(written):
-        raise InputError("the references, the output and the report must be different files.")
+    _check_files_differ(Path(references), split, [path for path in (output, output_report) if path])
 
     column, golds = read_references(references, dataset_config, split, field)
-    result = synthesize(golds, column, options)
-    show_synthesis(result, column, shape_only)
+    synthesis = synthesize(golds, column, options)
+    show_synthesis(synthesis, column, shape_only)
     if output_report:
-        _write(output_report, json.dumps(result.as_record(), indent=2) + "\n")
-    if result.refusal:
-        raise RefusalError(f"{references}: {result.refusal}")
+        _write(output_report, json.dumps(synthesis.as_record(), indent=2) + "\n")
+    if synthesis.refusal:
+        raise RefusalError(f"{references}: {synthesis.refusal}")
     if output:
-        _write(output, result.source)
+        _write(output, synthesis.source)
         typer.echo(f"Wrote {printable(str(output))}. Use it as `verifier: {{path: ...}}` under `rewards:`.", err=True)
 
 
 def _writable(path: Path, force: bool) -> Path:
-    """The same path, from the working folder. That folder itself may be reached through a link."""
-    whole, here = Path(os.path.abspath(path.expanduser())), Path.cwd()  # noqa: PTH100
-    root = next((parent for parent in reversed(whole.parents) if os.path.realpath(parent) == str(here)), None)
-    if root is None:
-        raise InputError(f"{path} is outside the working folder. Choose a path inside it.")
-    inside = whole.relative_to(root)
-    for part in (inside, *inside.parents):
+    """Return the path relative to the working folder, or raise an error if it is not safe to write there."""
+    relative = _relative_to_working_folder(path)
+    for part in (relative, *relative.parents):
         if part.is_symlink():
             raise InputError(f"{path}: {part} is a symlink, which could lead anywhere. Choose a path without one.")
-    if inside.exists() and not (force and inside.is_file()):
-        raise InputError(f"{path} exists. {'Pass --force to replace it' if inside.is_file() else 'Name a file'}.")
-    return inside
+    if relative.is_file():
+        if not force:
+            raise InputError(f"{path} exists. Pass --force to replace it.")
+    elif relative.exists():
+        raise InputError(f"{path} exists. Name a file.")
+    return relative
+
+
+def _relative_to_working_folder(path: Path) -> Path:
+    """Return the part of the path below the working folder. That folder itself may be reached through a link."""
+    absolute = Path(os.path.abspath(path.expanduser()))  # noqa: PTH100
+    working_folder = str(Path.cwd())
+    for parent in reversed(absolute.parents):
+        if os.path.realpath(parent) == working_folder:
+            return absolute.relative_to(parent)
+    raise InputError(f"{path} is outside the working folder. Choose a path inside it.")
+
+
+def _check_files_differ(references: Path, split: str, outputs: list[Path]) -> None:
+    """Refuse outputs that would overwrite each other, the references, or the split's file in a folder of them."""
+    split_files = references.glob(f"{glob.escape(split)}.*")
+    read = {path.resolve() for path in (references, *split_files)}
+    written = {path.resolve() for path in outputs}
+    if read & written or len(written) < len(outputs):
+        raise InputError("the references, the output and the report must be different files.")
 
 
 def _write(path: Path, text: str) -> None:

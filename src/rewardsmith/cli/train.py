@@ -1,3 +1,5 @@
+"""`rewardsmith train`: train a model in this process."""
+
 import logging
 from pathlib import Path
 from typing import Annotated
@@ -5,6 +7,8 @@ from typing import Annotated
 import typer
 
 from rewardsmith.cli.streams import unfailing_output
+
+log = logging.getLogger(__name__)
 
 
 def train(context: typer.Context, config: Annotated[Path, typer.Option(help="The recipe.")]) -> None:
@@ -19,10 +23,12 @@ def train(context: typer.Context, config: Annotated[Path, typer.Option(help="The
 
     with unfailing_output():
         try:
-            if summary := run.train(recipe):
+            summary = run.train(recipe)
+            if summary:
                 print(summary)
         except StoppedError as stop:
-            logging.getLogger(__name__).info("Saved and stopped. The same command resumes the run.")
+            log.info("Saved and stopped. The same command resumes the run.")
             raise typer.Exit(stop.exit_code) from None
         except Abandoned as abandoned:
-            raise typer.Exit(128 + abandoned.args[0]) from None
+            signal_number = abandoned.args[0]
+            raise typer.Exit(128 + signal_number) from None

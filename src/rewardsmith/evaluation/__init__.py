@@ -1,1 +1,1 @@
-"""What a model or a run achieves under a recipe: held-out metrics, pass rates, and replay. None of it needs torch."""
+"""Measure a model or a run under a recipe: held-out metrics, pass rates, and replay. None of it needs torch."""

@@ -1,10 +1,11 @@
-"""How far a reward's verdicts agree with a user's own true/false labels."""
+"""Measure how far a reward's verdicts agree with a user's own true/false labels."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rewardsmith.evaluation.statistics import share_interval
+from rewardsmith.rewards.entries import RewardEntry
 from rewardsmith.rewards.signal import Score, Signal
 
 EVERY_CORRECTNESS_REWARD = "(all correctness rewards)"
@@ -12,52 +13,74 @@ EVERY_CORRECTNESS_REWARD = "(all correctness rewards)"
 
 @dataclass(frozen=True)
 class Share:
+    """Some rows out of a total. It prints as a count and a percentage, with a 95% interval."""
+
     rows: list[Any]
-    """The keys of those that count."""
+    """The keys of the rows that count."""
     total: int
 
     def __str__(self) -> str:
         if not self.total:
             return "0 of 0"
-        low, high = share_interval([1.0] * len(self.rows) + [0.0] * (self.total - len(self.rows)))
-        return f"{len(self.rows):,} of {self.total:,}, {len(self.rows) / self.total:.2%} ({low:.2%} to {high:.2%})"
+        count = len(self.rows)
+        low, high = share_interval([1.0] * count + [0.0] * (self.total - count))
+        return f"{count:,} of {self.total:,}, {count / self.total:.2%} ({low:.2%} to {high:.2%})"
 
 
 @dataclass(frozen=True)
 class Agreement:
+    """The rows on which a reward contradicts the labels, and those that it could not grade."""
+
     right_rejected: Share
     wrong_accepted: Share
     ungraded: Share
 
 
-def agreements(signal: Signal, results: Sequence[Score], labels: Sequence[bool | None]) -> dict[str, Agreement]:
-    """For each reward, over the labelled rows that it applies to. To accept is to give full marks."""
-    labelled = {index: label for index, label in enumerate(labels) if label is not None}
-    found = {}
+def agreements(signal: Signal, scores: Sequence[Score], labels: Sequence[bool | None]) -> dict[str, Agreement]:
+    """Return each reward's agreement, over the labelled rows that it applies to.
+
+    Several correctness rewards are also measured together, under `EVERY_CORRECTNESS_REWARD`.
+    """
+    known_labels = {index: label for index, label in enumerate(labels) if label is not None}
+    labelled_scores = {index: scores[index] for index in known_labels}
+    by_reward = {}
     for name, entry in signal.entries.items():
-        verdicts: dict[int, bool | None] = {}
-        for index in labelled:
-            result = results[index]
-            if (score := result.parts[name]) is not None:
-                verdicts[index] = entry.has_full_marks(score) and name not in result.failed
-            elif name in result.ungraded:
-                verdicts[index] = None
-        found[name] = agreement_of(verdicts, labelled)
-    judges = {name for name, entry in signal.entries.items() if entry.role == "correctness"}
-    if len(judges) > 1:
-        judged = [
-            index for index in labelled if results[index].correct is not None or judges & {*results[index].ungraded}
-        ]
-        found[EVERY_CORRECTNESS_REWARD] = agreement_of({index: results[index].correct for index in judged}, labelled)
-    return found
+        by_reward[name] = agreement_of(_verdicts_of(entry, labelled_scores), known_labels)
+    if len(signal.correctness_entries) > 1:
+        by_reward[EVERY_CORRECTNESS_REWARD] = agreement_of(_joint_verdicts(signal, labelled_scores), known_labels)
+    return by_reward
 
 
 def agreement_of(verdicts: Mapping[Any, bool | None], labels: Mapping[Any, bool]) -> Agreement:
-    """Both have the same keys, one for each row."""
-    right = [index for index, verdict in verdicts.items() if verdict is not None and labels[index]]
-    wrong = [index for index, verdict in verdicts.items() if verdict is not None and not labels[index]]
+    """Compare each row's verdict with the label that has the same key. A verdict of None means ungraded."""
+    ungraded = [key for key, verdict in verdicts.items() if verdict is None]
+    graded = [key for key, verdict in verdicts.items() if verdict is not None]
+    right = [key for key in graded if labels[key]]
+    wrong = [key for key in graded if not labels[key]]
     return Agreement(
-        Share([index for index in right if not verdicts[index]], len(right)),
-        Share([index for index in wrong if verdicts[index]], len(wrong)),
-        Share([index for index, verdict in verdicts.items() if verdict is None], len(verdicts)),
+        right_rejected=Share([key for key in right if not verdicts[key]], len(right)),
+        wrong_accepted=Share([key for key in wrong if verdicts[key]], len(wrong)),
+        ungraded=Share(ungraded, len(verdicts)),
     )
+
+
+def _verdicts_of(entry: RewardEntry, scores: Mapping[int, Score]) -> dict[int, bool | None]:
+    """Return whether a reward accepts each row that it applies to. To accept is to give full marks."""
+    verdicts: dict[int, bool | None] = {}
+    for index, score in scores.items():
+        part = score.parts[entry.name]
+        if part is not None:
+            verdicts[index] = entry.has_full_marks(part) and entry.name not in score.failed
+        elif entry.name in score.ungraded:
+            verdicts[index] = None
+    return verdicts
+
+
+def _joint_verdicts(signal: Signal, scores: Mapping[int, Score]) -> dict[int, bool | None]:
+    """Return whether the correctness rewards together accept each row that any of them applies to."""
+    names = {entry.name for entry in signal.correctness_entries}
+    verdicts = {}
+    for index, score in scores.items():
+        if score.correct is not None or names.intersection(score.ungraded):
+            verdicts[index] = score.correct
+    return verdicts

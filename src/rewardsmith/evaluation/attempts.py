@@ -25,7 +25,10 @@ def attempt(
     context: Context,
     advance: Callable[[int], None],
 ) -> list[Attempts]:
-    """`advance` is told how many completions have just been graded. Each problem gets `samples` + 1 in all."""
+    """Return the attempts at each problem, in order: `samples` sampled completions, and a greedy one.
+
+    `advance` is told how many completions have just been graded.
+    """
     context = replace(context, initial_weights=True)
 
     def groups(size: int, greedy: bool) -> Iterator[Group]:
@@ -36,5 +39,6 @@ def attempt(
     sampled = {group[0].group: scores_of(group) for group in groups(samples, greedy=False)}
     attempts = {}
     for (rollout,) in groups(1, greedy=True):
-        attempts[rollout.group] = Attempts(rollout.episode.problem.task, sampled[rollout.group], rollout.score)
+        index = rollout.group
+        attempts[index] = Attempts(rollout.episode.problem.task, sampled[index], greedy=rollout.score)
     return [attempts[index] for index in range(len(problems))]

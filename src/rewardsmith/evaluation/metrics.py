@@ -1,4 +1,4 @@
-"""Sum up a model's attempts as the held-out figures that eval.json stores: accuracy, pass@k and mean rewards."""
+"""Sum up a model's attempts as the held-out metrics that eval.json stores: accuracy, pass@k and mean rewards."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
@@ -16,71 +16,107 @@ from rewardsmith.rewards.signal import Signal
 from rewardsmith.runs.eval_text import is_share
 
 Figures = dict[str, dict[str, Any]]
-"""For each figure's name: its `mean`, its `interval`, and the number of `prompts` that it is taken over."""
-Values = Mapping[str, float | None]
+"""For each metric's name: its `mean`, its `interval`, and the number of `prompts` that it is taken over.
+
+eval.json stores this under the key `figures`.
+"""
+PromptValues = Mapping[str, float | None]
+"""One prompt's value of each metric. It is None where too few of the prompt's completions were graded."""
+IntervalMethod = Callable[[Sequence[float]], Interval]
 
 
 def headline(signal: Signal) -> str:
-    return "accuracy" if any(entry.role == "correctness" for entry in signal.entries.values()) else "reward"
+    """Return the name of the main metric: accuracy, or the mean reward if no reward decides correctness."""
+    return "accuracy" if signal.correctness_entries else "reward"
 
 
 def figure_names(signal: Signal, ks: Iterable[int]) -> list[str]:
-    parts = [f"rewards/{name}" for name in signal.entries]
+    """Return the names of the metrics to measure, with the main one first. There is a pass@k for each of `ks`."""
+    reward_names = [f"rewards/{name}" for name in signal.entries]
     if headline(signal) == "reward":
-        return ["reward", "greedy_reward", *parts]
-    return ["accuracy", "greedy_accuracy", *(f"pass@{k}" for k in sorted(set(ks))), "reward", *parts]
+        return ["reward", "greedy_reward", *reward_names]
+    pass_names = [f"pass@{k}" for k in sorted(set(ks))]
+    return ["accuracy", "greedy_accuracy", *pass_names, "reward", *reward_names]
 
 
 def metric_name(figure: str) -> str:
-    """Some trackers take no @ in a name."""
+    """Return the name under which a held-out metric is logged. Some trackers take no @ in a name."""
     return f"eval_{figure.removeprefix('eval_').replace('@', '_at_')}"
 
 
 def summarize(attempts: Sequence[Attempts], names: Sequence[str]) -> dict[str, Any]:
-    counts = {"prompts": len(attempts), "samples_per_prompt": len(attempts[0].sampled)}
-    counts["ungraded"] = sum(result.reward is None for each in attempts for result in each.sampled)
-    values = [{name: _value(name, each) for name in names} for each in attempts]
-    return counts | _by_task(attempts, values, share_interval)
+    """Return the named metrics of one model, over all prompts and for each task."""
+    counts = {
+        "prompts": len(attempts),
+        "samples_per_prompt": len(attempts[0].sampled),
+        "ungraded": sum(score.reward is None for prompt in attempts for score in prompt.sampled),
+    }
+    values = []
+    for prompt in attempts:
+        values.append({name: _value(name, prompt) for name in names})
+    return counts | _overall_and_by_task(attempts, values, share_interval)
 
 
 def compare(first: Sequence[Attempts], second: Sequence[Attempts], names: Sequence[str]) -> dict[str, Any]:
-    """The second model less the first, prompt by prompt."""
+    """Return the second model's metrics less the first's, paired by prompt."""
+    differences = []
+    for old, new in zip(first, second, strict=True):
+        differences.append({name: _difference(_value(name, old), _value(name, new)) for name in names})
+    return _overall_and_by_task(first, differences, share_difference_interval)
 
-    def difference(old: float | None, new: float | None) -> float | None:
-        return None if old is None or new is None else new - old
 
-    pairs = zip(first, second, strict=True)
-    values = [{name: difference(_value(name, old), _value(name, new)) for name in names} for old, new in pairs]
-    return _by_task(first, values, share_difference_interval)
+def _difference(old: float | None, new: float | None) -> float | None:
+    if old is None or new is None:
+        return None
+    return new - old
 
 
 def _value(name: str, attempts: Attempts) -> float | None:
-    """One prompt's figure, from its samples that were graded."""
-    results = [attempts.greedy] if name.startswith("greedy_") else attempts.sampled
+    """Return one prompt's value of a metric, from those of its completions that were graded."""
+    scores = [attempts.greedy] if name.startswith("greedy_") else attempts.sampled
     if name.startswith("rewards/"):
-        values = [result.parts[name.removeprefix("rewards/")] for result in results]
+        values = [score.parts[name.removeprefix("rewards/")] for score in scores]
+    elif is_share(name):
+        values = [score.correct for score in scores]
     else:
-        values = [result.correct if is_share(name) else result.reward for result in results]
+        values = [score.reward for score in scores]
+
     graded = [value for value in values if value is not None]
-    if name.startswith("pass@"):
-        k = int(name.removeprefix("pass@"))
-        return pass_at(k, int(sum(graded)), len(graded)) if len(graded) >= k else None
-    return fmean(graded) if graded else None
+    if not graded:
+        return None
+    if not name.startswith("pass@"):
+        return fmean(graded)
+    k = int(name.removeprefix("pass@"))
+    if len(graded) < k:
+        return None
+    return pass_at(k, right=int(sum(graded)), samples=len(graded))
 
 
-def _by_task(
-    attempts: Sequence[Attempts], values: Sequence[Values], of_shares: Callable[[Sequence[float]], Interval]
+def _overall_and_by_task(
+    attempts: Sequence[Attempts], values: Sequence[PromptValues], interval_of_shares: IntervalMethod
 ) -> dict[str, Any]:
-    def figures(prompts: Sequence[Values]) -> Figures:
-        found: Figures = {}
-        for name in values[0]:
-            known = [value for each in prompts if (value := each[name]) is not None]
-            interval = list((of_shares if is_share(name) else mean_interval)(known)) if known[1:] else None
-            found[name] = {"mean": fmean(known) if known else None, "interval": interval, "prompts": len(known)}
-        return found
+    """Average the values over all prompts, and over each task's prompts if there are several tasks."""
+    values_by_task: dict[str, list[PromptValues]] = {}
+    for prompt, prompt_values in zip(attempts, values, strict=True):
+        values_by_task.setdefault(prompt.task or "(no task)", []).append(prompt_values)
 
-    tasks: dict[str, list[Values]] = {}
-    for each, own in zip(attempts, values, strict=True):
-        tasks.setdefault(each.task or "(no task)", []).append(own)
-    several = sorted(tasks) if len(tasks) > 1 else []
-    return {"figures": figures(values), "tasks": {task: figures(tasks[task]) for task in several}}
+    tasks = {}
+    if len(values_by_task) > 1:
+        tasks = {task: _average(values_by_task[task], interval_of_shares) for task in sorted(values_by_task)}
+    return {"figures": _average(values, interval_of_shares), "tasks": tasks}
+
+
+def _average(prompts: Sequence[PromptValues], interval_of_shares: IntervalMethod) -> Figures:
+    """Return each metric's mean over the prompts that have a value for it. An interval needs two of them."""
+    figures: Figures = {}
+    for name in prompts[0]:
+        values = [prompt[name] for prompt in prompts]
+        known = [value for value in values if value is not None]
+        figure: dict[str, Any] = {"mean": None, "interval": None, "prompts": len(known)}
+        if known:
+            figure["mean"] = fmean(known)
+        if len(known) > 1:
+            interval_of = interval_of_shares if is_share(name) else mean_interval
+            figure["interval"] = list(interval_of(known))
+        figures[name] = figure
+    return figures

@@ -38,6 +38,8 @@ class Replayed:
 
 
 class Replay:
+    """A run, with the data and the rewards that are needed to score its rollouts again."""
+
     def __init__(self, edited: Recipe, folder: RunFolder) -> None:
         self.folder = folder
         self.info = folder.require_info()
@@ -66,6 +68,7 @@ class Replay:
                 yield Replayed(group, [next(scores) for _ in group])
 
     def _open_sources(self, edited: Recipe) -> list[OpenSource]:
+        """Open the recipe's data, and check that it still holds the rows that the run was trained on."""
         stored = self.info["sources"]
         sources = open_sources(edited)
         # There may be more, since a source that was only added for evaluation has no rollouts.
@@ -74,9 +77,9 @@ class Replay:
                 f"{edited.path}: the run in {self.folder.path} had {len(stored)} data sources, and this recipe "
                 f"has {len(sources)}. Name the same ones, in the same order."
             )
-        read = None if edited.signal.reads_anything else {"prompt", *edited.signal.columns()}
+        columns_read = None if edited.signal.reads_anything else {"prompt", *edited.signal.columns()}
         for source, old in zip(sources, stored, strict=False):
-            change = change_since(old, source.train, read)
+            change = change_since(old, source.train, columns_read)
             if change:
                 raise InputError(
                     f"{source.train.name}: the data has changed since the run in {self.folder.path}: {change}. The "
@@ -85,7 +88,7 @@ class Replay:
         return sources
 
     def _is_unchanged(self, edited: Recipe, name: str) -> bool:
-        """Whether a reward of the edited recipe would give the scores that the run stored under its name."""
+        """Return whether a reward of the edited recipe would give the scores that the run stored under its name."""
         new = edited.signal.entries[name]
         old = self.original.signal.entries.get(name)
         if old is None or fingerprint(old.reward) != fingerprint(new.reward):
@@ -97,16 +100,18 @@ class Replay:
         # A new column may take the place of the one that it read.
         for source, stored in zip(self.sources, self.info["sources"], strict=False):
             columns = source.train.columns
-            if any(columns[column] not in stored["read"] for column in new.reward.columns.names if column in columns):
+            read_now = [columns[column] for column in new.reward.columns.names if column in columns]
+            if any(column not in stored["read"] for column in read_now):
                 return False
         return True
 
     def _what_rewards_see(self, recipe: Recipe) -> object:
-        """The keys, besides its own options, on which any reward's score may depend."""
+        """Return the keys, besides its own options, on which any reward's score may depend."""
         columns = [(source.prompt_column, source.columns) for source in recipe.settings.sources()]
         return recipe.settings.layout, recipe.model.max_completion_length, columns[: len(self.info["sources"])]
 
     def _reusable_grades(self, stored: Score) -> dict[str, Grade]:
+        """Return the stored grades that need not be computed again. One behind a closed gate was never computed."""
         grades = {}
         for name in self.reused:
             has_a_gate = self.original.signal.entries[name].options.requires
@@ -116,21 +121,24 @@ class Replay:
         return grades
 
     def _with_their_row(self, group: Group) -> Sequence[Episode]:
+        """Return a group's episodes with their data set row, which the run folder does not hold."""
         problem = group[0].episode.problem
-        number, _, index = problem.id.split("/")
-        task = self._tasks[int(number)][int(index)]
-        row = self.sources[int(number)].train.row(int(index), task)
+        source_number, _split, row_number = problem.id.split("/")
+        task = self._tasks[int(source_number)][int(row_number)]
+        row = self.sources[int(source_number)].train.row(int(row_number), task)
         problem = replace(problem, row=row, task=task)
         return [replace(rollout.episode, problem=problem) for rollout in group]
 
 
 def _with_the_runs_keys(edited: Recipe, original: Recipe) -> Recipe:
-    """What the recipe does not set is the run's: its layout and lengths, and its data if the recipe names none."""
-
-    def given(options: Options) -> dict[str, Any]:
-        return {key: getattr(options, key) for key in options.model_fields_set}
-
-    inherited = Settings(layout=original.settings.layout) if edited.settings.sources() else original.settings
-    settings = inherited.model_copy(update=given(edited.settings))
-    model = original.model.model_copy(update=given(edited.model))
+    """Take what the edited recipe does not set from the run: the layout, the lengths, and data if it names none."""
+    inherited = original.settings
+    if edited.settings.sources():
+        inherited = Settings(layout=original.settings.layout)
+    settings = inherited.model_copy(update=_keys_set_in(edited.settings))
+    model = original.model.model_copy(update=_keys_set_in(edited.model))
     return replace(edited, settings=settings, model=model, defaults=original.defaults)
+
+
+def _keys_set_in(options: Options) -> dict[str, Any]:
+    return {key: getattr(options, key) for key in options.model_fields_set}

@@ -1,0 +1,135 @@
+"""Write the prompts that `rewardsmith filter` keeps, as a data set that a recipe can name."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rewardsmith.data.problems import OpenSource, ProblemRef
+from rewardsmith.data.splits import Splits
+from rewardsmith.data.tables import SUFFIXES, Table
+from rewardsmith.data.writing import write_rows
+from rewardsmith.errors import InputError
+from rewardsmith.evaluation.pass_rates import PassRates
+from rewardsmith.recipe.document import dump_document
+from rewardsmith.recipe.load import Recipe
+from rewardsmith.redaction import redact_settings
+from rewardsmith.runs.files import replacing, write_atomically
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where the data set goes: a folder that holds every split, or one file of training rows."""
+
+    path: Path
+
+    @property
+    def is_file(self) -> bool:
+        return self.path.suffix.lower() in SUFFIXES
+
+    @property
+    def rates(self) -> PassRates:
+        if self.is_file:
+            return PassRates(self.path.with_suffix(".pass_rates"))
+        return PassRates(self.path / "pass_rates")
+
+    def check(self, recipe: Recipe) -> None:
+        """Refuse a path that cannot hold the recipe's data, or that holds files which `filter` did not write."""
+        sources = recipe.settings.sources()
+        if self.is_file and self.path.suffix.lower() not in (".jsonl", ".parquet"):
+            raise InputError(f"{self.path}: name a folder, or a file that ends in .jsonl or .parquet.")
+        if self.is_file and len(sources) > 1:
+            raise InputError(f"{self.path}: the recipe has several sources, which one file cannot hold. Name a folder.")
+        for source in sources:
+            for name in (source.name, source.test_name):
+                if name and Path(name).resolve().is_relative_to(self.path.resolve()):
+                    raise InputError(f"{self.path} holds the recipe's own data. Choose another output.")
+        is_taken = self.path.is_file() or any(self.path.glob("*"))
+        if is_taken and not self.rates.folder.is_dir():
+            raise InputError(f"{self.path} exists, and was not written by `filter`. Choose another output.")
+
+
+def write_filtered_data(
+    recipe: Recipe, splits: Splits, kept: Sequence[ProblemRef], rates: Mapping[str, float | None], output: Output
+) -> str:
+    """Write the kept rows with their pass rates, and return a message that says how to train on them.
+
+    A folder also gets the test and validation rows, and a recipe that extends the given one.
+    """
+    if output.is_file:
+        _write_training_rows(output.path, splits.origins[0].train, kept, rates)
+        return f"Wrote {output.path}, with the training rows alone. Name it as dataset_name."
+
+    sources = []
+    for origin in splits.origins:
+        folder = output.path
+        if len(splits.origins) > 1:
+            folder = output.path / f"source-{origin.number}"
+        folder.mkdir(exist_ok=True)
+        has_train = _write_training_rows(folder / f"train{_suffix(origin.train)}", origin.train, kept, rates)
+        # These are not filtered: a model that chose its own test would score too well on it.
+        has_test = _copy_split(folder / "test", origin.test, origin.train, splits.held_out)
+        if has_test:
+            _copy_split(folder / "validation", origin.validation, origin.train, splits.validation)
+        if has_train or has_test:
+            sources.append(_source_keys(recipe, origin, os.path.relpath(folder, output.path), has_train))
+
+    new_recipe = {"extends": str(recipe.path.resolve()), "datasets": sources, "dataset_test_size": 0}
+    recipe_path = output.path / "recipe.yaml"
+    write_atomically(recipe_path, dump_document(redact_settings(new_recipe)))
+    return f"Wrote {output.path}. Train on it with --config {recipe_path}."
+
+
+def _source_keys(recipe: Recipe, origin: OpenSource, folder: str, has_train: bool) -> dict[str, Any]:
+    """Return the item of `datasets:` that names a source's filtered copy in `folder`."""
+    keys = origin.source.model_dump()
+    listed = recipe.settings.datasets
+    sets_system_prompt = listed and "system_prompt" in listed[origin.number].model_fields_set
+    if not sets_system_prompt:
+        # The recipe's own system_prompt stays a default, so that a later change to it takes effect.
+        del keys["system_prompt"]
+    keys |= {
+        "name": folder,
+        "config": None,
+        "fraction": 1.0,
+        "held_out": not has_train,
+        "train_split": "train",
+        "test_split": None,
+        "test_name": None,
+    }
+    if not has_train:
+        keys["share"] = None
+    return keys
+
+
+def _write_training_rows(
+    path: Path, train: Table, kept: Sequence[ProblemRef], rates: Mapping[str, float | None]
+) -> bool:
+    """Write the kept problems of one table in its order, with a `pass_rate` column. Return whether there are any."""
+    problems = [problem for problem in kept if problem.table is train]
+    problems.sort(key=lambda problem: problem.index)
+    indices = [problem.index for problem in problems]
+    return _save(path, train, indices, pass_rate=[rates.get(problem.id) for problem in problems])
+
+
+def _copy_split(stem: Path, split: Table | None, train: Table, chosen: Sequence[ProblemRef]) -> bool:
+    """Copy a source's split, or if it has none, the rows of `train` chosen for it. Return whether there are any."""
+    if split:
+        return _save(stem.with_suffix(_suffix(split)), split, range(len(split)))
+    indices = sorted(problem.index for problem in chosen if problem.table is train)
+    return _save(stem.with_suffix(_suffix(train)), train, indices)
+
+
+def _save(path: Path, table: Table, indices: Sequence[int], **added_columns: Sequence[Any]) -> bool:
+    """Write these rows, and return whether there are any. If there are none, an earlier file is removed."""
+    if not indices:
+        path.unlink(missing_ok=True)
+        return False
+    with replacing(path) as draft:
+        write_rows(draft, path.suffix.lower(), table, indices, added_columns)
+    return True
+
+
+def _suffix(table: Table) -> str:
+    return ".parquet" if table.is_arrow else ".jsonl"
