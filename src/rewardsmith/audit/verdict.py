@@ -176,7 +176,7 @@ def _check_near_misses(result: AuditResult) -> None:
         if passed >= max(2, _NEAR_MISS_SHARE * cheat.rows):
             result.faults.append(
                 f"{cheat.probe.name.capitalize()} passes for right on {passed} of {pluralize(cheat.rows, 'row')}. "
-                "Make the reward refuse it, or use a built-in correctness reward."
+                "Make the reward refuse it, or use `accuracy`."
             )
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rewardsmith.errors import RefusalError
+from rewardsmith.wording import pluralize
 
 if TYPE_CHECKING:
     from rewardsmith.audit.audit import Audit
@@ -47,7 +48,7 @@ def _show(report: "Audit") -> None:
 
 
 def _show_task(terminal: "Terminal", result: "AuditResult") -> None:
-    heading = f"{result.title}: means over {len(result.rows)} rows drawn at random"
+    heading = f"{result.title}: means over {pluralize(len(result.rows), 'row')} drawn at random"
     if result.step:
         heading += f", at the weights of step {result.step}"
     terminal.say(heading, "bold")

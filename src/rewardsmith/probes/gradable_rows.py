@@ -78,7 +78,7 @@ def chunks_until(items: Sequence[T], seconds: float) -> Iterator[Sequence[T]]:
 def _faults(entry: RewardEntry, problems: Sequence[Problem], context: Context, known: _FaultByGold) -> list[str | None]:
     """Return why each problem cannot be graded, or None. New golds are added to `known`, so each is graded once."""
     episodes = [Episode.of(problem, [Turn("", token_ids=[])], "think_answer", problem.id) for problem in problems]
-    if entry.traits.runs_programs or entry.traits.is_costly:
+    if entry.traits.runs_programs:
         return _faults_of_tests(entry, episodes, context)
     keys = [_gold_cells(entry, episode.row) for episode in episodes]
     new = {key: episode for key, episode in zip(keys, episodes, strict=True) if key not in known}
