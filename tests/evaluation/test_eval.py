@@ -30,7 +30,9 @@ def served(tiny_recipe, write, server):
     return served
 
 
-@pytest.mark.parametrize("keys", [{}, {"bf16": None}, {"use_peft": True}, {"savings": False}, {"prompt_format": "text"}])
+@pytest.mark.parametrize(
+    "keys", [{}, {"bf16": None}, {"use_peft": True}, {"savings": False}, {"prompt_format": "text"}]
+)
 def test_it_reproduces_a_runs_own_figures(trained, evaluate, model, write, keys):
     write("own_text.py", "def f(completion_ids):\n    return [sum(ids) for ids in completion_ids]")
     run = trained(rewards={"accuracy": 1, "ids": {"type": "python", "function": "own_text.py:f"}}, **keys)
