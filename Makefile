@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install quickstart lint test test-cluster test-install test-gpu reference bench bench-learning bench-rewards \
+.PHONY: install quickstart lint test test-cluster test-vllm test-install test-gpu reference bench bench-learning bench-rewards \
 	bench-answers bench-sandbox bench-synth bench-contests bench-checks bench-report bench-scaling
 
 install: $(INSTALLED)
@@ -30,6 +30,14 @@ test-cluster: install
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt deepspeed
 	shellcheck slurm/train.slurm
 	tests/distributed/isolated $(BIN)/pytest tests/distributed $(ARGS)
+
+# vLLM gets an environment of its own, because TRL imports it in every process once it is installed.
+.venv-vllm/.installed: pyproject.toml constraints.txt tests/real_vllm/install
+	PYTHON=$(PYTHON) tests/real_vllm/install .venv-vllm
+	touch $@
+
+test-vllm: .venv-vllm/.installed
+	tests/distributed/isolated tests/real_vllm/on-cpu .venv-vllm/bin/pytest tests/real_vllm --numprocesses 2 --dist loadfile $(ARGS)
 
 # Installs a wheel, and then the committed HEAD by its git URL, each into a new environment.
 test-install: install

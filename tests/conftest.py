@@ -15,9 +15,7 @@ from hypothesis import settings
 from rewardsmith import redaction
 from rewardsmith.cli import main
 from rewardsmith.evaluation.completion_files import open_completions, read_episodes
-from rewardsmith.generation import client
 from rewardsmith.recipe.load import load_recipe
-from rewardsmith.sandbox import remote
 
 # Before any test imports huggingface_hub or torch, which read these once. Tests run side by side, on tiny models.
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", OMP_NUM_THREADS="1")
@@ -143,7 +141,7 @@ def _piston_server():
 def piston(_piston_server, monkeypatch):
     monkeypatch.setenv("PISTON_ENDPOINTS", _piston_server.url)
     monkeypatch.setenv("PISTON_API_KEY", services.KEY)
-    monkeypatch.setattr(remote, "BACKOFF_S", (0.001, 0.002))
+    monkeypatch.setattr("rewardsmith.sandbox.remote.BACKOFF_S", (0.001, 0.002))
     _piston_server.reset()
     return _piston_server
 
@@ -156,7 +154,7 @@ def _e2b_service():
 @pytest.fixture
 def e2b(_e2b_service, monkeypatch):
     monkeypatch.setenv("E2B_API_KEY", services.KEY)
-    monkeypatch.setattr(remote, "BACKOFF_S", (0.001, 0.002))
+    monkeypatch.setattr("rewardsmith.sandbox.remote.BACKOFF_S", (0.001, 0.002))
     monkeypatch.setattr("e2b.Sandbox.create", _e2b_service.create)
     _e2b_service.faults = iter(())
     return _e2b_service
@@ -178,7 +176,7 @@ def steered_recipe(tiny_recipe, write):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(client, "BACKOFF_S", (0.001,) * 3)
+    monkeypatch.setattr("rewardsmith.generation.client.BACKOFF_S", (0.001,) * 3)
     with openai_server.Server() as server:
         yield server
         server.shutdown()

@@ -1,4 +1,4 @@
-"""A stand-in for an OpenAI-compatible server, on loopback."""
+"""A scripted OpenAI-compatible server on loopback, for the faults that tests/real_vllm cannot get from a real one."""
 
 import json
 import re
@@ -22,14 +22,23 @@ class Server(ThreadingHTTPServer):
         self.requests, self.lock = [], threading.Lock()
         self.answer = adds_up
         """Returns the text, or fields of the choice."""
+        self.models = []
+        self.samples = True
+        """Whether its replies vary at temperature 2, as the check for sampling asks."""
         self.fault = lambda request: None
         """Returns a status and a body, or `drop` to close the connection."""
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
 
 class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self._reply(200, json.dumps({"data": self.server.models}))
+
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if request.get("temperature") == 2:
+            text = str(request.get("seed", id(request)) * self.server.samples)
+            return self._reply(200, json.dumps({"choices": [{"finish_reason": "stop", "text": text}]}))
         with self.server.lock:
             self.server.requests.append(
                 request | {"path": self.path, "key": self.headers["Authorization"], "headers": str(self.headers)}
@@ -37,13 +46,15 @@ class _Handler(BaseHTTPRequestHandler):
             fault = self.server.fault(request)
             answer = None if fault else self.server.answer(request)
         if fault == "drop":
-            return
+            return None
         if isinstance(answer, str):
             answer = (
                 {"message": {"role": "assistant", "content": answer}} if "messages" in request else {"text": answer}
             )
         reply = {"choices": [{"finish_reason": "stop"} | (answer or {})], "usage": {"completion_tokens": 3}}
-        status, body = fault or (200, json.dumps(reply))
+        return self._reply(*fault or (200, json.dumps(reply)))
+
+    def _reply(self, status, body):
         self.send_response(status)
         self.send_header("Content-Length", str(len(body.encode())))
         self.end_headers()

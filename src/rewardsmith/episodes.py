@@ -16,10 +16,12 @@ from rewardsmith.answers.evidence import GoldColumn
 from rewardsmith.errors import Unavailable
 
 Prompt = str | Messages
-Status = Literal["finished", "out of tokens", "out of turns"]
+Status = Literal["finished", "out of tokens", "out of turns", "failed"]
 
 TRL_MAX_COMPLETION_LENGTH = 512
 """The limit where a recipe sets none."""
+STOP_STRING_KEYS = ("stop_strings", "stop")
+"""Under `generation_kwargs`, transformers' name for them and vLLM's."""
 
 
 class Row(dict[str, Any]):
@@ -68,6 +70,11 @@ class Trace:
     candidates: Sequence[Sequence[int]] | None = None
     """For each token, the ids that top-k and top-p left to choose from. TRL calls this the sampling mask."""
 
+    def first(self, tokens: int) -> "Trace":
+        """Return the trace of the turn's first so many tokens."""
+        logprobs = self.logprobs and self.logprobs[:tokens]
+        return Trace(self.prompt_ids, logprobs, self.candidates and self.candidates[:tokens])
+
 
 @dataclass(frozen=True)
 class Turn:
@@ -101,6 +108,8 @@ class Episode:
     is_chat: bool
     """Whether a user's function gets the turns as messages, or else as text."""
     out_of_turns: bool = False
+    failure: str | None = None
+    """Why it could not be played, through no fault of the model's. Such an episode is left ungraded."""
 
     @classmethod
     def of(cls, problem: Problem, turns: Sequence[Turn], layout: Layout, group: Hashable) -> Self:
@@ -123,6 +132,8 @@ class Episode:
 
     @property
     def status(self) -> Status:
+        if self.failure:
+            return "failed"
         if not self.last_turn.finished:
             return "out of tokens"
         return "out of turns" if self.out_of_turns else "finished"
@@ -181,6 +192,16 @@ class Sampling:
     def from_keys(cls, keys: Mapping[str, Any]) -> Self:
         return cls(**{name: keys[name] for name in cls.__dataclass_fields__ if name in keys})
 
+    @property
+    def stop_strings(self) -> tuple[str, ...]:
+        return stop_strings_in(self.generation_kwargs)
+
+    @property
+    def is_greedy(self) -> bool:
+        """Whether the recipe itself leaves nothing to chance."""
+        options = {"top_k": self.top_k, "temperature": self.temperature, **(self.generation_kwargs or {})}
+        return options["top_k"] == 1 or options["temperature"] == 0 or options.get("do_sample") is False
+
 
 class Policy(Protocol):
     """A model that takes turns: the one in training, a saved one, or one behind a server."""
@@ -204,6 +225,15 @@ class Environment(Protocol):
 
     def close(self) -> None:
         """Release what the episode held."""
+
+
+def stop_strings_in(generation_kwargs: Mapping[str, Any] | None) -> tuple[str, ...]:
+    """Each key may hold one string or a list."""
+    found: list[Any] = []
+    for key in STOP_STRING_KEYS:
+        value = (generation_kwargs or {}).get(key)
+        found += value if isinstance(value, list) else [value]
+    return tuple(str(stop) for stop in found if stop not in (None, ""))
 
 
 def prompt_text(prompt: Prompt) -> str:

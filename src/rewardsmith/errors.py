@@ -29,7 +29,11 @@ class EndpointError(ReportedError):
 
 
 class PromptRefusedError(EndpointError):
-    """A model's server refuses one request, perhaps because its prompt is too long."""
+    """A model's server refuses one request."""
+
+
+class PromptTooLongError(PromptRefusedError):
+    """A prompt and its completion would not fit in the served model's context. Other prompts may."""
 
 
 class TrainingError(ReportedError):

@@ -1,13 +1,14 @@
-"""What a program that imports rewardsmith calls."""
+"""The public Python API: `load_signal` and `load_reward_fn` give reward functions for a TRL trainer of your own."""
 
 import os
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from rewardsmith.generation.tokenizer import ChatTokenizer
+from rewardsmith.generation.tokenizer import ChatTokenizer, load_tokenizer
 from rewardsmith.preparation.verifiers import ready_to_grade
 from rewardsmith.recipe.defaults import TRL_DEFAULTS
-from rewardsmith.recipe.load import load_recipe
+from rewardsmith.recipe.load import Recipe, load_recipe
 from rewardsmith.rewards.parser import EpisodeParser
 from rewardsmith.rewards.trl_adapter import RewardFunction
 from rewardsmith.synth.load import load_reward_fn
@@ -23,14 +24,16 @@ def load_signal(recipe: str | os.PathLike[str], tokenizer: Any = None) -> Reward
     """
     loaded = replace(load_recipe(recipe), defaults=TRL_DEFAULTS)  # The trainer is the caller's own.
     loaded = ready_to_grade(loaded)
-    chat_tokenizer = None if tokenizer is None else ChatTokenizer(tokenizer, loaded.template_options)
+    chat_tokenizer = None if tokenizer is None else loaded.chat_tokenizer(tokenizer)
     return RewardFunction(
         signal=loaded.signal,
         parser=EpisodeParser(loaded.settings.layout, loaded.model.max_completion_length, chat_tokenizer),
         context=loaded.context(),
-        model=loaded.model.model_name_or_path,
-        tokenizer_options=loaded.tokenizer_options,
-        template_options=loaded.template_options,
+        load_tokenizer=partial(_load_tokenizer, loaded) if loaded.model.model_name_or_path else None,
         renames=loaded.settings.dataset_columns,
         scaling=loaded.scaling,
     )
+
+
+def _load_tokenizer(recipe: Recipe) -> ChatTokenizer:
+    return recipe.chat_tokenizer(load_tokenizer(str(recipe.model.model_name_or_path), **recipe.tokenizer_options))

@@ -1,10 +1,13 @@
+import json
 import os
 import subprocess
 
 import pytest
 from launches import ENVIRONMENT, ROOT
 
+from rewardsmith.cluster.access import PASSWORD_VARIABLE
 from rewardsmith.cluster.allocation import find_allocation, imagined_allocation
+from rewardsmith.cluster.parallelism import Parallelism, fill_gpus
 from rewardsmith.cluster.plan import plan_launch
 from rewardsmith.cluster.vllm import serve_command
 from rewardsmith.errors import InputError
@@ -39,8 +42,10 @@ def test_the_vllm_command_is_what_trl_builds(settings, monkeypatch, version):
 
     monkeypatch.setattr("rewardsmith.cluster.vllm.version", lambda _: version)
     monkeypatch.setattr(vllm_serve, "is_vllm_available", lambda min_version: version >= min_version)
-    trl = settings(model_name_or_path="a/b", model_revision="v1", vllm_max_model_length=99, trust_remote_code=True)
-    ours = serve_command(trl.complete, "node2", 1234, 4)
+    trl = settings(
+        model_name_or_path="a/b", model_revision="v1", vllm_max_model_length=99, trust_remote_code=True, bf16=None
+    )
+    ours = serve_command(trl.complete, "node2", 1234, Parallelism(4, 1))
     theirs = vllm_serve.build_command(
         vllm_serve.ScriptArguments("a/b", "v1", 4, host="node2", port=1234, max_model_len=99, trust_remote_code=True)
     )
@@ -49,8 +54,11 @@ def test_the_vllm_command_is_what_trl_builds(settings, monkeypatch, version):
         return {" ".join(part.split()) for part in " ".join(command[command.index("serve") :]).split("--")}
 
     # TRL spells these out, and we leave them to vLLM.
-    left = {"data-parallel-size 1", "gpu-memory-utilization 0.9", "dtype auto", "kv-cache-dtype auto"}
-    assert options(ours) == options(theirs) - left - {"uvicorn-log-level info"}
+    left = {"gpu-memory-utilization 0.9", "kv-cache-dtype auto", "uvicorn-log-level info"}
+    assert options(ours) == options(theirs) - left | {
+        "seed 42",
+        "middleware rewardsmith.cluster.access.RequirePassword",
+    }
     assert ours[:2] == ["VLLM_SERVER_DEV_MODE=1", "vllm"]
 
 
@@ -58,21 +66,56 @@ def test_the_server_is_ready_for_lora_and_for_top_k(settings):
     from trl.generation.vllm_generation import round_lora_rank
 
     for rank in (4, 16, 300):
-        command = serve_command(settings(use_peft=True, lora_r=rank, top_k=50).complete, "h", 1, 1)
+        command = serve_command(settings(use_peft=True, lora_r=rank, top_k=50).complete, "h", 1, Parallelism(1, 1))
         assert after("--max-lora-rank", command) == str(round_lora_rank(rank))
         assert {"--enable-lora", "--return-sampling-mask", "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1"} <= set(command)
 
 
-def test_of_several_nodes_the_last_serves_on_as_many_gpus_as_the_heads_allow(plan, tiny_recipe, monkeypatch):
+@pytest.mark.parametrize("trainer", ["sync", "async"])
+def test_of_several_nodes_the_last_serves_and_the_trainer_gets_its_password(plan, tiny_recipe, monkeypatch, trainer):
     planned = plan(3, 8, **SERVER, vllm_server_base_url=None)
     assert (planned.processes, after("--tensor-parallel-size", planned.server.command)) == (16, "2")
     assert "--nodelist=node3" in planned.server.command and "--nodelist=node1,node2" in planned.trainer
     for variable in (word for word in planned.trainer if word.startswith("REWARDSMITH_")):
         monkeypatch.setenv(*variable.split("="))
-    recipe = load_recipe(tiny_recipe())
+    monkeypatch.setenv(PASSWORD_VARIABLE, "hush")
+    recipe = load_recipe(tiny_recipe(trainer=trainer))
     args, _ = build_configs(recipe, read_trl_settings(recipe))
-    assert args.vllm_server_host == after("--host", planned.server.command) == "node3"
-    assert args.vllm_server_port == int(after("--port", planned.server.command))
+    assert after("--host", planned.server.command) == "node3"
+    assert args.vllm_server_base_url == f"http://rewardsmith:hush@node3:{after('--port', planned.server.command)}"
+
+
+@pytest.mark.parametrize(
+    ("config", "gpus", "requested", "expected"),
+    [
+        ({"num_attention_heads": 28, "num_key_value_heads": 4}, 8, None, (4, 2)),
+        ({"num_attention_heads": 28, "num_key_value_heads": 4}, 8, 1, (1, 8)),
+        ({"num_attention_heads": 28, "num_key_value_heads": 4}, 6, None, (2, 3)),
+        ({"num_attention_heads": 40, "num_key_value_heads": 10}, 8, None, (2, 4)),
+        ({"num_attention_heads": 16, "num_key_value_heads": 2}, 8, None, (8, 1)),
+        ({"text_config": {"num_attention_heads": 32, "num_key_value_heads": 16}}, 8, None, (8, 1)),
+        ({"text_config": {"num_attention_heads": 8, "linear_num_key_heads": 4}}, 8, None, (4, 2)),
+        ({"text_config": {"model_type": "gemma3_text", "hidden_size": 2560}}, 8, None, (8, 1)),
+        ({}, 8, None, (1, 8)),
+    ],
+)
+def test_every_gpu_serves_with_a_split_that_vllm_accepts(write, config, gpus, requested, expected):
+    model = write("other/config.json", json.dumps(config)).parent
+    assert fill_gpus(str(model), None, gpus, requested) == Parallelism(*expected)
+
+
+def test_a_split_that_vllm_refuses_is_refused_first(write):
+    model = write("other/config.json", json.dumps({"num_attention_heads": 40, "num_key_value_heads": 10})).parent
+    with pytest.raises(InputError, match=r"Use 1 or 2 or 5\."):
+        fill_gpus(str(model), None, 8, 8)
+
+
+@pytest.mark.parametrize(
+    ("keys", "dtype"),
+    [({"bf16": True}, "bfloat16"), ({"bf16": False}, "float32"), ({"fp16": True}, "float16"), ({"bf16": None}, "auto")],
+)
+def test_the_server_computes_in_the_trainers_precision(settings, keys, dtype):
+    assert after("--dtype", serve_command(settings(**keys).complete, "h", 1, Parallelism(1, 1))) == dtype
 
 
 def test_one_node_is_split(plan):

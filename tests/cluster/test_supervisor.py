@@ -15,7 +15,7 @@ from rewardsmith.cluster.allocation import Allocation
 from rewardsmith.cluster.launcher import stop_signals
 from rewardsmith.cluster.plan import plan_launch
 from rewardsmith.cluster.supervisor import Supervisor
-from rewardsmith.errors import InputError
+from rewardsmith.errors import EndpointError
 from rewardsmith.recipe.load import load_recipe
 from rewardsmith.training.trl_config.keys import read_trl_settings
 
@@ -57,18 +57,18 @@ def test_the_exit_code_is_the_trainers(supervise):
 
 
 def test_a_server_that_dies_at_once_fails_the_job_with_its_log(supervise):
-    with pytest.raises(InputError, match=r"(?s)before it was ready.*CUDA out of memory"):
+    with pytest.raises(EndpointError, match=r"(?s)before it was ready.*CUDA out of memory"):
         supervise(FINISH, "dies at once")
     assert not Path("trainer").exists()
 
 
 def test_a_server_that_is_never_ready_has_a_deadline(supervise):
-    with pytest.raises(InputError, match="vllm_server_timeout, 2 s"):
+    with pytest.raises(EndpointError, match="vllm_server_timeout, 2 s"):
         supervise(FINISH, "never ready", vllm_server_timeout=2)
 
 
 def test_a_server_that_dies_later_ends_the_trainer(supervise):
-    with pytest.raises(InputError, match=r"(?s)during training.*lost its GPU"):
+    with pytest.raises(EndpointError, match=r"(?s)during training.*lost its GPU"):
         supervise("time.sleep(600)", "dies later")
 
 

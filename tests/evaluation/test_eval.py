@@ -143,3 +143,49 @@ def test_nothing_graded_is_a_failure(served, cli, write):
     write("down.py", "def f(completions):\n    raise OSError('the judge is down')")
     code, out, err = cli("eval", "--config", *served(rewards={"judge": {"type": "python", "function": "down.py:f"}}))
     assert (code, "the judge is down" in err, "0.000" in out) == (1, True, False)
+
+
+@pytest.mark.parametrize("command", ["eval", "filter"])
+def test_a_server_that_does_not_sample_is_refused(served, cli, server, command, tmp_path):
+    server.samples = False
+    output = ["-o", tmp_path / "out"] if command == "filter" else []
+    code, out, err = cli(command, "--config", *served(), *output)
+    assert (code, out, "the server does not sample" in err) == (1, "", True), err
+
+
+@pytest.mark.parametrize("keys", [{"eval_samples": 1}, {"top_k": 1}])
+def test_it_need_not_sample_where_the_recipe_asks_for_no_variety(served, evaluate, server, keys):
+    server.samples = False
+    assert evaluate(*served(**keys), "--model", "good")[0][0]["figures"]["accuracy"]["mean"] == 1
+
+
+def test_llama_cpp_must_list_the_model_and_gets_the_penalty_under_its_own_name(served, cli, server):
+    server.models = [{"id": "good", "owned_by": "llamacpp"}]
+    server.answer = lambda request: "7"
+    code, out, err = cli("eval", "--config", *served(), "--model", "good", "--model", "other")
+    assert (code, out, "has no model 'other', and would answer with another" in err) == (1, "", True), err
+    assert cli("eval", "--config", *served(repetition_penalty=1.3), "--model", "good")[0] == 0
+    assert server.requests[-1]["repeat_penalty"] == 1.3
+
+
+def test_reasoning_that_was_never_closed_stays_open(served, evaluate, server):
+    server.answer = lambda request: {"message": {"reasoning": "Let me", "content": None}, "finish_reason": "length"}
+    assert evaluate(*served(rewards={"tag_count": 1}))[0][0]["figures"]["reward"]["mean"] == 0.25
+
+
+def test_ids_of_another_vocabulary_are_not_decoded(served, evaluate, server):
+    choice = {"message": {"content": "<think>"}, "token_ids": [3, 4, 5, 6], "prompt_token_ids": [7, 7, 7]}
+    server.answer = lambda request: choice
+    assert evaluate(*served(rewards={"tag_count": 1}))[0][0]["figures"]["reward"]["mean"] == 0.25
+
+
+def test_a_reply_is_cut_after_its_stop_string(served, evaluate, server):
+    text = "<think>Hm.</think><answer>3</answer> And more"
+    server.answer = lambda request: {"message": {"content": text}, "finish_reason": "length"}
+    words = served(rewards={"format": 1}, generation_kwargs={"stop_strings": "</answer>"})
+    assert evaluate(*words)[0][0]["figures"]["reward"]["mean"] == 1
+
+
+def test_without_vllm_installed_transformers_generates(cli, tiny_recipe):
+    code, out, err = cli("eval", "--config", tiny_recipe(use_vllm=True))
+    assert (code, "accuracy" in out, "vLLM is not installed, so transformers generates" in err) == (0, True, True)

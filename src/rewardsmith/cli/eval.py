@@ -56,7 +56,10 @@ def evaluate(
         problems = saved.splits.held_out
         if not problems:
             raise InputError(f"{config}: nothing is held out. Raise dataset_test_size, or set dataset_test_name.")
-        attempts_by_model = [_attempt(saved.policy(model), saved.recipe, problems, samples) for model in saved.names]
+        attempts_by_model = []
+        for model in saved.names:
+            with saved.policy(model, samples) as policy:
+                attempts_by_model.append(_attempt(policy, saved.recipe, problems, samples))
 
     summaries = _summarize_models(saved.names, attempts_by_model, names)
     show_figures(summaries)

@@ -48,7 +48,7 @@ def filter_(
         saved = SavedModels(recipe, [model] if model else [], endpoint, batch_size)
         (name,) = saved.names
         settings = saved.what_decides_completions(name) | {"samples": samples}
-        load_policy = partial(saved.policy, name)
+        load_policy = partial(saved.policy, name, samples)
         summary = filter_prompts(saved.recipe, saved.splits, load_policy, settings, band, this_shard, target)
     print(printable(summary))
 

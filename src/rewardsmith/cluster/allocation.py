@@ -29,7 +29,7 @@ class Allocation:
 def find_allocation() -> Allocation:
     """Return this SLURM job's allocation, or else this machine."""
     if "SLURM_JOB_ID" not in os.environ:
-        return Allocation({"localhost": "127.0.0.1"}, _visible_gpus())
+        return Allocation({"localhost": "127.0.0.1"}, visible_gpus())
     names = _slurm("scontrol", "show", "hostnames", os.environ["SLURM_JOB_NODELIST"]).split()
     described = _slurm("scontrol", "--oneliner", "show", "node", ",".join(names))
     addresses = dict(_NODE_AND_ADDRESS.findall(described))
@@ -37,7 +37,7 @@ def find_allocation() -> Allocation:
 
     job = os.environ["SLURM_JOB_ID"]
     requested = _GPUS_PER_NODE.search(_slurm("scontrol", "show", "job", job))
-    gpus = _visible_gpus()
+    gpus = visible_gpus()
     if requested:  # A job that has whole nodes is given all their GPUs, however few it asked for.
         gpus = gpus[: int(requested[1])]
     return Allocation(nodes, gpus, int(job))
@@ -63,7 +63,7 @@ def requeue(job: int) -> bool:
     return True
 
 
-def _visible_gpus() -> tuple[str, ...]:
+def visible_gpus() -> tuple[str, ...]:
     """Return this node's GPUs, according to CUDA's variable, or else SLURM's, or else nvidia-smi."""
     if "CUDA_VISIBLE_DEVICES" in os.environ:
         names = os.environ["CUDA_VISIBLE_DEVICES"].split(",")

@@ -8,15 +8,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rewardsmith.cluster.access import PASSWORD_VARIABLE, url_with_password
 from rewardsmith.cluster.allocation import Allocation
+from rewardsmith.cluster.parallelism import Parallelism, fill_gpus
 from rewardsmith.cluster.stop_file import STOP_FILE_VARIABLE, StopFile
-from rewardsmith.cluster.vllm import serve_command, widest_split
+from rewardsmith.cluster.vllm import serve_command
 from rewardsmith.errors import InputError, suggest
 from rewardsmith.installation import shipped_folder
 from rewardsmith.wording import pluralize
 
 _SERVER_VARIABLE = "REWARDSMITH_VLLM_SERVER"
-_SERVER_DEADLINE_S = 1800.0
+SERVER_DEADLINE_S = 1800.0
 _CONFIG_FOLDERS = (Path("recipes/accelerate"), shipped_folder() / "recipes/accelerate")
 
 
@@ -29,6 +31,7 @@ class Server:
     deadline_s: float
     """How long the server may take to become ready."""
     summary: str
+    tensor_parallel_size: int
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,8 @@ def server_of_this_launch() -> dict[str, Any]:
     if _SERVER_VARIABLE not in os.environ:
         return {}
     host, port, group_port = os.environ[_SERVER_VARIABLE].split(",")
-    return {"vllm_server_host": host, "vllm_server_port": int(port), "vllm_group_port": int(group_port)}
+    url = url_with_password(host, int(port), os.environ.get(PASSWORD_VARIABLE, ""))
+    return {"vllm_server_base_url": url, "vllm_group_port": int(group_port)}
 
 
 def launcher_config(name: str) -> Path:
@@ -123,40 +127,39 @@ def _plan_server(
     """Put the server on the last node, or on the last GPUs of the only one. Also return what is left for training."""
     *other_nodes, node = allocation.nodes
     gpus = allocation.gpus
-    size = _server_gpu_count(allocation, trl, given)
+    parallelism = _server_parallelism(allocation, trl, given)
+    size = parallelism.gpus
     host = _server_host(allocation)
-    command = serve_command(trl, host, port, size)
+    command = serve_command(trl, host, port, parallelism)
     if other_nodes:
         training = replace(allocation, nodes={name: allocation.nodes[name] for name in other_nodes})
     else:
         training = replace(allocation, gpus=gpus[:-size])
         command = [f"CUDA_VISIBLE_DEVICES={','.join(gpus[-size:])}", *command]
+    replicas = f", as {parallelism.replicas} replicas" if parallelism.replicas > 1 else ""
     server = Server(
         command=_on_nodes(allocation, [node], command),
         url=f"http://{host}:{port}",
-        deadline_s=given.get("vllm_server_timeout", _SERVER_DEADLINE_S),
-        summary=f"Serve with vLLM on {node}, on {size} of its {len(gpus)} GPUs",
+        deadline_s=given.get("vllm_server_timeout", SERVER_DEADLINE_S),
+        summary=f"Serve with vLLM on {node}, on {size} of its {len(gpus)} GPUs{replicas}",
+        tensor_parallel_size=parallelism.tensor,
     )
     return server, training
 
 
-def _server_gpu_count(allocation: Allocation, trl: Mapping[str, Any], given: Mapping[str, Any]) -> int:
-    """Return the server's tensor-parallel size. On a node that it shares, it must leave a GPU for training."""
+def _server_parallelism(allocation: Allocation, trl: Mapping[str, Any], given: Mapping[str, Any]) -> Parallelism:
+    """The server fills a node of its own. On a node that it shares, it has one replica, and leaves the rest."""
     gpus = len(allocation.gpus)
     requested: int | None = given.get("vllm_tensor_parallel_size")
-    if len(allocation.nodes) > 1:
-        size = requested or widest_split(trl, gpus)
-        available = gpus
-    else:
-        size = requested or 1
-        available = gpus - 1
-    if size > available:
+    has_a_node = len(allocation.nodes) > 1
+    size = requested or 1
+    if size > (gpus if has_a_node else gpus - 1):
         raise InputError(
             f"vllm_mode: server needs {pluralize(size, 'GPU')} on one node (vllm_tensor_parallel_size), and "
             f"more to train on, but the job has {len(allocation.nodes)} x {gpus}. Ask for more, or use "
             "vllm_mode: colocate."
         )
-    return size
+    return fill_gpus(trl["model_name_or_path"], trl["model_revision"], gpus if has_a_node else size, requested)
 
 
 def _server_host(allocation: Allocation) -> str:

@@ -4,30 +4,21 @@ import logging
 import os
 import signal
 import subprocess
-import sys
 import time
-from collections import deque
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
 
-import httpx
-import psutil
-
+from rewardsmith.cluster.access import PASSWORD_VARIABLE, new_password
 from rewardsmith.cluster.allocation import is_preempted, requeue
 from rewardsmith.cluster.exit_codes import shell_exit_code, signal_exit_code
 from rewardsmith.cluster.launcher import stop_signals
 from rewardsmith.cluster.plan import LaunchPlan, Server
+from rewardsmith.cluster.processes import POLL_S, is_healthy, server_failure, started
 from rewardsmith.errors import InputError
 from rewardsmith.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
-_POLL_S = 0.2
-_GRACE_S = 15
-"""How long a server or srun gets to end by itself before it is killed."""
-_LOG_LINES = 30
 _SIGNAL_SKEW_S = 2
 """How much later than the server a rank may act on the same signal."""
 
@@ -75,12 +66,14 @@ class Supervisor:
         """Start the processes on `running`, and return the trainer's exit code."""
         log_file = plan.folder / "vllm.log"
         server = None
+        secret = {}
         if plan.server:
+            secret = {PASSWORD_VARIABLE: new_password()}
             output = running.enter_context(log_file.open("ab"))
-            server = running.enter_context(_started(plan.server.command, output))
+            server = running.enter_context(started(plan.server.command, secret, output))
             if not self._wait_for(plan.server, server, plan, log_file):
                 return signal_exit_code(signal.SIGTERM)
-        trainer = running.enter_context(_started(plan.trainer))
+        trainer = running.enter_context(started(plan.trainer, secret))
         while trainer.poll() is None:
             if self.signals and not plan.stop_file.is_requested:
                 log.info("%s: saving at the end of this step.", signal.Signals(self.signals[0]).name)
@@ -88,16 +81,16 @@ class Supervisor:
             if server and server.poll() is not None:
                 time.sleep(_SIGNAL_SKEW_S)
                 if not self._is_terminated(plan):
-                    raise _server_failure(f"exited with {server.returncode} during training", log_file)
+                    raise server_failure(f"exited with {server.returncode} during training", log_file)
                 server = None  # The trainer may yet finish its step without it.
-            time.sleep(_POLL_S)
+            time.sleep(POLL_S)
         return shell_exit_code(trainer.returncode)
 
     def _wait_for(self, server: Server, process: subprocess.Popen[bytes], plan: LaunchPlan, log_file: Path) -> bool:
         """Wait until the server is ready. Return False if the job is terminated first."""
         log.info("Waiting up to %g s for vLLM at %s. Its log is %s.", server.deadline_s, server.url, log_file)
         deadline = time.monotonic() + server.deadline_s
-        while not _is_healthy(server.url):
+        while not is_healthy(server.url):
             if signal.SIGINT in self.signals:
                 raise KeyboardInterrupt
             if signal.SIGTERM in self.signals or signal.SIGHUP in self.signals:
@@ -105,10 +98,10 @@ class Supervisor:
             if process.poll() is not None:
                 if self._is_terminated(plan):
                     return False
-                raise _server_failure(f"exited with {process.returncode} before it was ready", log_file)
+                raise server_failure(f"exited with {process.returncode} before it was ready", log_file)
             if time.monotonic() > deadline:
-                raise _server_failure(f"was not ready within vllm_server_timeout, {server.deadline_s:g} s", log_file)
-            time.sleep(_POLL_S)
+                raise server_failure(f"was not ready within vllm_server_timeout, {server.deadline_s:g} s", log_file)
+            time.sleep(POLL_S)
         return True
 
     def _is_terminated(self, plan: LaunchPlan) -> bool:
@@ -120,52 +113,3 @@ class Supervisor:
 def _is_finished(folder: Path) -> bool:
     info = RunFolder(folder).read_info() or {}
     return bool(info.get("finished"))
-
-
-@contextmanager
-def _started(command: list[str], output: IO[bytes] | None = None) -> Iterator[subprocess.Popen[bytes]]:
-    """Run a command in its own session, so that Ctrl-C reaches only us. It and its children end with the block."""
-    path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
-    process = subprocess.Popen(
-        command,
-        stdin=subprocess.DEVNULL,
-        stdout=output,
-        stderr=output,
-        env=os.environ | {"PATH": path},
-        start_new_session=True,
-    )
-    try:
-        yield process
-    finally:
-        if process.poll() is None:
-            # A server frees its GPUs if it is given time. A trainer would take the signal as a request to save.
-            is_server = output is not None
-            grace_s = _GRACE_S if is_server or command[0] == "srun" else 0
-            _end_process_tree(process, grace_s)
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-
-
-def _end_process_tree(process: subprocess.Popen[bytes], grace_s: float) -> None:
-    """Terminate a process, give it `grace_s` to end, and then kill it and its descendants."""
-    descendants = psutil.Process(process.pid).children(recursive=True)
-    process.terminate()
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(grace_s)
-    for member in (process, *descendants):
-        with suppress(psutil.NoSuchProcess):
-            member.kill()
-    process.wait()
-
-
-def _is_healthy(url: str) -> bool:
-    try:
-        return httpx.get(f"{url}/health", timeout=5, trust_env=False).status_code == 200
-    except httpx.HTTPError:
-        return False
-
-
-def _server_failure(what: str, log_file: Path) -> InputError:
-    with log_file.open(encoding="utf-8", errors="replace") as lines:
-        last_lines = "".join(deque(lines, maxlen=_LOG_LINES))
-    return InputError(f"the vLLM server {what}. The end of {log_file}:\n{last_lines}")

@@ -1,4 +1,4 @@
-"""The tables of one data source, and their rows as problems."""
+"""A data source's opened tables (`OpenSource`), and a problem whose row loads on demand (`ProblemRef`)."""
 
 import hashlib
 import json

@@ -19,7 +19,7 @@ from rewardsmith.recipe.schema import Settings
 
 
 @dataclass(frozen=True)
-class Part:
+class TrainingSource:
     """The training problems of one source."""
 
     origin: OpenSource
@@ -33,7 +33,7 @@ class Splits:
     """The problems of all of a recipe's sources, divided by what they are used for."""
 
     origins: Sequence[OpenSource]
-    parts: list[Part]
+    parts: list[TrainingSource]
     """One for each source that is trained on."""
     held_out: list[ProblemRef]
     validation: list[ProblemRef]
@@ -94,7 +94,7 @@ def build_splits(spec: DataSpec, opened: Sequence[OpenSource], tokenizer: ChatTo
     settings = spec.settings
     seed = settings.dataset_seed
     as_chat = _as_chat(spec, opened, tokenizer)
-    parts: list[Part] = []
+    parts: list[TrainingSource] = []
     held_out: list[ProblemRef] = []
     validation: list[ProblemRef] = []
     for origin in opened:
@@ -104,7 +104,7 @@ def build_splits(spec: DataSpec, opened: Sequence[OpenSource], tokenizer: ChatTo
         if not needed:
             raise InputError(f"{origin.tables[0].name}: every prompt is longer than max_prompt_length. Raise it.")
         if kept.train:
-            parts.append(Part(origin, kept.train, too_long=whole.size - kept.size))
+            parts.append(TrainingSource(origin, kept.train, too_long=whole.size - kept.size))
         held_out += shuffled(kept.held_out, seed)[: settings.eval_max_prompts]
         validation += shuffled(kept.validation, seed)[: settings.eval_max_prompts]
 

@@ -1,1 +1,1 @@
-"""What answers the model between its turns."""
+"""Environments give an episode its prompt, and reply to the model's turns."""

@@ -1,7 +1,7 @@
 """Have a model attempt held-out problems: several times by sampling, and once greedily."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.signal import Score
@@ -29,7 +29,6 @@ def attempt(
 
     `advance` is told how many completions have just been graded.
     """
-    context = replace(context, initial_weights=True)
 
     def groups(size: int, greedy: bool) -> Iterator[Group]:
         for batch in runner.run(problems, size, context, greedy):

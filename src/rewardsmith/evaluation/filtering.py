@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +52,7 @@ class Band:
 def filter_prompts(
     recipe: Recipe,
     splits: Splits,
-    load_policy: Callable[[], Policy],
+    load_policy: Callable[[], AbstractContextManager[Policy]],
     settings: Mapping[str, Any],
     band: Band,
     shard: Shard,
@@ -70,7 +71,7 @@ def filter_prompts(
     depends_on = {**settings, **_what_decides_grades(recipe, splits)}
 
     with writing_to(output.path):
-        output.rates.open(depends_on)
+        output.rates.create_or_check(depends_on)
         output.rates.sample(load_policy, recipe, problems, settings["samples"], shard)
         records = output.rates.read()
         missing = sum(problem.id not in records for problem in problems)

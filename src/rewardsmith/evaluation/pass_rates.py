@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -39,7 +40,7 @@ class PassRates:
 
     folder: Path
 
-    def open(self, settings: Mapping[str, Any]) -> None:
+    def create_or_check(self, settings: Mapping[str, Any]) -> None:
         """Create the folder, or check that the rates in it were sampled under the same settings.
 
         `settings` holds all that a rate depends on, so that rates of different kinds never mix.
@@ -66,7 +67,7 @@ class PassRates:
 
     def sample(
         self,
-        load_policy: Callable[[], Policy],
+        load_policy: Callable[[], AbstractContextManager[Policy]],
         recipe: Recipe,
         problems: Sequence[ProblemRef],
         samples: int,
@@ -84,9 +85,9 @@ class PassRates:
 
         file = self.folder / f"shard-{shard.index}-of-{shard.count}.jsonl"
         write_records(file, [record for record in read_records(file) if is_settled(record)])
-        runner = RolloutRunner(load_policy(), recipe.signal.for_correctness(), Rules(recipe.settings.layout))
         ungraded_in_a_row = 0
-        with Progress("Sampling", len(assigned) * samples, done * samples) as progress:
+        with load_policy() as policy, Progress("Sampling", len(assigned) * samples, done * samples) as progress:
+            runner = RolloutRunner(policy, recipe.signal.for_correctness(), Rules(recipe.settings.layout))
             for groups in runner.run(remaining, samples, recipe.context()):
                 progress.advance(len(groups) * samples)
                 records = [_record(group[0].episode.problem, scores_of(group)) for group in groups]

@@ -1,5 +1,6 @@
 """Score a run's rollouts under an edited recipe. This needs no model."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -56,11 +57,15 @@ class Replay:
 
     def groups(self) -> Iterator[Replayed]:
         """Score one step's rollouts at a time, as training did."""
+        epochs = {line["step"]: line["epoch"] for line in self.folder.read_log("metrics.jsonl") if "epoch" in line}
+        pace = epochs[max(epochs)] / max(epochs) if epochs else 0.0  # For the steps that were not logged.
+        planned_epochs = max(math.ceil(round(pace * self.info["steps"], 6)), 1)
         for file in self.folder.rollout_files():
             groups = list(self.folder.read_groups(file, self.edited.settings.layout))
             if not groups:
                 continue
-            state = TrainerState(global_step=groups[0][0].step - 1, max_steps=self.info["steps"])
+            step = groups[0][0].step - 1
+            state = TrainerState(step, self.info["steps"], epochs.get(step, step * pace), planned_epochs)
             episodes = [episode for group in groups for episode in self._with_their_row(group)]
             known = [self._reusable_grades(rollout.score) for group in groups for rollout in group]
             scores = iter(self.edited.signal.score(episodes, self.edited.context(state), known=known))

@@ -8,14 +8,16 @@ It tries again after a fault that may pass. A fault that lasts is an EndpointErr
 
 import json
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import openai
 import tenacity
 
-from rewardsmith.errors import EndpointError, InputError, PromptRefusedError
+from rewardsmith.errors import EndpointError, InputError, PromptRefusedError, PromptTooLongError
 from rewardsmith.redaction import redact_message, remember_secrets
+
+T = TypeVar("T")
 
 BACKOFF_S = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 _LONGEST_PAUSE_S = 120
@@ -24,6 +26,8 @@ _ADDRESS = re.compile(r"(?P<host>https?://[^/\s]+)(?P<path>\S*?)(?:(?:/chat)?/co
 _PLAIN_HEADERS = ("Accept", "Content-Type", "User-Agent")
 _PASSING_STATUSES = {408, 409, 429, 500, 502, 503, 504}
 _MODELS_OWN_ENDINGS = {"stop", "length", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence", "end_turn"}
+_STARTING_STATUSES = {502, 503}
+_TOO_LONG = re.compile(r"context (?:length|size|window)|max(?:imum)?.model.len|prompt is too long", re.IGNORECASE)
 _ADVICE = {
     401: "Set OPENAI_API_KEY to the server's key.",
     403: "Set OPENAI_API_KEY to the server's key.",
@@ -42,7 +46,8 @@ class _PassingFault(Exception):
 class Client:
     """Threads may share one client."""
 
-    def __init__(self, url: str, api_key: str) -> None:
+    def __init__(self, url: str, api_key: str = "", is_ours: bool = False) -> None:
+        """A server that `is_ours` was started by us, and is reached without any proxy."""
         address = _ADDRESS.fullmatch(url)
         if not address:
             raise InputError("--endpoint is not an http or https address. Write it like http://localhost:8000/v1.")
@@ -55,7 +60,7 @@ class Client:
                 api_key=api_key or "none",
                 timeout=_TIMEOUT,
                 max_retries=0,  # Its own retries would not cover a reply that was aborted.
-                http_client=openai.DefaultHttpxClient(follow_redirects=False),
+                http_client=openai.DefaultHttpxClient(follow_redirects=False, trust_env=not is_ours),
             )
         except Exception as error:  # The SDK passes on its HTTP library's error for a malformed address.
             raise InputError(redact_message(f"{self.url}: {error}")) from None
@@ -67,19 +72,38 @@ class Client:
 
     def post(self, path: str, request: Mapping[str, Any], extras: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Send a request for one completion, and return the reply. Any `extras` that the server refuses are dropped."""
+        return self._with_retries(lambda: self._post_once(path, request, extras or {}))
+
+    def models(self) -> list[dict[str, Any]]:
+        """Return what the server says of each model that it serves. It is empty if the server keeps no such list."""
+        return self._with_retries(self._models_once)
+
+    def _with_retries(self, attempt: Callable[[], T]) -> T:
+        tries = len(BACKOFF_S) + 1
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(_PassingFault),
-            stop=tenacity.stop_after_attempt(len(BACKOFF_S) + 1),
+            stop=tenacity.stop_after_attempt(tries),
             wait=_pause,
             reraise=True,
         )
         try:
-            return retrying(self._post_once, path, request, extras or {})
+            return retrying(attempt)
         except _PassingFault as fault:
-            tries = len(BACKOFF_S) + 1
-            raise self.error(
-                f"no completion after {tries} tries ({fault}). Check that the server is running."
-            ) from None
+            message = f"no completion after {tries} tries ({fault}). Check that the server is running."
+            raise self.error(message) from None
+
+    def _models_once(self) -> list[dict[str, Any]]:
+        try:
+            text = self._sdk.get("models", cast_to=str, options={"headers": self._headers})
+            return [entry for entry in json.loads(text)["data"] if isinstance(entry["id"], str)]
+        except openai.APIConnectionError as error:
+            raise _lost_connection(error) from None
+        except openai.APIStatusError as error:
+            if error.status_code in _STARTING_STATUSES:
+                raise self._explain(error) from None
+            return []
+        except (ValueError, LookupError, TypeError):
+            return []
 
     def error(self, message: str) -> EndpointError:
         return EndpointError(redact_message(f"{self.url}: {message}"))
@@ -89,8 +113,7 @@ class Client:
         try:
             text = self._sdk.post(path, body={**offered, **request}, cast_to=str, options={"headers": self._headers})
         except openai.APIConnectionError as error:
-            cause = error.__cause__ or error
-            raise _PassingFault(f"{type(cause).__name__}: {cause}") from None
+            raise _lost_connection(error) from None
         except openai.APIStatusError as error:
             refused = {key for key in offered if key in error.response.text}
             if error.status_code not in (400, 422) or not refused:
@@ -100,7 +123,10 @@ class Client:
         return self._parse(text)
 
     def _explain(self, error: openai.APIStatusError) -> Exception:
-        cause = f"HTTP {error.status_code}: {_excerpt(error.response.text)}"
+        said = _excerpt(_message_of(error))
+        if error.status_code in (400, 413, 422) and _TOO_LONG.search(said):
+            return PromptTooLongError(redact_message(said))
+        cause = f"HTTP {error.status_code}: {said}"
         if error.status_code in _ADVICE:
             return self.error(f"{cause} {_ADVICE[error.status_code]}")
         if error.status_code not in _PASSING_STATUSES:
@@ -127,6 +153,18 @@ def _pause(state: tenacity.RetryCallState) -> float:
     assert isinstance(fault, _PassingFault)
     backoff = BACKOFF_S[min(state.attempt_number, len(BACKOFF_S)) - 1]
     return min(max(backoff, fault.wait_s), _LONGEST_PAUSE_S)
+
+
+def _lost_connection(error: openai.APIConnectionError) -> _PassingFault:
+    cause = error.__cause__ or error
+    return _PassingFault(f"{type(cause).__name__}: {cause}")
+
+
+def _message_of(error: openai.APIStatusError) -> str:
+    """Take the sentence out of an error's JSON, if it has one."""
+    if isinstance(error.body, dict):
+        return str(error.body.get("message") or error.body.get("detail") or error.response.text)
+    return error.response.text
 
 
 def _excerpt(text: str) -> str:

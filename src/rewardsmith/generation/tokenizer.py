@@ -3,15 +3,17 @@
 We decode for ourselves because TRL's text drops all special tokens, and with them the tags of some models.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jinja2 import TemplateError
 
-from rewardsmith.answers.completion import REASONING_MARK, TAG, opens_reasoning
+from rewardsmith.answers.completion import REASONING_MARK, TAG, message_text, opens_reasoning
 from rewardsmith.episodes import Prompt, Trace, Turn
 from rewardsmith.errors import InputError
+from rewardsmith.generation.stop_strings import through_first_stop
 
 _TEXTS_AT_ONCE = 1000
 _ADDED_TOKENS = 16
@@ -20,23 +22,58 @@ _STRUCTURE_TOKENS = ("<|channel|>", "<|message|>", "[TOOL_CALLS]", "[ARGS]", "[C
 
 
 class ChatTokenizer:
-    """A transformers tokenizer, with the options for its chat template and the tokens that end a turn."""
+    """A transformers tokenizer, with the options for its chat template and what ends a turn."""
 
-    def __init__(self, tokenizer: Any, template_options: Mapping[str, Any], stop_ids: Iterable[int] = ()) -> None:
+    def __init__(
+        self,
+        tokenizer: Any,
+        template_options: Mapping[str, Any],
+        stop_ids: Iterable[int] = (),
+        stop_strings: Sequence[str] = (),
+    ) -> None:
         self.tokenizer = getattr(tokenizer, "tokenizer", tokenizer)  # A processor has its tokenizer inside.
         self.template_options = dict(template_options)
+        self.stop_strings = tuple(stop_strings)
         added = self.tokenizer.added_tokens_decoder
         self._hidden = {id_ for id_, token in added.items() if token.special and not _is_shown(token.content)}
         # Without the trainer's list, any hidden token at the very end is taken for the end of the turn.
         self._stops = set(stop_ids) or self._hidden
 
     def with_stops(self, stop_ids: Iterable[int]) -> "ChatTokenizer":
-        return ChatTokenizer(self.tokenizer, self.template_options, stop_ids)
+        return ChatTokenizer(self.tokenizer, self.template_options, stop_ids, self.stop_strings)
 
     def turn(self, prompt: Prompt, ids: Sequence[int], trace: Trace | None = None) -> Turn:
-        """Read the ids that the model wrote after a prompt."""
+        """Read the ids that the model wrote after a prompt. Those past a stop string are dropped."""
         opened = self.starts_in_reasoning(prompt)
-        return Turn(self.text(ids), finished=self.finished(ids), opened=opened, token_ids=ids, trace=trace)
+        if not self._holds_a_stop_string(ids):
+            return Turn(self.text(ids), finished=self.finished(ids), opened=opened, token_ids=ids, trace=trace)
+        length = bisect_left(range(len(ids)), True, key=lambda length: self._holds_a_stop_string(ids[:length]))
+        text = self.text(ids[:length])
+        # The token that completes a stop string may go on beyond it.
+        text = through_first_stop(text, self.stop_strings) or text
+        return Turn(text, opened=opened, token_ids=ids[:length], trace=trace and trace.first(length))
+
+    def has_just_stopped(self, ids: Sequence[int]) -> bool:
+        """Whether the last few ids complete a stop string. A token holds at least one byte of it."""
+        longest = max((len(stop.encode()) for stop in self.stop_strings), default=0)
+        return self._holds_a_stop_string(ids[-longest - 1 :])
+
+    def _holds_a_stop_string(self, ids: Sequence[int]) -> bool:
+        if not self.stop_strings:
+            return False
+        text = self.text_with_all_tokens(ids)
+        return any(stop in text for stop in self.stop_strings)
+
+    def text_with_all_tokens(self, ids: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(ids, clean_up_tokenization_spaces=False))
+
+    def recognizes(self, prompt_ids: Sequence[int], prompt: Prompt) -> bool:
+        """Whether a server's ids for a prompt are in this vocabulary. Its chat template may differ from ours."""
+        if max(prompt_ids) >= len(self.tokenizer):
+            return False
+        last_message = prompt if isinstance(prompt, str) else message_text(prompt[-1])
+        as_we_read_it = self.text_with_all_tokens(self.encode(last_message.strip()))
+        return "".join(as_we_read_it.split()) in "".join(self.text_with_all_tokens(prompt_ids).split())
 
     def text(self, ids: Sequence[int]) -> str:
         body = ids[:-1] if self.finished(ids) else ids
@@ -97,8 +134,11 @@ class ChatTokenizer:
 
     def _gets_special_tokens(self, text: str, is_plain: bool) -> bool:
         """As in TRL, only plain text that lacks the start token gets them."""
+        return is_plain and not self.has_start_token(text)
+
+    def has_start_token(self, text: str) -> bool:
         start = self.tokenizer.bos_token
-        return is_plain and not (start and text.startswith(start))
+        return bool(start and text.startswith(start))
 
 
 def _is_shown(special_token: str) -> bool:

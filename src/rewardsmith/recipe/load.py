@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rewardsmith.episodes import TRL_MAX_COMPLETION_LENGTH
+from rewardsmith.episodes import TRL_MAX_COMPLETION_LENGTH, stop_strings_in
 from rewardsmith.errors import Faults, suggest
+from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.recipe import open_r1
 from rewardsmith.recipe.defaults import OUR_DEFAULTS, trl_defaults
 from rewardsmith.recipe.document import read_document
@@ -64,6 +65,14 @@ class Recipe:
     @property
     def template_options(self) -> dict[str, Any]:
         return self.model.chat_template_kwargs or {}
+
+    @property
+    def stop_strings(self) -> tuple[str, ...]:
+        return stop_strings_in(self.model.generation_kwargs)
+
+    def chat_tokenizer(self, tokenizer: Any) -> ChatTokenizer:
+        """Wrap a transformers tokenizer, with the recipe's options for its template and its stop strings."""
+        return ChatTokenizer(tokenizer, self.template_options, stop_strings=self.stop_strings)
 
     @property
     def max_completion_length(self) -> int:

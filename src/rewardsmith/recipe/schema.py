@@ -155,6 +155,7 @@ class ModelKeys(Options):
     chat_template_kwargs: dict[str, Any] | None = None
     num_generations: int = 8
     max_steps: int = -1
+    generation_kwargs: dict[str, Any] | None = None
     scale_rewards: bool | str | None = None
     multi_objective_aggregation: str = "sum_then_normalize"
     eval_strategy: Literal["no", "steps", "epoch"] = "no"

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -48,17 +48,15 @@ class Context:
     log_metric: Callable[[str, float], None] = _discard_metric
     concurrent: bool = True
     """Whether slow rewards may grade at the same time."""
-    initial_weights: bool = False
-    """Weigh the rewards as at step 0, so that a mean reward is comparable before and after training."""
 
     @property
     def step(self) -> int:
-        """The step whose reward weights apply."""
-        return 0 if self.initial_weights else int(getattr(self.state, "global_step", 0))
+        """The optimizer steps already taken, which decide the weights that ramp."""
+        return int(getattr(self.state, "global_step", 0))
 
     def silent(self) -> "Context":
         """Return a context that logs nothing, for trying a reward on texts of our own."""
-        return Context(self.max_completion_length, self.state, _discard_metric, self.concurrent, self.initial_weights)
+        return replace(self, log_metric=_discard_metric)
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:

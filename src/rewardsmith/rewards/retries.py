@@ -1,4 +1,4 @@
-"""When a call fails as a whole, find the completions that make it fail, and grade the others in their groups."""
+"""When a reward function fails on a batch, call it by group and then by completion, to isolate the cause."""
 
 import logging
 from collections.abc import Sequence

@@ -98,6 +98,9 @@ class Signal:
         for index, episode in enumerate(episodes):
             if not entry.applies_to(episode.problem.task):
                 continue
+            if episode.failure:
+                grades[index][entry.name] = Grade(None, episode.failure)
+                continue
             settled = self._behind_a_closed_gate(entry, grades[index])
             if known and not settled:
                 settled = known[index].get(entry.name)

@@ -12,7 +12,7 @@ from typing import Any
 from rewardsmith.answers.completion import Messages, message_text
 from rewardsmith.episodes import Episode, Prompt
 from rewardsmith.errors import InputError
-from rewardsmith.generation.tokenizer import ChatTokenizer, load_tokenizer
+from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.metrics import Scaling, UngradedTally, batch_metrics
 from rewardsmith.rewards.parser import EpisodeParser
@@ -31,10 +31,8 @@ class RewardFunction:
     parser: EpisodeParser
     context: Context
     """For a call that brings no trainer state."""
-    model: str | None
-    """Where to find the tokenizer, if the parser has none when token ids first arrive."""
-    tokenizer_options: Mapping[str, Any]
-    template_options: Mapping[str, Any]
+    load_tokenizer: Callable[[], ChatTokenizer] | None
+    """Used if the parser has no tokenizer when token ids first arrive."""
     renames: Mapping[str, str]
     scaling: Scaling
     tally: UngradedTally = field(default_factory=UngradedTally)
@@ -102,9 +100,8 @@ class RewardFunction:
 
     def _parser_for(self, completions: Sequence[str | Messages], ids: Sequence[Sequence[int]] | None) -> EpisodeParser:
         """Use the tokenizer only if the ids spell the completions: the trainer may hold another model."""
-        if ids and self.model and not self.parser.tokenizer:
-            loaded = load_tokenizer(self.model, **self.tokenizer_options)
-            self.parser = replace(self.parser, tokenizer=ChatTokenizer(loaded, self.template_options))
+        if ids and self.load_tokenizer and not self.parser.tokenizer:
+            self.parser = replace(self.parser, tokenizer=self.load_tokenizer())
         tokenizer = self.parser.tokenizer
         if not ids or not tokenizer:
             return self.parser

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from rewardsmith.answers.completion import Layout
 from rewardsmith.environments.single_turn import SingleTurn
 from rewardsmith.episodes import Environment, Episode, Policy, Problem, Prompt, Turn
-from rewardsmith.errors import PromptRefusedError
+from rewardsmith.errors import PromptRefusedError, PromptTooLongError
 
 Assignment = tuple[Problem, int]
 """A problem to play once, and the number of the group that the episode will belong to."""
@@ -55,7 +55,7 @@ def play(groups: Iterable[Sequence[Assignment]], policy: Policy, rules: Rules, g
             # `done` is a set. The dict keeps the order, on which a seeded policy's next batch depends.
             for turn in [turn for turn in generating if turn in done]:
                 episode = generating.pop(turn)
-                episode.advance(_result_of(turn, episode.problem))
+                episode.advance(turn)
                 if not episode.has_ended:
                     waiting.append(episode)
 
@@ -74,13 +74,6 @@ def _has_room(policy: Policy, playing: int, group_size: int) -> bool:
     return playing == 0 or playing + group_size <= policy.capacity
 
 
-def _result_of(turn: Future[Turn], problem: Problem) -> Turn:
-    try:
-        return turn.result()
-    except PromptRefusedError as error:
-        raise PromptRefusedError(f"{error} The prompt was that of {problem.place}.") from None
-
-
 class _OpenEpisode:
     """An episode that is being played."""
 
@@ -92,6 +85,7 @@ class _OpenEpisode:
         self.turns: list[Turn] = []
         self.has_ended = False
         self.out_of_turns = False
+        self.failure: str | None = None
 
     @property
     def conversation(self) -> Prompt:
@@ -101,8 +95,15 @@ class _OpenEpisode:
             return prompt + "".join(turn.text for turn in self.turns)
         return [*prompt, *(turn.message for turn in self.turns)]
 
-    def advance(self, turn: Turn) -> None:
+    def advance(self, generated: Future[Turn]) -> None:
         """Take the model's turn, and then the environment's. A turn that was cut off gets no reply."""
+        try:
+            turn = generated.result()
+        except PromptTooLongError as error:
+            self.failure = f"the prompt of {self.problem.place} is too long for the server, which says: {error}"
+            turn = Turn("", finished=False, token_ids=[])
+        except PromptRefusedError as error:
+            raise PromptRefusedError(f"{error} The prompt was that of {self.problem.place}.") from None
         self.turns.append(turn)
         replies = self.environment.step(turn) if turn.finished else []
         self.turns.extend(replies)
@@ -118,4 +119,6 @@ class _OpenEpisode:
 
     def result(self) -> Episode:
         is_chat = not isinstance(self.problem.prompt, str)
-        return Episode(self.problem, self.turns, self.rules.layout, self.group, is_chat, self.out_of_turns)
+        return Episode(
+            self.problem, self.turns, self.rules.layout, self.group, is_chat, self.out_of_turns, self.failure
+        )

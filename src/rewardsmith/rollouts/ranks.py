@@ -1,4 +1,4 @@
-"""The processes that share a batch. This class is a lone process; training's subclass is a process group."""
+"""Gather and slice a batch across processes. This base class is a lone process; training has a subclass for many."""
 
 import math
 from collections.abc import Callable, Sequence

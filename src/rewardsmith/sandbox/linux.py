@@ -56,7 +56,7 @@ def memory_file(content: bytes = b"") -> int:
 
 def signal_file(number: int) -> int:
     """Return a descriptor that is readable while this blocked signal is pending."""
-    signal_set = (1 << (number - 1)).to_bytes(128, "little")
+    signal_set = (1 << (number - 1)).to_bytes(128, "little")  # A sigset_t has 1,024 bits.
     return call("signalfd", -1, signal_set, os.O_NONBLOCK)
 
 
@@ -65,7 +65,7 @@ def unblock_signals() -> None:
 
 
 def drop_capabilities() -> None:
-    call("capset", _CAPSET_HEADER, bytes(24))
+    call("capset", _CAPSET_HEADER, bytes(24))  # Two empty halves, each with three sets of 32 capabilities.
 
 
 def load_filter(program: bytes) -> None:

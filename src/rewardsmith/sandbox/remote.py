@@ -94,6 +94,7 @@ class RemoteSandbox:
 
         A service does not publish its limits, and a correct program that hit one would look like a wrong one.
         """
+        # A program may write up to twice the expected output.
         needs = _Capacity(limits.cpu_s, limits.memory, upload + _ROOM_FOR_PROGRAM, 2 * download + _ROOM_FOR_PROGRAM)
         if any(capacity.covers(needs) for capacity in self.passed_probes):
             return

@@ -1,4 +1,4 @@
-"""Training: the only code that imports torch, TRL or accelerate. Start reading at run.py."""
+"""Train with TRL's GRPO trainers, and load saved models for `eval` and `filter`. Start reading at run.py."""
 
 import gc
 

@@ -26,8 +26,7 @@ from rewardsmith.cluster.launcher import stop_signals
 from rewardsmith.data.problems import ProblemRef
 from rewardsmith.episodes import Episode, Sampling
 from rewardsmith.errors import TrainingError
-from rewardsmith.generation.client import Client
-from rewardsmith.generation.endpoint import VllmServerPolicy
+from rewardsmith.generation.endpoint import REQUESTS_AT_ONCE, VllmServerPolicy
 from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.context import TrainerState
@@ -176,11 +175,15 @@ class GroupCollector(TrainerCallback):
 
 def server_policy(trainer: SafeTrainer, tokenizer: ChatTokenizer) -> VllmServerPolicy:
     """Return the policy of the weights that the run's vLLM server has now. Every rank must call this."""
+    from rewardsmith.generation.client import Client  # Its SDK takes half a second to import.
+
     args = trainer.args
     return VllmServerPolicy(
-        Client(f"{args.vllm_server_base_url.rstrip('/')}/v1", api_key=""),
+        Client(f"{args.vllm_server_base_url.rstrip('/')}/v1"),
         on_main_process(lambda: served_model(trainer)),
         Sampling(args.max_completion_length, args.temperature, args.top_p, args.top_k, args.min_p),
+        args.seed,
+        REQUESTS_AT_ONCE,
         tokenizer.with_stops(stop_ids_of(trainer)),
         trainer.eos_token_ids,
     )

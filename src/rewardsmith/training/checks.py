@@ -203,7 +203,7 @@ def _examine_data(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Data 
         with findings.collecting():
             model = trl.complete["model_name_or_path"]
             loaded = load_tokenizer(model, padding_side="left", **recipe.tokenizer_options)
-            tokenizer = ChatTokenizer(loaded, recipe.template_options)
+            tokenizer = recipe.chat_tokenizer(loaded)
             positions = check_architecture(recipe, trl, findings)
 
     if not findings.passed("settings"):

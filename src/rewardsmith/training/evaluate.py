@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -62,7 +63,9 @@ def _measure(
             if between_batches:
                 between_batches()
 
-        attempts = attempt(runner, problems, samples, recipe.context(trainer.state), advance)
+        # The rewards see step 0, as under `eval`. Otherwise a schedule of theirs would pass for learning.
+        state = replace(trainer.state, global_step=0, epoch=0.0)
+        attempts = attempt(runner, problems, samples, recipe.context(state), advance)
     return {"step": trainer.state.global_step, **summarize(attempts, figure_names(recipe.signal, [samples]))}
 
 

@@ -4,6 +4,8 @@
 2. `BatchPlayer`, its `rollout_func`, has `rollouts/` play and score those problems with the policy in `policy.py`.
 3. Its reward function only hands the scores back, and TRL computes the advantages.
 4. `trl_overrides.py` logs the batch, packs it into micro-batches, and leaves the loss and the optimizer to TRL.
+
+Steps 1 to 3 are all in this file. Read it to its end, and then go on to `rollouts/groups.py`.
 """
 
 from collections import defaultdict
@@ -15,7 +17,7 @@ from typing import Any
 import torch
 from datasets import Dataset
 
-from rewardsmith.episodes import Prompt, prompt_text
+from rewardsmith.episodes import Prompt, Turn, prompt_text
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.metrics import batch_metrics
 from rewardsmith.rewards.trl_adapter import LogExtra, log_columns, part_for_trl
@@ -25,7 +27,7 @@ from rewardsmith.rollouts.loop import Rules
 from rewardsmith.rollouts.records import Group, Rollout, scores_of
 from rewardsmith.training.callbacks import RolloutLogger
 from rewardsmith.training.checks import Prepared
-from rewardsmith.training.policy import TrainerPolicy
+from rewardsmith.training.policy import TrainerPolicy, stop_ids_of
 from rewardsmith.training.ranks import ProcessGroup
 from rewardsmith.training.trl_overrides import PackedGRPOTrainer, SafeTrainer
 
@@ -67,7 +69,10 @@ def _keys(count: int, is_chat: bool) -> Dataset:
 
 @dataclass(frozen=True, repr=False)  # TRL would print it for each batch with an ungraded completion.
 class PlayedBatch:
-    """One generation batch, on its way from `rollout_func` to the reward function and the log."""
+    """One generation batch. `rollout_func` returns it as a field, which TRL copies into each row that it passes on.
+
+    That is how it reaches the reward function, `HandBack`, and then `log_batch`.
+    """
 
     step: int
     """The optimizer steps that had been taken."""
@@ -93,15 +98,10 @@ class BatchPlayer:
             trainer.reward_weights = torch.tensor(weights)
 
         turns = [rollout.episode.last_turn for rollout in batch.local]
-        traces = [turn.trace for turn in turns if turn.trace]
-        return {
-            "prompts": [rollout.episode.problem.prompt for rollout in batch.local],
-            "prompt_ids": [trace.prompt_ids for trace in traces],
-            "completion_ids": [turn.token_ids for turn in turns],
-            "logprobs": None if traces[0].logprobs is None else [trace.logprobs for trace in traces],
-            "sampling_mask": None if traces[0].candidates is None else [trace.candidates for trace in traces],
-            "batch": batch,
-        }
+        fields = _token_fields(turns)
+        if recipe.stop_strings:
+            _mark_as_finished(fields, turns, stop_ids_of(trainer))
+        return fields | {"prompts": [rollout.episode.problem.prompt for rollout in batch.local], "batch": batch}
 
     def _play(self, local_indices: list[int], trainer: PackedGRPOTrainer) -> PlayedBatch:
         recipe, problems = self.prepared.recipe, self.prepared.splits.train
@@ -109,7 +109,8 @@ class BatchPlayer:
         ranks = ProcessGroup()
         policy = TrainerPolicy(trainer, self.prepared.tokenizer)
         # Under dynamic sampling, a rank may train on what another one generated.
-        runner = RolloutRunner(policy, recipe.signal, Rules(settings.layout), ranks, settings.dynamic_sampling)
+        rules = Rules(settings.layout)
+        runner = RolloutRunner(policy, recipe.signal, rules, ranks, sends_traces=settings.dynamic_sampling)
         logged: list[Metric] = []
         context = replace(recipe.context(trainer.state), log_metric=lambda name, value: logged.append((name, value)))
 
@@ -131,6 +132,31 @@ class BatchPlayer:
         metrics = metrics_of(recipe, groups + discarded, context.step, logged)
         local = ranks.slice_of([rollout for group in groups for rollout in group])
         return PlayedBatch(context.step, groups, discarded, local, metrics)
+
+
+def _token_fields(turns: Sequence[Turn]) -> dict[str, Any]:
+    """Return the turns' tokens as TRL takes them from a `rollout_func`."""
+    traces = [turn.trace for turn in turns if turn.trace]
+    fields: dict[str, Any] = {"logprobs": None, "sampling_mask": None}
+    fields["prompt_ids"] = [trace.prompt_ids for trace in traces]
+    fields["completion_ids"] = [list(turn.token_ids or ()) for turn in turns]
+    if traces[0].logprobs is not None:
+        fields["logprobs"] = [list(trace.logprobs or ()) for trace in traces]
+    if traces[0].candidates is not None:
+        fields["sampling_mask"] = [list(trace.candidates or ()) for trace in traces]
+    return fields
+
+
+def _mark_as_finished(fields: dict[str, Any], turns: Sequence[Turn], stop_ids: Sequence[int]) -> None:
+    """TRL takes a turn that ends at a stop string for one that was cut off. So it gets an end token, with no loss."""
+    fields["env_mask"] = [[1] * len(ids) for ids in fields["completion_ids"]]
+    end = stop_ids[0]
+    appended = {"completion_ids": end, "env_mask": 0, "logprobs": 0.0, "sampling_mask": [end]}
+    for index, turn in enumerate(turns):
+        if turn.finished and fields["completion_ids"][index][-1] not in stop_ids:
+            for name, value in appended.items():
+                if fields[name] is not None:
+                    fields[name][index].append(value)
 
 
 def metrics_of(recipe: Recipe, groups: Sequence[Group], step: int, logged: Iterable[Metric]) -> list[Metric]:

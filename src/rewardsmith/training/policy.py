@@ -22,7 +22,7 @@ from rewardsmith.training.trl_overrides import PackedGRPOTrainer
 
 
 class TrainerPolicy:
-    """Every rank must call `generate` at the same time, with as many prompts."""
+    """Samples from the weights as they are now. Every rank must call `generate` together, with as many prompts."""
 
     def __init__(self, trainer: PackedGRPOTrainer, tokenizer: ChatTokenizer) -> None:
         self.trainer = trainer
@@ -58,7 +58,8 @@ class TrainerPolicy:
             in_bfloat16(trainer.model) if trainer.args.bf16 else trainer.accelerator.autocast(),
             torch.no_grad(),
         ):
-            return decode(trainer.bare(trainer.model), prompt_ids, trainer.generation_config, trainer.eos_token_ids)
+            model, config = trainer.bare(trainer.model), trainer.generation_config
+            return decode(model, prompt_ids, config, trainer.eos_token_ids, self.tokenizer.has_just_stopped)
 
     def _repeats(self, prompt_ids: list[list[int]]) -> int:
         """TRL sends a vLLM server every nth prompt of all ranks, and asks for n completions of each. Return that n."""

@@ -41,6 +41,7 @@ from rewardsmith.training.stopping import GracefulStop
 from rewardsmith.training.trl_config.build import build_configs
 from rewardsmith.training.trl_config.keys import minutes_between_saves, read_trl_settings, resolved_recipe
 from rewardsmith.training.trl_overrides import SafeTrainer
+from rewardsmith.training.vllm_engine import closing_vllm
 from rewardsmith.training.weights import CheckWeights, check_weights, explaining_a_failed_save
 
 log = logging.getLogger(__name__)
@@ -87,6 +88,7 @@ def _open_run(folder: RunFolder, prepared: Prepared) -> Start:
     if start.already_finished:
         return start
     clear_past(start, folder)
+    packages = [*_PACKAGES, "vllm"] if prepared.trl.complete["use_vllm"] else _PACKAGES
     columns_read = {"prompt", *recipe.signal.columns()}
     folder.write_info(
         {
@@ -101,7 +103,7 @@ def _open_run(folder: RunFolder, prepared: Prepared) -> Start:
             "left_out_rows": len(prepared.left_out),
             "data_digest": plan.data_digest,
             "base_model": identify_base(plan.settings),
-            "versions": {package: version(package) for package in _PACKAGES},
+            "versions": {package: version(package) for package in packages},
         }
     )
     folder.write_left_out(prepared.left_out)
@@ -152,7 +154,7 @@ class _Fit:
 
     def run(self, start: Start) -> None:
         trainer = self.trainer
-        with ExitStack() as signal_handlers:
+        with ExitStack() as signal_handlers, closing_vllm(trainer):
             stop = GracefulStop(until=signal_handlers)
             self._train(start, stop)
             self._note_best_checkpoint()
@@ -221,7 +223,8 @@ def _noting_a_stop_by_rewards(trainer: SafeTrainer, folder: RunFolder) -> Iterat
     try:
         yield
     except (FailedTogether, GuardStop) as error:
-        if trainer.is_world_process_zero():
+        was_interrupted = isinstance(error, FailedTogether) and isinstance(error.cause, KeyboardInterrupt)
+        if trainer.is_world_process_zero() and not was_interrupted:
             folder.update_info(stopped_by_rewards=True)
         trainer.accelerator.wait_for_everyone()  # The first rank to exit gets the others killed.
         if isinstance(error, FailedTogether):

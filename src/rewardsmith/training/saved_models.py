@@ -1,8 +1,12 @@
-"""What `eval` and `filter` start from: a recipe's splits, and any saved or served model under its sampling keys."""
+"""Load the saved or served models that `eval` and `filter` sample from, and the recipe's data splits."""
 
+import json
 import logging
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +14,24 @@ import torch
 import transformers
 from peft import PeftConfig
 from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 from trl import get_quantization_config
 from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
+from rewardsmith.cluster.allocation import visible_gpus
+from rewardsmith.cluster.local_server import serving
+from rewardsmith.cluster.parallelism import fill_gpus
+from rewardsmith.cluster.plan import SERVER_DEADLINE_S
+from rewardsmith.cluster.vllm import lora_options
+from rewardsmith.data.problems import ProblemRef
 from rewardsmith.data.splits import build_splits
 from rewardsmith.episodes import Policy, Sampling
 from rewardsmith.errors import InputError
-from rewardsmith.generation.client import Client
-from rewardsmith.generation.endpoint import REQUESTS_AT_ONCE, EndpointPolicy
+from rewardsmith.generation.endpoint import REQUESTS_AT_ONCE, EndpointPolicy, VllmServerPolicy
 from rewardsmith.generation.local.policy import LocalPolicy
+from rewardsmith.generation.servers import check_that_it_samples, software_of
 from rewardsmith.generation.tokenizer import ChatTokenizer, load_tokenizer
+from rewardsmith.installation import install_command
 from rewardsmith.options import locate
 from rewardsmith.preparation.data import data_spec, open_sources
 from rewardsmith.preparation.verifiers import ready_to_grade
@@ -31,6 +42,9 @@ from rewardsmith.training.trl_config.build import validate_configs
 from rewardsmith.training.trl_config.keys import read_trl_settings
 
 log = logging.getLogger(__name__)
+
+_REQUESTS_PER_REPLICA = 120
+"""Enough to keep a GPU busy. With 8 replicas, it stays below the 1,000 connections of the client."""
 
 
 class SavedModels:
@@ -52,6 +66,10 @@ class SavedModels:
         trainable = replace(recipe, trl=recipe.trl | {key: recipe.trl.get(key) or implied[key] for key in implied})
         self.trl = read_trl_settings(trainable)
         self.sampling = Sampling.from_keys(self.trl.complete)
+        self._uses_vllm = self.trl.complete["use_vllm"] and not endpoint
+        if self._uses_vllm and not find_spec("vllm"):
+            self._uses_vllm = False
+            log.warning("warning: vLLM is not installed, so transformers generates. Run: %s", install_command("vllm"))
         self._args, self._model_config = validate_configs(trainable, self.trl, with_extras=False)
 
         self._tokenizer = self._load_tokenizer(recipe, recipes_model if recipes_model and names else self.names[0])
@@ -71,21 +89,82 @@ class SavedModels:
             "chat_template": self.recipe.settings.chat_template,
         }
 
-    def policy(self, name: str) -> Policy:
+    @contextmanager
+    def policy(self, name: str, samples: int) -> Iterator[Policy]:
+        """Load or serve a model for the length of the block, to take so many samples of each prompt."""
         if self.endpoint:
-            return self._endpoint_policy(self.endpoint, name)
-        return self._local_policy(locate(name))
+            yield self._endpoint_policy(self.endpoint, name, samples)
+        elif self._uses_vllm:
+            with self._vllm_policy(locate(name)) as policy:
+                yield policy
+        else:
+            yield self._local_policy(locate(name))
 
-    def _endpoint_policy(self, url: str, name: str) -> EndpointPolicy:
-        return EndpointPolicy(
-            Client(url, os.environ.get("OPENAI_API_KEY", "").strip()),
+    def _endpoint_policy(self, url: str, name: str, samples: int) -> EndpointPolicy:
+        from rewardsmith.generation.client import Client  # Its SDK takes half a second to import.
+
+        client = Client(url, os.environ.get("OPENAI_API_KEY", "").strip())
+        policy = EndpointPolicy(
+            client,
             name,
             self.sampling,
-            self.recipe.template_options,
-            self._tokenizer,
-            renders=bool(self.recipe.settings.chat_template),
+            seed=self.trl.complete["seed"],
             capacity=self.batch_size or REQUESTS_AT_ONCE,
+            software=software_of(client, name),
+            template_options=self.recipe.template_options,
+            tokenizer=self._tokenizer,
+            renders=bool(self.recipe.settings.chat_template),
         )
+        if samples > 1 and not self.sampling.is_greedy:
+            check_that_it_samples(policy, [problem.prompt for problem in self._problems])
+        return policy
+
+    @contextmanager
+    def _vllm_policy(self, name: str) -> Iterator[VllmServerPolicy]:
+        """Serve the model on every visible GPU. An adapter is served on top of its base."""
+        from rewardsmith.generation.client import Client
+
+        tokenizer = self._tokenizer_of(name)
+        base = _base_of(name)
+        keys: dict[str, Any] = self.trl.complete | {"model_name_or_path": base}
+        if base != self.recipe.model.model_name_or_path:
+            keys["model_revision"] = None
+        options = ["--served-model-name", "model"]
+        if base != name:
+            adapter = PeftConfig.from_pretrained(name)
+            rank = max([adapter.r, *adapter.rank_pattern.values()])
+            options = [*lora_options(rank), "--lora-modules", json.dumps({"name": "model", "path": name})]
+
+        gpus = max(len(visible_gpus()), 1)
+        # A colocated engine has had that many GPUs, so the model fits. A server's number may be left to us.
+        tensor = (keys if keys["vllm_mode"] == "colocate" else self.trl.given).get("vllm_tensor_parallel_size")
+        parallelism = fill_gpus(base, keys["model_revision"], gpus, tensor if (tensor or 0) <= gpus else None)
+        stop_ids = _stop_ids(_generation_config_of(base, keys), tokenizer.tokenizer, self._is_chat)
+        deadline_s = self.trl.given.get("vllm_server_timeout", SERVER_DEADLINE_S)
+        with serving(keys, parallelism, options, deadline_s) as url:
+            yield VllmServerPolicy(
+                Client(url, is_ours=True),
+                "model",
+                self.sampling,
+                seed=keys["seed"],
+                capacity=self.batch_size or _REQUESTS_PER_REPLICA * parallelism.replicas,
+                tokenizer=tokenizer.with_stops(stop_ids),
+                stop_ids=stop_ids,
+            )
+
+    @property
+    def _problems(self) -> list[ProblemRef]:
+        return self.splits.held_out or self.splits.train
+
+    @property
+    def _is_chat(self) -> bool:
+        return not isinstance(self._problems[0].prompt, str)
+
+    def _tokenizer_of(self, name: str) -> ChatTokenizer:
+        tokenizer = _load_own_tokenizer(name, self.recipe)
+        if self._is_chat and not tokenizer.chat_template:
+            raise InputError(f"{name} has no chat template, and the recipe's prompts are chat. Set chat_template.")
+        return self.recipe.chat_tokenizer(tokenizer)
 
     def _local_policy(self, name: str) -> LocalPolicy:
         keys = self.trl.complete
@@ -96,18 +175,15 @@ class SavedModels:
         if on_cpu:
             tune_cpu()
 
-        tokenizer = _load_own_tokenizer(name, self.recipe)
-        is_chat = not isinstance((self.splits.held_out or self.splits.train)[0].prompt, str)
-        if is_chat and not tokenizer.chat_template:
-            raise InputError(f"{name} has no chat template, and the recipe's prompts are chat. Set chat_template.")
+        tokenizer = self._tokenizer_of(name)
         model = self._load_model(name, bf16, on_cpu)
         torch.manual_seed(keys["seed"])
         # As in training, where a generation batch is known to fit in memory.
         training_batch = max(self.trl.batch_plan(1).completions, keys["per_device_eval_batch_size"])
         return LocalPolicy(
             model,
-            ChatTokenizer(tokenizer, self.recipe.template_options),
-            _stop_ids(model, tokenizer, is_chat),
+            tokenizer,
+            _stop_ids(model.generation_config, tokenizer.tokenizer, self._is_chat),
             self.sampling,
             capacity=self.batch_size or training_batch,
             bf16=bf16,
@@ -143,7 +219,7 @@ class SavedModels:
                 raise
             log.warning("warning: %s Without it, a chat template that opens <think> goes unnoticed.", error)
             return None
-        return ChatTokenizer(tokenizer, recipe.template_options)
+        return recipe.chat_tokenizer(tokenizer)
 
 
 def _newest_weights(name: str) -> str:
@@ -171,9 +247,22 @@ def _base_of(name: str) -> str:
     return name
 
 
-def _stop_ids(model: Any, tokenizer: Any, is_chat: bool) -> list[int]:
+def _generation_config_of(name: str, keys: Mapping[str, Any]) -> Any:
+    """Return the generation config that the model would have if it were loaded."""
+    try:
+        return GenerationConfig.from_pretrained(name, revision=keys["model_revision"])
+    except OSError:
+        pass  # A model need not have the file.
+    try:
+        options = {"revision": keys["model_revision"], "trust_remote_code": keys["trust_remote_code"]}
+        return GenerationConfig.from_model_config(AutoConfig.from_pretrained(name, **options))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{name}: cannot be loaded as a model: {str(error).strip().splitlines()[0]}") from None
+
+
+def _stop_ids(generation_config: Any, tokenizer: Any, is_chat: bool) -> list[int]:
     """Return TRL's end tokens: the tokenizer's, the model's, and the one with which the template ends a turn."""
-    declared = model.generation_config.eos_token_id
+    declared = generation_config.eos_token_id
     ids = [tokenizer.eos_token_id]
     ids += declared if isinstance(declared, list) else [declared]
     if is_chat:

@@ -1,6 +1,6 @@
 """Generate without vLLM: each prompt is read once, finished rows leave, and the cache is written in place."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, chain
 from typing import Any
 
@@ -69,8 +69,17 @@ class Cache:
                 layer[:, holes, :, : self.filled] = layer[:, sources, :, : self.filled]
 
 
-def decode(model: Any, prompts: Sequence[Sequence[int]], config: Any, stops: Sequence[int]) -> list[list[int]]:
-    """Sample one completion for each prompt, as `model.generate` would under this config. It keeps its end token."""
+def decode(
+    model: Any,
+    prompts: Sequence[Sequence[int]],
+    config: Any,
+    stops: Sequence[int],
+    has_stopped: Callable[[list[int]], bool],
+) -> list[list[int]]:
+    """Sample one completion for each prompt, as `model.generate` would under this config. It keeps its end token.
+
+    `has_stopped` says whether a completion has reached a stop string.
+    """
     device = model.device
     width = max(map(len, prompts))
     config = resolved(model, config)
@@ -95,6 +104,7 @@ def decode(model: Any, prompts: Sequence[Sequence[int]], config: Any, stops: Seq
             completions[index].append(token)
 
         live = [row for row, index in enumerate(active) if completions[index][-1] not in ends]
+        live = [row for row in live if not has_stopped(completions[active[row]])]
         if not live or length + 1 == config.max_length:
             break
         _keep_only(live, active, sequences, cache)

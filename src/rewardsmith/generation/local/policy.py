@@ -14,6 +14,7 @@ from rewardsmith.errors import InputError
 from rewardsmith.generation.local.decode import decode
 from rewardsmith.generation.local.precision import in_bfloat16
 from rewardsmith.generation.local.support import why_not_our_decoder
+from rewardsmith.generation.stop_strings import without_stop_strings
 from rewardsmith.generation.tokenizer import ChatTokenizer
 
 GREEDY = {"top_k": 1}
@@ -56,7 +57,7 @@ class LocalPolicy:
 
     def _complete(self, prompts: Sequence[list[int]], config: Any) -> list[list[int]]:
         if self.uses_our_decoder:
-            return decode(self.model, prompts, config, self.stop_ids)
+            return decode(self.model, prompts, config, self.stop_ids, self.tokenizer.has_just_stopped)
         width = max(map(len, prompts))
         padded = [[config.pad_token_id] * (width - len(prompt)) + prompt for prompt in prompts]
         mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
@@ -86,4 +87,4 @@ def _generation_config(sampling: Sampling, tokenizer: Any, stop_ids: list[int]) 
         "min_p": sampling.min_p,
         "repetition_penalty": sampling.repetition_penalty,
     }
-    return GenerationConfig(**options | dict(sampling.generation_kwargs or {}))
+    return GenerationConfig(**options | without_stop_strings(sampling.generation_kwargs))

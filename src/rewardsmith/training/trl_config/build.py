@@ -14,6 +14,7 @@ from trl import AsyncGRPOConfig, GRPOConfig, ModelConfig
 from rewardsmith.cluster.plan import server_of_this_launch
 from rewardsmith.errors import Faults, InputError, read_text
 from rewardsmith.evaluation.metrics import headline, metric_name
+from rewardsmith.generation.stop_strings import for_vllm, without_stop_strings
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.recipe.stages import BATCH_KEYS
 from rewardsmith.training.hardware import device_defaults
@@ -33,7 +34,7 @@ def build_configs(recipe: Recipe, trl: TrlSettings) -> tuple[GRPOConfig, ModelCo
     if given.get("bf16") is None:
         given.pop("bf16", None)  # Null leaves it to the device.
     values = device_defaults(given) | given | server_of_this_launch()
-    if recipe.settings.trainer == "async" and not given.get("vllm_server_base_url"):
+    if recipe.settings.trainer == "async" and not values.get("vllm_server_base_url"):
         host = values.get("vllm_server_host", "localhost")
         port = values.get("vllm_server_port", trl.complete["vllm_server_port"])
         values["vllm_server_base_url"] = f"http://{host}:{port}"
@@ -62,6 +63,9 @@ def _construct(recipe: Recipe, given: dict[str, Any], with_extras: bool) -> tupl
         values["metric_for_best_model"] = metric_name(metric)
     # The evaluation is ours, so TRL's rule that its groups fill its batches has no use.
     values["num_generations_eval"] = 1
+    if values.get("generation_kwargs"):
+        translate = for_vllm if values.get("use_vllm") else without_stop_strings
+        values["generation_kwargs"] = translate(values["generation_kwargs"])
     # transformers pickles its arguments into every checkpoint, so a token travels in the environment instead.
     loading = dict(values.pop("model_init_kwargs", None) or {})
     for token in (loading.pop("token", None), values.pop("hub_token", None)):

@@ -4,12 +4,15 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from transformers import GenerationConfig
+
 from rewardsmith.errors import InputError, suggest
 from rewardsmith.evaluation.metrics import figure_names, metric_name
 from rewardsmith.recipe.stages import BATCH_KEYS
 from rewardsmith.rewards.signal import Signal
 from rewardsmith.training.trl_config.fields import choices_of
 
+_OPTIONS_OF_BOTH_ENGINES = {"temperature", "top_p", "top_k", "min_p", "repetition_penalty", "stop_strings"}
 _POSITIVE_KEYS = (*BATCH_KEYS, "temperature", "lora_r", "vllm_tensor_parallel_size")
 # The only value that each of these keys may have, and why.
 _FIXED = {
@@ -57,6 +60,18 @@ def conflicts(given: Mapping[str, Any], keys: Mapping[str, Any]) -> Iterator[str
     corrects = keys["use_vllm"] and keys["vllm_importance_sampling_correction"]
     if keys["loss_type"] == "vespo" and corrects and not keys["vllm_importance_sampling_mode"].startswith("token"):
         yield "loss_type: vespo needs vllm_importance_sampling_mode: token_truncate or token_mask."
+    yield from _generation_conflicts(keys["generation_kwargs"] or {}, keys["use_vllm"])
+
+
+def _generation_conflicts(generation_kwargs: Mapping[str, Any], use_vllm: bool) -> Iterator[str]:
+    """Under vLLM, an option of transformers' would crash the first step, or be ignored by a server."""
+    if not use_vllm:
+        return
+    for key in generation_kwargs:
+        if key == "seed":
+            yield "generation_kwargs.seed would give a group the same completion each time. Remove it."
+        elif key not in _OPTIONS_OF_BOTH_ENGINES and hasattr(GenerationConfig(), key):
+            yield f"generation_kwargs.{key} is an option of transformers, which vLLM lacks. Remove it, or use vLLM's."
 
 
 def validation_conflicts(signal: Signal, samples: int, keys: Mapping[str, Any]) -> Iterator[str]:
