@@ -10,7 +10,6 @@ rewards:
   embedding_similarity: off
 
 vllm_mode: server
-vllm_tensor_parallel_size: 4  # It must divide the model's 28 attention heads.
 vllm_max_model_length: 5120
 max_completion_length: 4096
 per_device_train_batch_size: 4
