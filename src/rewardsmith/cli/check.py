@@ -1,12 +1,13 @@
 """`rewardsmith check`: find a recipe's mistakes before a run is started."""
 
 import logging
+import math
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rewardsmith.errors import printable
+from rewardsmith.errors import InputError, printable
 
 log = logging.getLogger(__name__)
 
@@ -17,6 +18,9 @@ def check(
     nodes: Annotated[int | None, typer.Option(min=1, help="Plan for this many nodes. Default: this machine.")] = None,
     gpus_per_node: Annotated[int | None, typer.Option(min=0, help="GPUs on each. Default, with --nodes: 8.")] = None,
     accelerator: Annotated[str | None, typer.Option(help="ddp (the default), zero2, zero3, fsdp2, or a file.")] = None,
+    gpu_memory: Annotated[
+        float | None, typer.Option(metavar="GB", help="Each GPU's memory. Default: the visible GPU's, else 80.")
+    ] = None,
     recipe_only: Annotated[
         bool, typer.Option("--recipe-only", help="Without the network, the model, the data or this machine's extras.")
     ] = False,
@@ -28,6 +32,10 @@ def check(
     from rewardsmith.recipe.load import parse_recipe
     from rewardsmith.wording import join_with_and, pluralize
 
+    if gpu_memory is not None and not 0 < gpu_memory < math.inf:
+        raise InputError(f"--gpu-memory is {gpu_memory:g}. Give each GPU's memory in GB, such as 80.")
+    if gpu_memory and recipe_only:
+        raise InputError("--gpu-memory needs the model's config, which --recipe-only does not read. Remove one.")
     findings = Findings()
     recipe = parse_recipe(config, context.args, findings)
     allocation = None
@@ -37,7 +45,7 @@ def check(
     from rewardsmith.training.checks import check_recipe
 
     with apart_from_results():
-        check_recipe(recipe, allocation, accelerator, recipe_only, findings)
+        check_recipe(recipe, allocation, accelerator, gpu_memory, recipe_only, findings)
     for fact in findings.facts:
         print(printable(fact), flush=True)
     for warning in findings.warnings:

@@ -56,7 +56,7 @@ def launch(
         return
     if plan.server:
         # The trainer checks too, but it starts only after the server, which takes minutes.
-        _exit_if_check_fails(arguments)
+        _exit_if_check_fails([*arguments, "--accelerator", accelerator or "ddp"])
         log.info("%s. %s.", plan.server.summary, plan.summary)
     else:
         log.info("%s.", plan.summary)
@@ -65,8 +65,12 @@ def launch(
 
 
 def _exit_if_check_fails(arguments: list[str]) -> None:
-    """Run `rewardsmith check` in another process, and show its output only if it finds an error."""
+    """Run `rewardsmith check` in another process, and show its output if it finds an error or too little memory."""
+    from rewardsmith.preflight.memory.report import WILL_NOT_FIT
+
     check = subprocess.run([sys.executable, "-m", "rewardsmith", "check", *arguments], capture_output=True)
+    messages = check.stderr.decode(errors="replace")
+    if check.returncode > 0 or WILL_NOT_FIT in messages:
+        sys.stderr.write(messages)
     if check.returncode > 0:
-        sys.stderr.write(check.stderr.decode(errors="replace"))
         raise typer.Exit(check.returncode)

@@ -11,17 +11,20 @@ from rewardsmith.recipe.load import Recipe
 from rewardsmith.training.trl_config.keys import TrlSettings
 
 
-def check_architecture(recipe: Recipe, trl: TrlSettings, findings: Findings) -> int | None:
+def read_config(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Any:
+    """Return the model's config, or warn and return None."""
+    options = {"revision": recipe.model.model_revision, "trust_remote_code": recipe.model.trust_remote_code}
+    try:
+        return AutoConfig.from_pretrained(trl.complete["model_name_or_path"], **options)
+    except (OSError, ValueError) as error:
+        findings.warn(f"{recipe.path}: model_name_or_path: its config.json cannot be read: {str(error).splitlines()[0]}")
+        return None
+
+
+def check_architecture(config: Any, recipe: Recipe, trl: TrlSettings, findings: Findings) -> int | None:
     """Return the most tokens that the model can attend to, if its config says."""
     keys = trl.complete
     where = f"{recipe.path}: "
-    options = {"revision": recipe.model.model_revision, "trust_remote_code": recipe.model.trust_remote_code}
-    try:
-        config = AutoConfig.from_pretrained(keys["model_name_or_path"], **options)
-    except (OSError, ValueError) as error:
-        findings.warn(f"{where}model_name_or_path: its config.json cannot be read: {str(error).splitlines()[0]}")
-        return None
-
     targets = keys["lora_target_modules"]
     if config.is_encoder_decoder:
         findings.add(f"{where}model_name_or_path is an encoder-decoder ({config.model_type}). Name a causal model.")

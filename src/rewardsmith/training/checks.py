@@ -31,9 +31,10 @@ from rewardsmith.recipe.load import Recipe
 from rewardsmith.runs.code import code_of_signal
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.resume import Plan, Start, decide_start, holds_training
-from rewardsmith.training.architecture import check_architecture
+from rewardsmith.training.architecture import check_architecture, read_config
 from rewardsmith.training.extras import check_extras
 from rewardsmith.training.hardware import loading_whole_models
+from rewardsmith.training.memory import check_memory, planned_hardware, running_hardware
 from rewardsmith.training.ranks import on_main_process
 from rewardsmith.training.trl_config.build import validate_configs
 from rewardsmith.training.trl_config.keys import (
@@ -45,6 +46,15 @@ from rewardsmith.training.trl_config.keys import (
 )
 
 _QUICK_SCREENING_S = 6.0
+
+
+@dataclass(frozen=True)
+class Model:
+    """What is known of a model without its weights. A field is None if it could not be read."""
+
+    tokenizer: ChatTokenizer | None = None
+    config: Any = None
+    positions: int | None = None
 
 
 @dataclass(frozen=True)
@@ -86,9 +96,17 @@ class Prepared:
 
 
 def check_recipe(
-    recipe: Recipe, allocation: Allocation | None, accelerator: str | None, recipe_only: bool, findings: Findings
+    recipe: Recipe,
+    allocation: Allocation | None,
+    accelerator: str | None,
+    gpu_memory: float | None,
+    recipe_only: bool,
+    findings: Findings,
 ) -> None:
-    """Run every check that can run. With no allocation, plan for this machine, or for one process if `recipe_only`."""
+    """Run every check that can run. With no allocation, plan for this machine, or for one process if `recipe_only`.
+
+    `gpu_memory` is each GPU's, in GB.
+    """
     if not recipe_only:
         recipe = with_defaults_of_its_run(recipe)
     trl = parse_trl_settings(recipe, findings)
@@ -107,21 +125,29 @@ def check_recipe(
 
     with findings.collecting():
         check_extras(recipe, trl, accelerator)
-    plan = _check_data_quickly(recipe, trl, processes, findings)
+    model = _examine_model(recipe, trl, findings)
+    data = _examine_data(recipe, trl, model, findings)
+    plan = _check_data_quickly(data, trl, processes, findings)
     if plan is None:
         _plan_without_data(recipe, trl, processes, findings)
     elif not findings.errors:
         with findings.collecting():
             start_in(RunFolder(_output_dir(trl)), plan)
 
+    if model.config is None or not findings.passed("settings", "batch keys", "training keys"):
+        return
+    with findings.collecting():
+        hardware = planned_hardware(trl, allocation, accelerator, gpu_memory)
+        if hardware:
+            check_memory(recipe, trl, model.config, _longest_prompt(recipe, data), hardware, findings)
 
-def _check_data_quickly(recipe: Recipe, trl: TrlSettings, processes: int, findings: Findings) -> Plan | None:
+
+def _check_data_quickly(data: Data | None, trl: TrlSettings, processes: int, findings: Findings) -> Plan | None:
     """Screen the rows for a few seconds only. Return the run's plan, or None if a fault leaves no data to plan on."""
-    data = _examine_data(recipe, trl, findings)
     if data is None:
         findings.skipped.append("the rows and the prompts")
         return None
-    screener = partial(screen, seconds=min(_QUICK_SCREENING_S, recipe.settings.guards.screening_s))
+    screener = partial(screen, seconds=min(_QUICK_SCREENING_S, data.recipe.settings.guards.screening_s))
     try:
         return _examine_rows(data, trl, processes, screener, findings).plan
     except InputError as error:
@@ -136,11 +162,15 @@ def prepare(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Prepared:
         check_extras(recipe, trl, None)
     with loading_whole_models():
         with findings, PartialState().main_process_first():
-            data = _examine_data(recipe, trl, findings)
+            model = _examine_model(recipe, trl, findings)
+            data = _examine_data(recipe, trl, model, findings)
         assert data and data.tokenizer
         with findings:
             processes = PartialState().num_processes
             rows = _examine_rows(data, trl, processes, _screen_together, findings)
+        hardware = running_hardware(trl)
+        if hardware and model.config:
+            check_memory(recipe, trl, model.config, _longest_prompt(recipe, data), hardware, findings)
     return Prepared(rows.recipe, trl, data.tokenizer, rows.splits, rows.left_out, rows.plan)
 
 
@@ -191,21 +221,34 @@ def _plan_without_data(recipe: Recipe, trl: TrlSettings, processes: int, finding
         findings.facts += describe_plan(trl.batch_plan(processes), trl.complete, None, longest)
 
 
-def _examine_data(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Data | None:
-    """Load the tokenizer, read the data and check its prompts. Return None if a fault leaves no data to go on with."""
+def _longest_prompt(recipe: Recipe, data: Data | None) -> int:
+    """Without the data, the recipe's limit stands in for the longest prompt."""
+    if data and data.longest_prompt:
+        return data.longest_prompt
+    return recipe.settings.max_prompt_length or 1
+
+
+def _examine_model(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Model:
+    """Load the tokenizer and the config, and check the recipe against the architecture."""
+    if not findings.passed("model keys"):
+        return Model()
+    with findings.collecting():
+        loaded = load_tokenizer(trl.complete["model_name_or_path"], padding_side="left", **recipe.tokenizer_options)
+        tokenizer = ChatTokenizer(loaded, recipe.template_options)
+        config = read_config(recipe, trl, findings)
+        if config is None:
+            return Model(tokenizer)
+        return Model(tokenizer, config, check_architecture(config, recipe, trl, findings))
+    return Model()
+
+
+def _examine_data(recipe: Recipe, trl: TrlSettings, model: Model, findings: Findings) -> Data | None:
+    """Read the data and check its prompts. Return None if a fault leaves no data to go on with."""
     if findings.passed("output_dir"):
         with findings.collecting("output_dir"):
             RunFolder(_output_dir(trl)).check_writable()
 
-    tokenizer = None
-    positions = None
-    if findings.passed("model keys"):
-        with findings.collecting():
-            model = trl.complete["model_name_or_path"]
-            loaded = load_tokenizer(model, padding_side="left", **recipe.tokenizer_options)
-            tokenizer = ChatTokenizer(loaded, recipe.template_options)
-            positions = check_architecture(recipe, trl, findings)
-
+    tokenizer = model.tokenizer
     if not findings.passed("settings"):
         recipe.signal.passing(lambda entry: entry.reward.prepare(), findings)
         return None
@@ -225,7 +268,7 @@ def _examine_data(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Data 
             longest = measure_prompts(problems, tokenizer, findings)
             check_agreement(recipe, problems, tokenizer, findings)
         if findings.passed("settings", "model keys"):
-            check_context(trl.complete, longest, positions, f"{recipe.path}: ", findings)
+            check_context(trl.complete, longest, model.positions, f"{recipe.path}: ", findings)
         return Data(recipe, splits, problems, tokenizer, longest)
     return None
 
