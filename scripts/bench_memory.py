@@ -13,6 +13,7 @@ import random
 import subprocess
 import sys
 import tempfile
+import weakref
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from unittest.mock import patch
@@ -21,7 +22,10 @@ import torch
 import transformers
 import yaml
 from tokenizers import Tokenizer, models, pre_tokenizers
+from torch.distributed.tensor import DTensor
 from torch.profiler import ProfilerActivity, profile, record_function
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from rewardsmith.cluster.plan import launcher_config
 from rewardsmith.preflight.findings import Findings
@@ -42,7 +46,8 @@ LOWEST_RATIO, HIGHEST_RATIO = 0.9, 1.2
 """The bounds of a step's estimated peak over its measured one."""
 PHASES = ("generation", "the loss pass", "the update")
 ON_GPU = torch.cuda.is_available()
-CPU_TILE = 256
+TILE_VOCABULARY = 256
+EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 192}
 
 # The architecture, the hidden size, the MLP's, the layers, the heads, the key heads, the vocabulary, and other keys.
 SHAPES = {
@@ -50,7 +55,7 @@ SHAPES = {
     "llama": ("llama", 256, 704, 6, 4, 4, 4096, {"tie_word_embeddings": False}),
     "qwen3": ("qwen3", 192, 576, 8, 6, 2, 4096, {"head_dim": 64, "tie_word_embeddings": True}),
     "gemma3": ("gemma3_text", 256, 1024, 4, 4, 2, 8192, {"head_dim": 64}),
-    "moe": ("qwen3_moe", 256, 512, 4, 4, 2, 4096, {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 192}),
+    "moe": ("qwen3_moe", 256, 512, 4, 4, 2, 4096, EXPERTS),
     "phi3": ("phi3", 320, 1024, 3, 5, 5, 4096, {}),
     "mistral": ("mistral", 128, 448, 10, 4, 2, 16384, {}),
 }  # fmt: skip
@@ -58,6 +63,7 @@ SHORT = {"prompt": 8, "max_completion_length": 16}
 LONG = {"prompt": 96, "max_completion_length": 320}
 LORA = {"use_peft": True, "lora_target_modules": "all-linear"}
 BF16 = {"dtype": "bfloat16"}
+MANY_ROWS = {"prompt": 32, "max_completion_length": 64, "gradient_accumulation_steps": 12}
 KEPT = {"gradient_checkpointing": False}
 CASES = {
     "short": ("qwen2", SHORT),
@@ -67,6 +73,7 @@ CASES = {
     "short, SGD": ("qwen2", SHORT | {"optim": "sgd"}),
     "short, LoRA": ("qwen2", SHORT | LORA),
     "short, MoE": ("moe", SHORT),
+    "middling, no checkpointing": ("phi3", KEPT | {"prompt": 16, "max_completion_length": 48}),
     "long": ("qwen2", LONG),
     "long, no checkpointing": ("qwen2", LONG | KEPT),
     "long, fp32, no checkpointing": ("llama", LONG | KEPT | {"bf16": False}),
@@ -81,9 +88,9 @@ CASES = {
     "long, 4 norms, no checkpointing": ("gemma3", LONG | KEPT),
     "long, fused matrices": ("phi3", LONG),
     "long, deep": ("mistral", LONG),
-    "large generation batch": ("llama", LONG | LORA | {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 12}),
+    "large generation batch": ("llama", LORA | MANY_ROWS),
 }  # fmt: skip
-ENGINE_CASES = ("short", "short, beta", "short, LoRA", "long")
+ENGINE_CASES = ("short", "short, beta", "short, LoRA", "short, one pass a step")
 
 
 def save_model(folder, shape):
@@ -120,7 +127,9 @@ def write_case(folder, name):
     chance = random.Random(0)
     rows = [{"prompt": " ".join(str(chance.randrange(2, 1000)) for _ in range(length))} for _ in range(32)]
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    (folder / "own.py").write_text("def mean(completion_ids, **_):\n    return [sum(i) / 1e6 for i in completion_ids]\n")
+    (folder / "own.py").write_text(
+        "def mean(completion_ids, **_):\n    return [sum(i) / 1e6 for i in completion_ids]\n"
+    )
     recipe = {
         "model_name_or_path": str(folder / "model"),
         "dataset_name": "rows.jsonl",
@@ -133,6 +142,7 @@ def write_case(folder, name):
         "per_device_eval_batch_size": 1,
         "gradient_accumulation_steps": 3,
         "bf16": True,
+        "model_init_kwargs": {"device_map": None},  # A lone process would spread its model over all GPUs.
         "max_steps": 2,
         "save_strategy": "no",
         "disable_tqdm": True,
@@ -146,6 +156,9 @@ class CudaMeter:
 
     def __enter__(self):
         self.peaks, self.phase = {}, None
+        # cuBLAS keeps a workspace for each thread, forward and backward. The plan counts those as overhead.
+        weight = torch.ones(64, 64, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+        torch.nn.functional.linear(weight, weight, weight[0]).sum().backward()
         self.before = torch.cuda.memory_allocated()
         return self
 
@@ -186,17 +199,68 @@ class CpuMeter:
             self.peaks[phase] = max(self.peaks.get(phase, 0), live)
 
 
+class StorageMeter(TorchDispatchMode):
+    """Like CudaMeter, for several processes on a CPU, where the profiler misses what gloo's threads release.
+
+    It follows the storage of every operator's result.
+    """
+
+    def __enter__(self):
+        self.peaks, self.phase, self.live, self.sizes = {}, None, 0, {}
+        resize = torch.UntypedStorage.resize_
+
+        def noting_resize(storage, size):  # FSDP frees a gathered weight in this way.
+            resize(storage, size)
+            self.note(storage)
+            return storage
+
+        self.resizing = patch.object(torch.UntypedStorage, "resize_", noting_resize)
+        self.resizing.start()
+        return super().__enter__()
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if DTensor in types:
+            return NotImplemented  # A sharded tensor calls again with its own part.
+        results = operator(*args, **kwargs or {})
+        for result in tree_leaves(results):
+            if type(result) is torch.Tensor and result.is_cpu:
+                self.note(result.untyped_storage())
+        return results
+
+    def note(self, storage):
+        if id(storage) not in self.sizes:
+            weakref.finalize(storage, self.release, id(storage))
+        self.live += storage.nbytes() - self.sizes.get(id(storage), 0)
+        self.sizes[id(storage)] = storage.nbytes()
+        self.mark(self.phase)
+
+    def release(self, key):
+        self.live -= self.sizes.pop(key)
+
+    def mark(self, phase):
+        self.phase = phase
+        self.peaks[phase] = max(self.peaks.get(phase, 0), self.live)
+
+    def __exit__(self, *error):
+        self.resizing.stop()
+        return super().__exit__(*error)
+
+
+def new_meter(processes):
+    if ON_GPU:
+        return CudaMeter()
+    return StorageMeter() if processes > 1 else CpuMeter()
+
+
 def as_on_a_gpu(patches):
-    """Switch off what only a CPU does, and shrink the tile of TRL's head, and the plan's, to suit a small model."""
+    """Switch off what only a CPU does."""
     for name, value in {
         "rewardsmith.training.trl_overrides.PackedGRPOTrainer._fastest_head": lambda *_: nullcontext(),
         "rewardsmith.generation.local.precision._can_be_packed": lambda _: False,
         "rewardsmith.generation.local.attention._SHORT": 0,
-        "trl.trainer.utils._CHUNKED_LOGPROB_CHUNK_SIZE": CPU_TILE,
         "transformers.training_args.is_torch_bf16_gpu_available": lambda: True,
     }.items():
         patches.enter_context(patch(name, value))
-    patches.enter_context(patch.object(activations, "TILE_VOCABULARY", CPU_TILE))
     if "WORLD_SIZE" in os.environ:
         from accelerate import DistributedType, PartialState
 
@@ -240,6 +304,9 @@ def measure(folder, name):
     with ExitStack() as patches:
         # transformers would choose a tokenizer's class by the architecture, and split the words again.
         patches.enter_context(patch("rewardsmith.training.checks.load_tokenizer", lambda *_, **__: tokenizer))
+        # The tile of TRL's head, and the plan's, shrink to suit a small model.
+        patches.enter_context(patch("trl.trainer.utils._CHUNKED_LOGPROB_CHUNK_SIZE", TILE_VOCABULARY))
+        patches.enter_context(patch.object(activations, "TILE_VOCABULARY", TILE_VOCABULARY))
         if not ON_GPU:
             as_on_a_gpu(patches)
         args, model_config = build_configs(recipe, trl)
@@ -250,7 +317,7 @@ def measure(folder, name):
         estimated = {peak.phase: sum(peak.tensors.values()) for peak in peaks(workload)}
 
         gc.collect()
-        with CudaMeter() if ON_GPU else CpuMeter() as meter:
+        with new_meter(args.world_size) as meter:
             logger = RolloutLogger(RunFolder(folder / "run"), recipe.signal, is_main=False)
             trainer = build_trainer(prepared, args, model_config, logger)
             for model in filter(None, (trainer.model, trainer.ref_model)):
@@ -261,6 +328,23 @@ def measure(folder, name):
     return estimated, {phase: meter.peaks[phase] for phase in PHASES}
 
 
+def launcher_file(accelerator, folder):
+    """Return accelerate's config. DeepSpeed's buffers, of a gigabyte each, shrink to suit a small model."""
+    config = yaml.safe_load(launcher_config(accelerator).read_text())
+    if accelerator in ("zero2", "zero3"):
+        sizes = {"reduce_bucket_size": 1_500_000, "stage3_max_live_parameters": 2_000_000}
+        sizes |= {"stage3_max_reuse_distance": 2_000_000, "stage3_prefetch_bucket_size": 100_000}
+        deepspeed = {
+            "zero_optimization": {"stage": config["deepspeed_config"]["zero_stage"], **sizes},
+            "bf16": {"enabled": "auto"},
+            **dict.fromkeys(["gradient_accumulation_steps", "train_micro_batch_size_per_gpu"], "auto"),
+        }
+        (folder / "deepspeed.json").write_text(json.dumps(deepspeed))
+        config["deepspeed_config"] = {"deepspeed_config_file": str(folder / "deepspeed.json")}
+    (folder / "launcher.yaml").write_text(yaml.safe_dump(config))
+    return folder / "launcher.yaml"
+
+
 def run_case(name, accelerator=None):
     """Measure a case in this process, or under an engine in two others."""
     with tempfile.TemporaryDirectory() as directory:
@@ -268,12 +352,13 @@ def run_case(name, accelerator=None):
         write_case(folder, name)
         if accelerator is None:
             return measure(folder, name)
-        launcher = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", launcher_config(accelerator)]
+        file = launcher_file(accelerator, folder)
+        launcher = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", file]
         run = subprocess.run(
             [*launcher, "--num_processes", "2", __file__, "--rank-of", folder, name], capture_output=True, text=True
         )
         if not (folder / "result.json").exists():
-            sys.exit(run.stderr[-6000:])
+            sys.exit(run.stderr)
         return json.loads((folder / "result.json").read_text())
 
 

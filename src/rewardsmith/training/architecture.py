@@ -17,7 +17,9 @@ def read_config(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Any:
     try:
         return AutoConfig.from_pretrained(trl.complete["model_name_or_path"], **options)
     except (OSError, ValueError) as error:
-        findings.warn(f"{recipe.path}: model_name_or_path: its config.json cannot be read: {str(error).splitlines()[0]}")
+        findings.warn(
+            f"{recipe.path}: model_name_or_path: its config.json cannot be read: {str(error).splitlines()[0]}"
+        )
         return None
 
 

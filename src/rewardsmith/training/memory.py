@@ -20,7 +20,7 @@ from rewardsmith.preflight.memory.remedies import Choices
 from rewardsmith.preflight.memory.report import report_memory
 from rewardsmith.preflight.memory.workload import GB, Layout, Savings, Workload, asks_for_eager_attention
 from rewardsmith.recipe.load import Recipe
-from rewardsmith.training.hardware import device_defaults
+from rewardsmith.training.hardware import device_defaults, engine_asked_for
 from rewardsmith.training.model_shape import empty_model, measure_shape
 from rewardsmith.training.packing import support
 from rewardsmith.training.trl_config.keys import TrlSettings
@@ -60,11 +60,13 @@ def planned_hardware(
 
 
 def running_hardware(trl: TrlSettings) -> Hardware | None:
-    """Return the GPUs that this process and its peers train on, or None on any other device."""
+    """Return the GPUs that this process and its peers train on, or None if the plan does not cover the device."""
     gpu_bytes = _smallest_visible_gpu()
     if gpu_bytes is None or trl.complete["use_cpu"]:
         return None
     processes = PartialState().num_processes
+    if processes == 1 and torch.cuda.device_count() > 1 and not engine_asked_for():
+        return None  # TRL spreads a lone process's model over all the GPUs that it sees.
     gpus = int(os.environ.get("LOCAL_WORLD_SIZE", processes))
     nodes = max(processes // gpus, 1)
     given = {key: value for key, value in trl.given.items() if value is not None}

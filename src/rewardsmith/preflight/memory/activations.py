@@ -125,6 +125,8 @@ def _saved_by_attention(workload: Workload, batch: MicroBatch) -> float:
         key_width = shape.query_width
         mask = batch.rows * workload.sequence**2 * size
     saved = batch.attended * 2 * (shape.query_width + key_width) * size
+    if workload.savings.packs:
+        saved += batch.tokens * 2 * shape.key_width * size  # A prompt's keys and values are views of the whole row's.
     if not _keeps_scores(workload):
         return saved + mask
     rounded_bytes = size if size < 4 else 0

@@ -102,12 +102,12 @@ def _from_deepspeed_options(options: Mapping[str, Any]) -> Engine:
 
 def _from_deepspeed_config(config: Mapping[str, Any]) -> Engine:
     zero = _mapping(config.get("zero_optimization") or {}, "zero_optimization")
-    stage = _count(zero.get("stage"), 0)
+    stage = read_count(zero.get("stage"), 0)
 
     def offloads(key: str) -> bool:
         return _is_on(_mapping(zero.get(key) or {}, key).get("device"))
 
-    bucket = _count(zero.get("reduce_bucket_size"), _DEEPSPEED_BUCKET)
+    bucket = read_count(zero.get("reduce_bucket_size"), _DEEPSPEED_BUCKET)
     if zero.get("reduce_bucket_size") == "auto":
         bucket = 0  # It becomes the square of the hidden size, which is next to nothing.
     if stage < 3 and _is_on(zero.get("overlap_comm")):
@@ -118,7 +118,7 @@ def _from_deepspeed_config(config: Mapping[str, Any]) -> Engine:
         offloads_optimizer=offloads("offload_optimizer"),
         offloads_weights=stage == 3 and offloads("offload_param"),
         bucket=bucket,
-        live_parameters=_count(zero.get("stage3_max_live_parameters"), _DEEPSPEED_LIVE),
+        live_parameters=read_count(zero.get("stage3_max_live_parameters"), _DEEPSPEED_LIVE),
     )
 
 
@@ -142,8 +142,8 @@ def _is_on(value: object) -> bool:
     return str(value).lower() not in ("none", "false", "no", "0", "")
 
 
-def _count(value: Any, default: int) -> int:
-    """DeepSpeed's numbers may be written as 5e8, or as "auto"."""
+def read_count(value: Any, default: int) -> int:
+    """A number may be written as 5e8, or as "auto"."""
     try:
         return int(float(value))
     except (TypeError, ValueError):

@@ -11,9 +11,7 @@ def shortfalls(workload: Workload) -> list[str]:
     reasons = []
     peak = highest_peak(workload)
     if peak.total > workload.gpu_bytes:
-        reasons.append(
-            f"{peak.phase} needs about {in_gb(peak.total)} GB on each GPU of {in_gb(workload.gpu_bytes)} GB"
-        )
+        reasons.append(f"{peak.phase} needs about {in_gb(peak.total)} GB on each GPU of {in_gb(workload.gpu_bytes)} GB")
     if workload.colocates_vllm:
         share = f"vllm_gpu_memory_utilization: {workload.keys['vllm_gpu_memory_utilization']:g}"
         split = workload.keys["vllm_tensor_parallel_size"]
@@ -21,7 +19,9 @@ def shortfalls(workload: Workload) -> list[str]:
     split = workload.layout.server_split
     if split:
         room = generation.SERVER_SHARE * workload.gpu_bytes
-        reasons += _vllm_shortfall(workload, "the vLLM server", split, room, f"a split across {pluralize(split, 'GPU')}")
+        reasons += _vllm_shortfall(
+            workload, "the vLLM server", split, room, f"a split across {pluralize(split, 'GPU')}"
+        )
     return reasons
 
 

@@ -104,12 +104,16 @@ def _smallest(workload: Workload, choices: Choices, size: tuple[int, int], may_a
     for change, layout in sorted(candidates, key=lambda candidate: candidate[0].cost):
         engine = choices.engines.get(change.keys.get("accelerator", ""), workload.engine)
         changed = replace(workload, keys={**workload.keys, **change.keys}, engine=engine, layout=layout)
-        shards_quantized_weights = "accelerator" in change.keys or "load_in_4bit" in change.keys
-        if shards_quantized_weights and changed.quantized_bytes and engine.stage == 3:
+        if _shards_quantized_weights(changed) and not _shards_quantized_weights(workload):
             continue
         if not shortfalls(changed):
             return Remedy(change, changed)
     return None
+
+
+def _shards_quantized_weights(workload: Workload) -> bool:
+    """That takes more settings than a remedy can promise to get right."""
+    return bool(workload.quantized_bytes) and workload.engine.stage == 3
 
 
 def _layout(workload: Workload, choices: Choices, size: tuple[int, int], placement: Change) -> Layout | None:

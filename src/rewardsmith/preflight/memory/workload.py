@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from rewardsmith.preflight.memory.engine import Engine, read_options
+from rewardsmith.preflight.memory.engine import Engine, read_count, read_options
 from rewardsmith.preflight.memory.shape import Adapter, ModelShape
 from rewardsmith.recipe.batches import BatchPlan
 
@@ -162,8 +162,8 @@ class Workload:
     def checkpointed_layers(self) -> int:
         if self.keys["gradient_checkpointing"] is False and not self.engine.checkpoints:
             return 0
-        every = self._options("gradient_checkpointing_kwargs").get("every_n_layers") or 1
-        return math.ceil(self.shape.layers / int(every))
+        every = read_count(self._options("gradient_checkpointing_kwargs").get("every_n_layers"), 1)
+        return math.ceil(self.shape.layers / max(every, 1))
 
     @property
     def offloads_checkpoints(self) -> bool:
