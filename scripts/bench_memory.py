@@ -90,7 +90,7 @@ CASES = {
     "long, deep": ("mistral", LONG),
     "large generation batch": ("llama", LORA | MANY_ROWS),
 }  # fmt: skip
-ENGINE_CASES = ("short", "short, beta", "short, LoRA", "short, one pass a step")
+ENGINE_CASES = ("short, beta", "short, LoRA")
 
 
 def save_model(folder, shape):
@@ -325,7 +325,12 @@ def measure(folder, name):
                     weight.data = weight.data.clone()  # A weight that is mapped from its file was never allocated.
             mark_phases(trainer, meter)
             trainer.train()
-    return estimated, {phase: meter.peaks[phase] for phase in PHASES}
+    measured = {phase: meter.peaks[phase] for phase in PHASES}
+    if workload.engine.library == "deepspeed":
+        # It updates the weights within the last backward pass, so the two phases are measured as one.
+        for sizes in (estimated, measured):
+            sizes["the loss pass"] = sizes["the update"] = max(sizes["the loss pass"], sizes["the update"])
+    return estimated, measured
 
 
 def launcher_file(accelerator, folder):

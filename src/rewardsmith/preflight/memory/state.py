@@ -87,7 +87,8 @@ def update_buffers(workload: Workload) -> float:
         return updated * copies * _trained_bytes(workload)
     if engine.stage == 3:
         updated = min(updated, _DEEPSPEED_SUB_GROUP)
-    return updated * (copies + 1) * 4  # DeepSpeed casts the gradients to fp32.
+    # DeepSpeed flattens the gradients into one tensor, and casts that to fp32.
+    return updated * (workload.hidden_bytes + 4 + copies * 4)
 
 
 def lasting_buckets(workload: Workload) -> float:
