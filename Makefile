@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: install quickstart lint test test-cluster test-vllm test-install test-gpu reference bench bench-learning bench-rewards \
-	bench-answers bench-sandbox bench-synth bench-contests bench-checks bench-report bench-scaling
+	bench-answers bench-sandbox bench-synth bench-contests bench-checks bench-report bench-scaling bench-memory
 
 install: $(INSTALLED)
 
@@ -78,3 +78,6 @@ bench-report: install
 
 bench-scaling: install
 	$(BIN)/python scripts/bench_scaling.py
+
+bench-memory: install
+	$(BIN)/python scripts/bench_memory.py $(ARGS)

@@ -57,6 +57,8 @@ ERRORS = [
     ({"eval_strategy": "steps", "metric_for_best_model": "loss"}, "the evaluation has no 'loss'"),
     ({"eval_strategy": "steps", "dataset_validation_size": 500}, "dataset_validation_size holds out all"),
     ({"per_device_train_batch_size": 64}, "needs 32 prompts, but the training data has 21"),
+    ({"lr_scheduler_type": "cosin"}, "lr_scheduler_type: unknown value 'cosin'. Did you mean 'cosine'?"),
+    ({"eval_strategy": "step", "load_best_model_at_end": True}, "eval_strategy: should be"),
     ({"loss_type": "dappo"}, "Did you mean 'dapo'?"),
     ({"bf16": True, "fp16": True}, "At most one of fp16 and bf16"),
     ({"use_vllm": True}, "use_vllm needs vLLM"),
@@ -128,6 +130,13 @@ def test_every_problem_is_reported_in_one_pass(check):
     causes = ["'formt'", "'gold'", "'wieght'", "tag_count.tasks", "'lerning_rate'", "top_p", "num_generations", "vLLM"]
     assert [cause for cause in causes if cause not in err] == []
     assert (status, err.count("error:"), "line 26: accuracy: the row has no gold" in err) == (1, len(causes), True)
+
+
+def test_what_an_error_kept_from_being_checked_is_named_and_never_called_sound(check, model):
+    _, out, err = check(rewards={"accuracy": {"timeout_s": "x"}})
+    assert ("can be graded" in out, "the rows under the rewards that have errors" in err) == (False, True), err
+    _, _, err = check(guards={"windw": 3}, num_generations=5, output_dir=str(model), optim="adamx")
+    assert [part for part in ("is not a rewardsmith run", "optim: unknown", "the batch sizes") if part not in err] == []
 
 
 def test_a_template_that_opens_think_needs_no_request_for_it(check):

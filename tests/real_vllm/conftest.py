@@ -67,8 +67,8 @@ def follows_the_trainer():
     At the tests' learning rate, one update moves some log-probability by more than 0.5. test_colocated.py shows it.
     """
 
-    def follows_the_trainer(run, steps):
+    def follows_the_trainer(run, steps, within=0.1):
         gaps = [record["sampling/sampling_logp_difference/max"] for record in read_lines(run / "metrics.jsonl")]
-        assert (len(gaps), max(gaps) < 0.1) == (steps, True), gaps
+        assert (len(gaps), max(gaps) < within) == (steps, True), gaps
 
     return follows_the_trainer

@@ -84,7 +84,7 @@ def test_filter_goes_on_past_a_prompt_that_is_too_long(cli, tiny_recipe, endpoin
 
 def test_use_vllm_serves_an_adapter_on_every_gpu_and_ends_its_server(evaluate, trained, monkeypatch, caplog):
     run = trained(use_peft=True, learning_rate=0.05)
-    keys = {"top_k": 1, **TAGGED}
+    keys = {"top_k": 1, "vllm_importance_sampling_correction": False, **TAGGED}
     base, local = evaluate(**keys), evaluate("--model", run, **keys)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     commands, children = [], set(psutil.Process().children())

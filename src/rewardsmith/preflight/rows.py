@@ -34,7 +34,10 @@ def find_ungradable(
 ) -> dict[str, str]:
     """Report the problems that cannot be graded, and return the reason for each, by its id."""
     screening = _screen_with_retry(recipe, problems, screener)
-    findings.facts.append(_describe_screening(screening, len(problems)))
+    if findings.passed("rewards"):
+        findings.facts.append(_describe_screening(screening, len(problems)))
+    else:
+        findings.skipped.append("the rows under the rewards that have errors")
     for origin in splits.origins:
         for table in origin.tables:
             tried = [problem for problem in problems if problem.table is table and problem.id in screening.seen]

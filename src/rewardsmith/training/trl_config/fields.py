@@ -8,6 +8,8 @@ from functools import cache
 from typing import Any
 
 from pydantic import ConfigDict, create_model
+from transformers import SchedulerType
+from transformers.training_args import OptimizerNames
 from trl import AsyncGRPOConfig, GRPOConfig, ModelConfig
 
 from rewardsmith.options import Options
@@ -17,6 +19,7 @@ _CHOICE_KEYS = (
     "loss_type", "scale_rewards", "multi_objective_aggregation", "importance_sampling_level", "vllm_mode",
     "vllm_importance_sampling_mode",
 )  # fmt: skip
+_ENUM_KEYS: dict[str, type[Enum]] = {"lr_scheduler_type": SchedulerType, "optim": OptimizerNames}
 
 
 class _TrlOptions(Options):
@@ -67,6 +70,8 @@ def choices_of(field: dataclasses.Field[Any]) -> list[Any]:
     """Return the values that a key may have, or an empty list if TRL does not name them."""
     if field.name in _CHOICE_KEYS:
         choices = re.findall(r"['`\"]+(\w+)['\"]", field.metadata["help"])
+    elif field.name in _ENUM_KEYS:
+        choices = [member.value for member in _ENUM_KEYS[field.name]]
     else:
         choices = field.metadata.get("choices") or []
     return list(dict.fromkeys(choices))
