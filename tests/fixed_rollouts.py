@@ -1,6 +1,7 @@
 """Train stock TRL and ours on the same rollouts, and keep each step's gradients.
 
-As a script, under a launcher, it compares the two for each JSON object of settings that it is given.
+As a script, under a launcher, it compares the two for each JSON object of settings that it is given. Its `model`
+is the folder of the model.
 """
 
 import json
@@ -24,6 +25,12 @@ from rewardsmith.training.trl_overrides import PackedGRPOTrainer
 SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "initializer_range": 0.2}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16, "router_aux_loss_coef": 0.0}
+ROUTED_EXPERTS = {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+ROUTED_EXPERTS |= {"first_k_dense_replace": 1, "n_group": 1, "topk_group": 1}
+LATENT_ATTENTION = {"q_lora_rank": 16, "kv_lora_rank": 16, "qk_rope_head_dim": 8, "qk_nope_head_dim": 8}
+LATENT_ATTENTION |= {"v_head_dim": 8, "num_key_value_heads": 4}
+LINEAR_ATTENTION = {"layer_types": ["linear_attention", "full_attention"], "linear_num_key_heads": 2}
+LINEAR_ATTENTION |= {"linear_num_value_heads": 4, "linear_key_head_dim": 8, "linear_value_head_dim": 8}
 QUIRKS = {
     "mistral": {"sliding_window": 5},
     "gemma3_text": {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"]},
@@ -35,6 +42,16 @@ QUIRKS = {
     "mixtral": {"num_local_experts": 4, "router_aux_loss_coef": 0.0, "sliding_window": 6},
     "qwen2_moe": EXPERTS | {"shared_expert_intermediate_size": 16},
     "qwen3_moe": EXPERTS,
+    "gemma2": {"sliding_window": 4},
+    "olmo3": {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"]},
+    "gpt_oss": {"num_local_experts": 4, "num_experts_per_tok": 2, "router_aux_loss_coef": 0.0, "sliding_window": 4},
+    "glm4_moe": ROUTED_EXPERTS,
+    "deepseek_v3": ROUTED_EXPERTS | LATENT_ATTENTION,
+    "lfm2": {"layer_types": ["conv", "full_attention"], "block_multiple_of": 16},
+    "qwen3_5_text": LINEAR_ATTENTION,
+    "qwen3_5_moe_text": LINEAR_ATTENTION | EXPERTS | {"shared_expert_intermediate_size": 16},
+    "qwen3_next": LINEAR_ATTENTION | EXPERTS | {"shared_expert_intermediate_size": 16},
+    "gpt2": {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0},
 }
 PROMPTS = ["7", *(" ".join(Random(n).choices(tiny_model.WORDS, k=2 + 3 * (n % 5))) for n in range(15))]
 
@@ -130,7 +147,7 @@ def compare(model, folder, **keys):
 
 
 if __name__ == "__main__":
-    for settings in sys.argv[2:]:
+    for settings in sys.argv[1:]:
         with tempfile.TemporaryDirectory() as scratch:
-            trainer, error = compare(sys.argv[1], scratch, **json.loads(settings))
+            trainer, error = compare(folder=scratch, **json.loads(settings))
         print(json.dumps({"ranks": trainer.args.world_size, "error": error}), flush=True)

@@ -15,6 +15,8 @@ from run_folders import logged_steps, read_lines, rollouts, weight_distance
 AS_IF_ON_GPUS = Path(__file__).with_name("as_if_on_gpus.py")
 # Adam would magnify the rounding in gradients that are nearly 0. The norm is low enough to clip every step.
 COMPARABLE = {"adam_epsilon": 1e-4, "max_grad_norm": 0.05, "per_device_train_batch_size": 4}
+# Rows move between ranks for the first two, within a rank for GPT-2, and not at all under an auxiliary loss.
+UNPACKED = {"gemma2": {}, "qwen3_next": {}, "gpt2": {}, "mixtral": {"router_aux_loss_coef": 0.5}}
 
 
 def test_every_engine_ends_with_the_same_weights(steered_recipe, model, tmp_path):
@@ -43,10 +45,41 @@ def test_two_ranks_get_stock_trls_gradients(tmp_path):
         {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 6, "mask_truncated_completions": True}
     ]
     settings += [{"env_mask": True}, {"env_mask": True, "loss_type": "bnpo"}]
-    command = [BIN / "torchrun", "--nproc-per-node", "2", fixed_rollouts.__file__, model, *map(json.dumps, settings)]
+    assert_stock_trls_gradients([{"model": model} | keys for keys in settings])
+
+
+def test_two_ranks_get_stock_trls_gradients_without_packing(tmp_path):
+    one_row = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 6, "mask_truncated_completions": True}
+    settings = [{}, {"env_mask": True, "loss_type": "bnpo"}, one_row, {"num_iterations": 2, "max_steps": 4}]
+    models = [
+        fixed_rollouts.save_model(tmp_path / architecture, architecture, **changes)
+        for architecture, changes in UNPACKED.items()
+    ]
+    assert_stock_trls_gradients([{"model": model} | keys for model in models for keys in settings])
+
+
+def assert_stock_trls_gradients(settings):
+    command = [BIN / "torchrun", "--nproc-per-node", "2", fixed_rollouts.__file__, *map(json.dumps, settings)]
     printed = succeeded(subprocess.run(command, capture_output=True, text=True, timeout=600)).stdout
     results = [json.loads(found) for found in re.findall(r'{"ranks.*?}', printed)]
     assert [(each["ranks"], each["error"] < 1e-5) for each in results] == [(2, True)] * 2 * len(settings), results
+
+
+@pytest.mark.parametrize("architecture", ["qwen3_next", "mixtral"])
+def test_sharded_ranks_stay_in_step_when_one_has_no_row_to_compute(tiny_recipe, write, tmp_path, architecture):
+    """Only the first completion of a step has a reward, so one group is live, and most micro-batches are empty."""
+    first = "[float(os.environ['RANK'] == '0' and not place) for place in range(len(completions))]"
+    write("first.py", f"import os\n\ndef f(completions):\n    return {first}")
+    model = fixed_rollouts.save_model(tmp_path / "model", architecture, **UNPACKED[architecture])
+    keys = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 4, "max_steps": 2, "optim": "sgd"}
+    keys |= {"rewards": {"first": {"type": "python", "function": "first.py:f"}}, "model_name_or_path": model}
+    recipe = tiny_recipe(**keys)
+    succeeded(accelerate("ddp", recipe, "--output_dir", tmp_path / "stock", "--savings", "false"))
+    succeeded(accelerate("zero3", recipe, "--output_dir", tmp_path / "zero3"))
+    succeeded(accelerate("fsdp2", recipe, "--output_dir", tmp_path / "fsdp2", script=AS_IF_ON_GPUS))
+    assert weight_distance(tmp_path / "stock", tmp_path / "model") > 1e-4
+    for config in ("zero3", "fsdp2"):
+        assert weight_distance(tmp_path / config, tmp_path / "stock") < 1e-6, config
 
 
 def test_ranks_sample_dynamically_alike_and_stop_together_on_a_guard(tiny_recipe, write, tmp_path):

@@ -4,13 +4,12 @@ Six private methods are overridden, and each says why nothing public would do. `
 on, so that an upgrade of TRL that changes one fails there.
 """
 
-import logging
 import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 import torch
 from accelerate.utils import gather, patch_environment
@@ -21,18 +20,19 @@ from trl.trainer import utils as trl_utils
 
 from rewardsmith.training import privacy
 from rewardsmith.training.packing import support
+from rewardsmith.training.packing.forward import Rows, score_completions
 from rewardsmith.training.packing.head import CpuHead
 from rewardsmith.training.packing.importance import importance_metrics
-from rewardsmith.training.packing.layout import score_completions
-from rewardsmith.training.packing.micro_batches import Batch, Rebalancer, loss_mask
+from rewardsmith.training.packing.micro_batches import Batch, Rebalancer, loss_mask, mask_idle_rows
+from rewardsmith.training.packing.padding import Trim
+from rewardsmith.training.packing.plan import Plan, applies, plan_loss_pass
 from rewardsmith.training.ranks import ProcessGroup
 from rewardsmith.training.swapping import swapped
 from rewardsmith.training.weights import check_weights, explaining_a_failed_save
 
-log = logging.getLogger(__name__)
-
 _ROUNDING = 1e-6
 """Under normalize_then_sum, a flat group's advantage is the batch's mean, which is 0 but for rounding."""
+_SMALLEST = torch.finfo(torch.float32).tiny
 
 
 class SafeTrainer(Trainer):
@@ -112,14 +112,12 @@ class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
             is_sharded=self.is_fsdp_enabled or self._dist.is_zero3,
             is_tensor_parallel=self._tp_size > 1,
         )
-        self.packs = savings and _unless(support.why_not_packed(args, model, facts), "The loss pass is TRL's own")
-        self.rebalances = self.packs and not support.why_not_rebalanced(args, facts)
-        why_not_skipped = support.why_not_skipped(args, facts)
-        self.skips = self.packs and _unless(why_not_skipped, "Rows with no advantage are computed too")
+        self.plan = plan_loss_pass(args, model, facts) if savings else None
+        self._rows_in_the_loss: Tensor | None = None
         self.decodes = False
         if savings and not self.use_vllm:
             why_not_decoded = support.why_not_decoded(args, model, self.generation_config, facts)
-            self.decodes = _unless(why_not_decoded, "Generation is TRL's own")
+            self.decodes = applies(why_not_decoded, "Generation is TRL's own")
 
     def _generate(self, prompts: list[Any]) -> Any:
         """TRL drops the sampling mask of a `rollout_func`, and its table would show the prompts that it asked for."""
@@ -139,36 +137,44 @@ class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
         """TRL cuts a new batch into micro-batches here, and keeps them to itself. We rebalance them."""
         before = self._buffered_inputs
         inputs = super()._prepare_inputs(generation_batch)
-        if not self.rebalances or not self.model.training:
+        if not self.plan or not self.model.training:
             return inputs
         if self._buffered_inputs is not before:
-            self._buffered_inputs: list[Batch] = self._rebalanced(self._buffered_inputs)
+            self._buffered_inputs: list[Batch] = self._without_idle_rows(self._buffered_inputs, self.plan)
         return self._buffered_inputs[self._step % len(self._buffered_inputs)]
 
-    def _rebalanced(self, batches: list[Batch]) -> list[Batch]:
+    def _without_idle_rows(self, batches: list[Batch], plan: Plan) -> list[Batch]:
         idle_below = 0.0
-        if self.skips:
-            idle_below = _ROUNDING if self.multi_objective_aggregation == "normalize_then_sum" else math.ulp(0)
-        rebalancer = Rebalancer(idle_below, divides_by_tokens=self.loss_type == "bnpo", ranks=ProcessGroup())
-        # So many micro-batches in a row belong to one optimizer step, however often they are reused.
-        together = math.gcd(len(batches), self.args.gradient_accumulation_steps)
-        rebalanced = []
-        for start in range(0, len(batches), together):
-            rebalanced += rebalancer.rebalance(batches[start : start + together])
-        is_live = torch.cat([batch["completion_mask"][:, 0] for batch in rebalanced]).float()
-        self.add_metrics([("computed_rows", self.accelerator.gather(is_live).mean().item())])
-        return rebalanced
+        if plan.skips:
+            idle_below = _ROUNDING if self.multi_objective_aggregation == "normalize_then_sum" else _SMALLEST
+        divides_by_tokens = self.loss_type == "bnpo"
+        arranged = []
+        if plan.rebalances:
+            rebalancer = Rebalancer(idle_below, divides_by_tokens, ProcessGroup(), plan.packs, plan.trim is Trim.RIGHT)
+            # So many micro-batches in a row belong to one optimizer step, however often they are reused.
+            together = math.gcd(len(batches), self.args.gradient_accumulation_steps)
+            for start in range(0, len(batches), together):
+                arranged += rebalancer.rebalance(batches[start : start + together])
+        else:
+            arranged += [mask_idle_rows(batch, idle_below, divides_by_tokens) for batch in batches]
+        is_computed = torch.cat([loss_mask(batch).any(dim=1) for batch in arranged]) | self.aux_loss_enabled
+        self.add_metrics([("computed_rows", self.accelerator.gather(is_computed.float()).mean().item())])
+        return arranged
 
     def compute_loss(self, model: Any, inputs: Batch, *arguments: Any, **options: Any) -> Tensor:
         """TRL's loss, which a lone process skips for an empty micro-batch. Filler rows stay out of the metrics."""
+        if not self.plan:
+            return cast(Tensor, super().compute_loss(model, inputs, *arguments, **options))
+        is_live = loss_mask(inputs).any(dim=1)
+        is_empty = self.model.training and not is_live.any()
         is_alone = self.args.world_size == 1 and not (self.is_deepspeed_enabled or self.is_fsdp_enabled)
-        is_empty = self.rebalances and self.model.training and not inputs["completion_mask"].any()
-        if is_empty and is_alone and not self.accelerator.sync_gradients:
+        if is_empty and is_alone and self.plan.rebalances and not self.accelerator.sync_gradients:
             return torch.zeros((), device=self.args.device, requires_grad=True)
 
-        loss: Tensor = super().compute_loss(model, inputs, *arguments, **options)
+        with swapped(self, "_rows_in_the_loss", is_live):  # TRL gives its forward pass only the attention mask.
+            loss: Tensor = super().compute_loss(model, inputs, *arguments, **options)
         logged = self._metrics["train" if self.model.training else "eval"]
-        if self.packs and self.use_vllm and self.vllm_importance_sampling_correction:
+        if self.use_vllm and self.vllm_importance_sampling_correction:
             logps = inputs.get("old_per_token_logps", self._latest_logps)
             sampled = inputs["sampling_per_token_logps"]
             corrected = importance_metrics(logps, sampled, loss_mask(inputs), self.args, self.accelerator.gather)
@@ -181,28 +187,28 @@ class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
     def _get_per_token_logps_and_entropies(
         self, model: Any, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, **options: Any
     ) -> Any:
-        """All of TRL's forward passes go through this method, so it is the one place to pack them."""
-        if not self.packs:
+        """All of TRL's forward passes go through this method, so it is the one place to pack or trim them."""
+        if not self.plan:
             return super()._get_per_token_logps_and_entropies(
                 model, input_ids, attention_mask, logits_to_keep, **options
             )
+        scored = attention_mask[:, -logits_to_keep:].bool()
+        if self._rows_in_the_loss is not None:
+            scored = scored & self._rows_in_the_loss[:, None]
+        rows = Rows(input_ids, attention_mask, scored, options.get("sampling_mask"))
         size = options.get("batch_size") or len(input_ids)
-        candidates = options.get("sampling_mask")
-        logps, entropies = [], []
+        with_auxiliary_loss = options.get("compute_aux_loss", False)
         with self.accelerator.autocast(), self._fastest_head(input_ids):
-            for start in range(0, len(input_ids), size):
-                rows = slice(start, start + size)
-                rows_candidates = None if candidates is None else candidates[rows]
-                scored = score_completions(
-                    model, self.bare(model), input_ids[rows], attention_mask[rows], logits_to_keep, rows_candidates
-                )
-                logps.append(scored[0])
-                entropies.append(scored[1])
+            parts = [
+                score_completions(model, self.bare(model), rows[start : start + size], self.plan, with_auxiliary_loss)
+                for start in range(0, len(input_ids), size)
+            ]
+        logps, entropies, auxiliary_losses = zip(*parts, strict=True)
         all_logps = torch.cat(logps)
         self._latest_logps = all_logps.detach()  # For `compute_loss`. TRL's loss keeps them to itself.
-        if not options.get("compute_entropy"):
-            return all_logps, None, None
-        return all_logps, torch.cat([entropy for entropy in entropies if entropy is not None]), None
+        all_entropies = torch.cat(entropies) if options.get("compute_entropy") else None
+        auxiliary_loss = torch.stack(auxiliary_losses).mean() if with_auxiliary_loss else None
+        return all_logps, all_entropies, auxiliary_loss
 
     def _fastest_head(self, input_ids: Tensor) -> AbstractContextManager[None]:
         """On a CPU, ours stands in for TRL's language-model head. Its entropies carry no gradient."""
@@ -251,10 +257,3 @@ def served_model(async_trainer: Any) -> str:
     if names["lora_name"]:
         return f"{names['lora_name']}-v{async_trainer.model_version}"
     return str(names["model_name"])
-
-
-def _unless(reason: str | None, consequence: str) -> bool:
-    """Return whether a saving applies. If it does not, say why."""
-    if reason:
-        log.info("%s, because %s.", consequence, reason)
-    return reason is None

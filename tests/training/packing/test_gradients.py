@@ -1,5 +1,3 @@
-import logging
-
 import pytest
 import torch
 from fixed_rollouts import build, compare, reward, save_model, train
@@ -48,24 +46,25 @@ def saved(tmp_path_factory):
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "mistral"])
 def test_gradients_equal_trls(saved, tmp_path, architecture, loss, setting):
     trainer, error = compare(saved(architecture), tmp_path, loss_type=loss, **SETTINGS[setting])
-    assert (trainer.packs, error < TOLERANCE) == (True, True), error
+    assert (trainer.plan.packs, error < TOLERANCE) == (True, True), error
 
 
 @pytest.mark.parametrize("setting", OTHERS)
 def test_they_do_under_trls_other_options(saved, tmp_path, setting):
     trainer, error = compare(saved("llama"), tmp_path, **OTHERS[setting])
-    assert (trainer.packs, error < TOLERANCE) == (True, True), error
+    assert (trainer.plan.packs, error < TOLERANCE) == (True, True), error
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_they_do_on_every_architecture_that_gets_the_savings(saved, tmp_path, architecture):
     trainer, error = compare(saved(architecture), tmp_path)
-    assert (trainer.skips, error < TOLERANCE) == (True, True), error
+    assert (trainer.plan.skips, error < TOLERANCE) == (True, True), error
 
 
 @pytest.mark.parametrize("architecture", ["llama", "mistral"])
-def test_they_do_by_the_attention_that_long_completions_and_gpus_get(saved, tmp_path, monkeypatch, architecture):
+def test_they_do_by_the_attention_that_long_completions_get(saved, tmp_path, monkeypatch, architecture):
     monkeypatch.setattr("rewardsmith.generation.local.attention._SHORT", 0)
+    monkeypatch.setattr("rewardsmith.generation.local.attention._BLOCK", 3)
     monkeypatch.setattr("rewardsmith.training.packing.head._TOKENS_AT_ONCE", 7)
     monkeypatch.setattr("rewardsmith.training.packing.head._LOGITS_AT_ONCE", 90)
     assert compare(saved(architecture), tmp_path)[1] < TOLERANCE
@@ -111,25 +110,20 @@ def test_a_step_with_no_advantage_still_gives_the_optimizer_its_zeros(saved, tmp
 
 
 @pytest.mark.parametrize(
-    ("architecture", "changes", "keys", "said"),
+    ("architecture", "changes", "keys", "parts"),
     [
         ("llama", {}, {"beta": 0.1}, ["no advantage are computed too, because with beta above 0"]),
         ("llama", {}, {"entropy_coef": 0.1}, ["because the entropy terms"]),
         ("llama", {}, {"generation_kwargs": {"guidance_scale": 2.0}}, ["the generation option guidance_scale"]),
-        ("mixtral", {"router_aux_loss_coef": 0.1}, {}, ["The loss pass is TRL's own, because the router's"]),
-        ("gemma2", {}, {}, ["The loss pass is TRL's own", "Generation is TRL's own, because the architecture gemma2"]),
+        ("mixtral", {"router_aux_loss_coef": 0.1}, {}, ["Set router_aux_loss_coef: 0"]),
+        ("mixtral", {"router_aux_loss_coef": 0.1, "output_router_logits": True}, {"router_aux_loss_coef": 0.0}, []),
+        ("gemma2", {}, {}, ["Rows are not packed", "Generation is TRL's own, because the architecture gemma2"]),
         ("llama", {}, {}, []),
     ],
 )
-def test_where_a_saving_does_not_hold_one_line_says_why(
-    saved, tmp_path, caplog, monkeypatch, architecture, changes, keys, said
-):
-    monkeypatch.setattr(logging.getLogger("rewardsmith"), "handlers", [caplog.handler])
-    monkeypatch.setattr(logging.getLogger("rewardsmith"), "propagate", False)
-    with caplog.at_level(logging.INFO, "rewardsmith"):
-        assert compare(saved(architecture, **changes), tmp_path, **keys)[1] < TOLERANCE
-    lines = [record.getMessage() for record in caplog.records if record.name.startswith("rewardsmith")]
-    assert [part in line for part, line in zip(said, lines, strict=True)] == [True] * len(said)
+def test_where_a_saving_does_not_hold_one_line_says_why(saved, tmp_path, said, architecture, changes, keys, parts):
+    assert compare(saved(architecture, **changes), tmp_path, **keys)[1] < TOLERANCE
+    assert [part in line for part, line in zip(parts, said(), strict=True)] == [True] * len(parts)
 
 
 @given(st.lists(st.integers(1, 50), max_size=24), st.integers(3, 5))

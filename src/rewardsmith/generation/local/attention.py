@@ -15,6 +15,8 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _SHORT = 256
 """Up to this many queries, a CPU is twice as fast in fp32 and with a mask."""
+_BLOCK = 512
+"""So many queries share a mask, which spans only the keys that they can see."""
 
 
 class Attention(Protocol):
@@ -61,20 +63,37 @@ def attend_causally(query: Tensor, key: Tensor, value: Tensor, window: int | Non
     """Compute causal attention, where the queries belong to the last of the keys' positions."""
     queries, keys = query.size(2), key.size(2)
     earlier = keys - queries
-    if query.is_cpu and queries <= max(earlier, _SHORT):
-        output = _attend_with_a_mask(query.float(), key.float(), value.float(), window, **sdpa_options)
+    if query.is_cpu and queries <= _SHORT:
+        output = _attend_in_blocks(query.float(), key.float(), value.float(), window, **sdpa_options)
         return output.to(value.dtype)
 
-    if window and window < keys:
-        if not query.is_cpu:  # The GPU kernel that takes a mask needs a key head for each query head.
-            key = key.repeat_interleave(query.size(1) // key.size(1), dim=1)
-            value = value.repeat_interleave(query.size(1) // value.size(1), dim=1)
-        return _attend_with_a_mask(query, key, value, window, **sdpa_options)
+    is_windowed = window and window < keys
+    if not query.is_cpu and (is_windowed or query.dtype == torch.float32):
+        # The GPU kernel that takes a mask or fp32 needs a key head for each query head.
+        key = key.repeat_interleave(query.size(1) // key.size(1), dim=1)
+        value = value.repeat_interleave(query.size(1) // value.size(1), dim=1)
+    if is_windowed or queries <= earlier:
+        return _attend_in_blocks(query, key, value, window, **sdpa_options)
 
     # The fast kernels take no mask, so idle queries stand in for the earlier positions.
     query = pad(query, (0, 0, earlier, 0))
-    output = scaled_dot_product_attention(query, key, value, is_causal=True, enable_gqa=True, **sdpa_options)
+    shares_key_heads = key.size(1) < query.size(1)
+    output = scaled_dot_product_attention(
+        query, key, value, is_causal=True, enable_gqa=shares_key_heads, **sdpa_options
+    )
     return output[:, :, earlier:]
+
+
+def _attend_in_blocks(query: Tensor, key: Tensor, value: Tensor, window: int | None, **sdpa_options: Any) -> Tensor:
+    """Give each block of queries only the keys that it can see. Under a window, the work is linear in the length."""
+    outputs = []
+    position = key.size(2) - query.size(2)
+    for block in torch.split(query, _BLOCK, dim=2):
+        first = max(position - window + 1, 0) if window else 0
+        position += block.size(2)
+        seen = slice(first, position)
+        outputs.append(_attend_with_a_mask(block, key[:, :, seen], value[:, :, seen], window, **sdpa_options))
+    return torch.cat(outputs, dim=2)
 
 
 def _attend_with_a_mask(query: Tensor, key: Tensor, value: Tensor, window: int | None, **sdpa_options: Any) -> Tensor:

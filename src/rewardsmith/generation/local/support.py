@@ -39,13 +39,15 @@ def why_not_our_decoder(model: Any, generation_config: Any, device: torch.device
 
 def why_not_our_attention(model: Any, device: torch.device) -> str | None:
     config = model.config
-    if config.model_type not in ARCHITECTURES or not type(model).__module__.startswith("transformers.models."):
+    if config.model_type not in ARCHITECTURES or not is_from_transformers(model):
         return f"the architecture {config.model_type} is not among those that were compared with TRL"
     if config._attn_implementation == "eager":
         return "attn_implementation is eager"
     if getattr(config, "use_bidirectional_attention", False) or getattr(config, "attn_logit_softcapping", None):
         return "the model's attention is not plain causal attention"
-    if any(kind in str(config.rope_parameters) for kind in ("dynamic", "longrope")):
+    if config.model_type == "qwen2_moe" and config.use_sliding_window:
+        return "the model's layers do not tell their attention about its sliding window"
+    if rotates_by_length(config):
         return "the model's rotary embeddings depend on the length of a batch"
     if len(set(getattr(model, "hf_device_map", {}).values())) > 1:
         return "the model is split across devices"
@@ -54,3 +56,14 @@ def why_not_our_attention(model: Any, device: torch.device) -> str | None:
     if device.type not in ("cpu", "cuda"):
         return f"the device is {device.type}"
     return None
+
+
+def is_from_transformers(model: Any) -> bool:
+    """Return whether the model's code is transformers' own, and not that of its repository."""
+    return type(model).__module__.startswith("transformers.models.")
+
+
+def rotates_by_length(config: Any) -> bool:
+    """Return whether the rotary embeddings depend on the length of a batch."""
+    parameters = str(getattr(config, "rope_parameters", None))
+    return "dynamic" in parameters or "longrope" in parameters

@@ -1,1 +1,4 @@
-"""TRL's loss pass with less compute: no padding, each prompt once, and no row that carries no gradient."""
+"""TRL's loss pass with less compute: no row that carries no gradient, little or no padding, and each prompt once.
+
+`plan.py` decides what a run gets, `micro_batches.py` arranges its rows, and `forward.py` runs the model on them.
+"""

@@ -3,7 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rewardsmith.generation.local.support import why_not_our_attention, why_not_our_decoder
+import torch
+from transformers.utils.generic import is_flash_attention_requested
+
+from rewardsmith.generation.local.support import is_from_transformers, why_not_our_attention, why_not_our_decoder
+from rewardsmith.training.packing.varlen import Kernel
+
+_KERNEL_DTYPES = (torch.bfloat16, torch.float16)
 
 
 @dataclass(frozen=True)
@@ -16,14 +22,33 @@ class TrainerFacts:
     is_tensor_parallel: bool
 
 
-def why_not_packed(args: Any, model: Any, facts: TrainerFacts) -> str | None:
-    if facts.has_auxiliary_loss:
-        return "the router's auxiliary loss depends on every token of a micro-batch"
+def why_not_our_pass(args: Any, model: Any, facts: TrainerFacts) -> str | None:
+    """Our pass, packed or not, gives the model other shapes than TRL's does."""
     if args.torch_compile:
         return "torch_compile would compile each new shape"
+    if args.device.type not in ("cpu", "cuda", "mps", "xpu"):
+        return f"the device {args.device.type} may compile each new shape"
     if facts.is_tensor_parallel:
         return "the model is split across devices"
-    return why_not_our_attention(model, args.device)
+    has_experts = any("expert" in key for key in model.config.get_text_config().to_dict())
+    if has_experts and not is_from_transformers(model):
+        return "the model's own code may balance its experts over every token of a micro-batch"
+    return None
+
+
+def why_not_packed(args: Any, model: Any, kernel: Kernel | None) -> str | None:
+    """A GPU packs only with a variable-length `kernel`."""
+    reason = why_not_our_attention(model, args.device)
+    if reason or not kernel:
+        return reason
+    implementation = model.config._attn_implementation
+    if not kernel.is_pytorchs and not is_flash_attention_requested(model.config):
+        return f"attn_implementation is {implementation}"
+    if kernel.dtype not in _KERNEL_DTYPES:
+        return "the variable-length attention kernel needs bf16 or fp16"
+    if model.config.attention_dropout:
+        return "the model has attention dropout"
+    return None
 
 
 def why_not_rebalanced(args: Any, facts: TrainerFacts) -> str | None:
