@@ -1,6 +1,7 @@
 """Time a training step beside stock TRL's: `python scripts/bench_steps.py [MAWPS folder] [--tune N ...] [--model M]`.
 
-Each has 4 prompts x 8 completions. The exit code is 1 if a target is missed.
+Each has 4 prompts x 8 completions. With `--shape qwen2.5-1.5b`, it times the loss pass alone, at long lengths, on a
+random model of that shape, and downloads nothing. The exit code is 1 if a target is missed.
 """
 
 import argparse
@@ -12,6 +13,8 @@ import time
 from pathlib import Path
 from statistics import fmean
 
+import yaml
+from model_shapes import SHAPES
 from timed_run import TUNED_ALLOCATOR, timed_run
 
 GROUP, ROWS = 8, 32
@@ -104,13 +107,30 @@ def tune(name, keys, sizes):
         print(f"{name}, micro-batches of {size}: {step['seconds'] - step['generation']:.1f} s beside generation")
 
 
+def time_the_loss_pass(options):
+    from timed_loss_pass import compare_loss_passes
+
+    changes = {key: yaml.safe_load(value) for key, value in (change.split("=", 1) for change in options.set)}
+    return compare_loss_passes(SHAPES[options.shape] | changes, options.tokens, options.micro_batch, options.rounds)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mawps", nargs="?", type=Path, help="Without it, that scenario is left out.")
     parser.add_argument("--tune", type=int, nargs="+", help="Time stock TRL at these micro-batch sizes instead.")
     parser.add_argument("--model", help="Default: that of recipes/mawps.yaml.")
     parser.add_argument("--only", choices=TARGETS)
+    loss_pass = parser.add_argument_group("the loss pass alone")
+    loss_pass.add_argument("--shape", choices=SHAPES)
+    loss_pass.add_argument("--tokens", type=int, nargs="+", default=[2000, 8000], help="The longest row's.")
+    loss_pass.add_argument("--micro-batch", type=int, choices=[1, 2, 4, 8], default=4)
+    loss_pass.add_argument("--rounds", type=int, default=3, help="Each figure is the median of so many.")
+    loss_pass.add_argument(
+        "--set", nargs="+", default=[], metavar="KEY=VALUE", help="Change the shape, as in num_hidden_layers=2."
+    )
     options, met = parser.parse_args(), True
+    if options.shape:
+        return time_the_loss_pass(options)
     with tempfile.TemporaryDirectory() as folder:
         scenarios = {"100 + 100 tokens": fixed_lengths(Path(folder), 83, 100, steps=2)}
         scenarios |= {"MAWPS": {"dataset_name": str(options.mawps.resolve()), "max_steps": 60}} if options.mawps else {}

@@ -11,15 +11,32 @@ import tiny_model
 import torch
 from launches import BIN, ENVIRONMENT, succeeded
 from run_folders import logged_steps, read_lines, weight_distance
+from safetensors.torch import load_file
+from transformers import AutoConfig
 from trl import GRPOTrainer
 
+from rewardsmith.training.packing.layout import Packing
+from rewardsmith.training.packing.varlen import Kernel, VarlenAttention, why_not_trusted
 from rewardsmith.training.trl_overrides import PackedGRPOTrainer
 
 GPUS = torch.cuda.device_count()
+AUXILIARY_LOSS = {"router_aux_loss_coef": 0.5}
 
 
 def needs(gpus, package="torch"):
     return pytest.mark.skipif(gpus > GPUS or not find_spec(package), reason=f"needs {gpus} GPUs and {package}")
+
+
+needs_exactly_one = pytest.mark.skipif(GPUS != 1, reason="needs exactly one GPU to be visible")
+needs_flash = pytest.mark.skipif(
+    not GPUS or torch.cuda.get_device_capability() < (8, 0), reason="needs Ampere or later"
+)
+
+
+def kernel(heads, key_heads, channels, dtype):
+    sizes = {"num_attention_heads": heads, "num_key_value_heads": key_heads, "head_dim": channels}
+    config = AutoConfig.for_model("mistral", hidden_size=heads * channels, attn_implementation="sdpa", **sizes)
+    return Kernel(config, dtype, torch.device("cuda"))
 
 
 @pytest.fixture(scope="module")
@@ -63,25 +80,78 @@ def test_it_trains_stops_resumes_and_evaluates(steered_recipe, write, tmp_path, 
     assert all(row["grad_norm"] > 0 for row in read_lines(run / "metrics.jsonl"))
     assert 1e-3 < weight_distance(run, run / "checkpoint-2") < 1
     assert json.loads((run / "eval.json").read_text())["after"]["prompts"] == 4
+    # bf16 is the default, and the trained weights keep fp32.
+    arguments = torch.load(run / "training_args.bin", weights_only=False)
+    assert arguments.bf16 == torch.cuda.is_bf16_supported(including_emulation=False)
+    if accelerator == "ddp" and not keys:
+        assert {weight.dtype for weight in load_file(run / "model.safetensors").values()} == {torch.float32}
+
+
+@needs_flash
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(("heads", "key_heads", "channels"), [(12, 2, 128), (9, 3, 64), (4, 1, 256), (8, 8, 96)])
+def test_pytorchs_variable_length_kernel_passes_its_trial(dtype, heads, key_heads, channels):
+    assert why_not_trusted(kernel(heads, key_heads, channels, dtype)) is None
 
 
 @needs(1)
-def test_bf16_is_the_default_and_the_trained_weights_keep_fp32(steered_recipe, tmp_path):
-    from safetensors.torch import load_file
-
-    succeeded(launch(steered_recipe(bf16=None), 1))
-    arguments = torch.load(tmp_path / "run/training_args.bin", weights_only=False)
-    assert arguments.bf16 == torch.cuda.is_bf16_supported(including_emulation=False)
-    assert {weight.dtype for weight in load_file(tmp_path / "run/model.safetensors").values()} == {torch.float32}
+def test_a_head_that_the_kernel_cannot_take_is_found_out():
+    assert "does not run here" in why_not_trusted(kernel(2, 2, 1024, torch.bfloat16))
 
 
-@pytest.mark.skipif(GPUS != 1, reason="needs exactly one GPU to be visible")
+@needs_flash
+@pytest.mark.parametrize("window", [None, 200])
+def test_the_kernel_agrees_with_plain_attention_over_many_of_its_tiles(window):
+    first, second = (0,) * 300, (1,) * 77
+    packing = Packing([(first, (2,) * 1000), (first, (3,) * 131), (second, (4,) * 513), (second, (5,))])
+
+    def attend(attention, device):
+        torch.manual_seed(0)
+        *inputs, weights = (torch.randn(1, heads, len(packing.tokens), 128).to(device) for heads in (12, 2, 2, 12))
+        output = attention(0, *(tensor.requires_grad_() for tensor in inputs), window, scale=128**-0.5)
+        return [tensor.detach().cpu() for tensor in (output, *torch.autograd.grad(output, inputs, weights))]
+
+    found = attend(VarlenAttention(kernel(12, 2, 128, torch.bfloat16), packing), "cuda")
+    for ours, plain in zip(found, attend(packing.attend_piece_by_piece, "cpu"), strict=True):
+        assert (ours - plain).norm() < 0.015 * plain.norm()
+
+
+@needs_exactly_one
+@pytest.mark.parametrize(
+    ("architecture", "changes"),
+    [("llama", {}), ("mistral", {}), ("gemma2", {}), ("lfm2", {}), ("gpt2", {}), ("mixtral", AUXILIARY_LOSS)],
+)
+def test_in_fp32_idle_rows_are_skipped_without_packing_and_the_gradients_are_trls(tmp_path, architecture, changes):
+    model = fixed_rollouts.save_model(tmp_path, architecture, initializer_range=0.05, **changes)
+    trainer, error = fixed_rollouts.compare(model, tmp_path, use_cpu=False, env_mask=True)
+    assert (trainer.plan.packs, trainer.plan.skips, error < 1e-4) == (False, True, True), error
+
+
+@needs_exactly_one
+@needs_flash
+@pytest.mark.parametrize(
+    ("architecture", "attention", "packs"),
+    [
+        ("llama", "sdpa", True),
+        ("qwen2", "sdpa", True),
+        ("mistral", "sdpa", True),
+        ("gemma2", "sdpa", False),
+        ("llama", "eager", False),
+        pytest.param("qwen2", "flash_attention_2", True, marks=needs(1, "flash_attn")),
+        pytest.param("qwen2", "flash_attention_3", True, marks=needs(1, "flash_attn_interface")),
+    ],
+)
+def test_in_bf16_they_are_trls_as_far_as_its_rounding_allows(tmp_path, architecture, attention, packs):
+    model = fixed_rollouts.save_model(tmp_path, architecture, initializer_range=0.05, head_dim=32)
+    keys = {"bf16": True, "gradient_checkpointing": True, "model_init_kwargs": {"attn_implementation": attention}}
+    trainer, error = fixed_rollouts.compare(model, tmp_path, use_cpu=False, **keys)
+    assert (trainer.plan.packs, trainer.plan.skips, error < 0.03) == (packs, True, True), error
+
+
+@needs_exactly_one
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "mistral"])
-def test_the_savings_give_trls_gradients_and_greedy_completions(tmp_path, architecture):
+def test_our_decoder_gives_trls_greedy_completions(tmp_path, architecture):
     model = fixed_rollouts.save_model(tmp_path, architecture, initializer_range=0.05)
-    for keys, tolerance in (({}, 1e-4), ({"bf16": True, "gradient_checkpointing": True}, 0.03)):
-        trainer, error = fixed_rollouts.compare(model, tmp_path, use_cpu=False, **keys)
-        assert (trainer.skips, error < tolerance) == (True, True), error
     keys = {"use_cpu": False, "generation_kwargs": {"do_sample": False}}
     stock, ours = (fixed_rollouts.build(kind, model, tmp_path, **keys) for kind in (GRPOTrainer, PackedGRPOTrainer))
     prompts = fixed_rollouts.PROMPTS

@@ -15,7 +15,7 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _SHORT = 256
 """Up to this many queries, a CPU is twice as fast in fp32 and with a mask."""
-_BLOCK = 512
+_BLOCK = 256
 """So many queries share a mask, which spans only the keys that they can see."""
 
 
