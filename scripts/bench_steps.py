@@ -6,6 +6,7 @@ random model of that shape, and downloads nothing. The exit code is 1 if a targe
 
 import argparse
 import json
+import os
 import random
 import sys
 import tempfile
@@ -108,6 +109,8 @@ def tune(name, keys, sizes):
 
 
 def time_the_loss_pass(options):
+    # Given several GPUs, transformers would spread each micro-batch over them.
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     from timed_loss_pass import compare_loss_passes
 
     changes = {key: yaml.safe_load(value) for key, value in (change.split("=", 1) for change in options.set)}

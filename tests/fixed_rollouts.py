@@ -79,7 +79,8 @@ class Gradients(TrainerCallback):
         self.steps = []
 
     def on_pre_optimizer_step(self, args, state, control, model, **_):
-        self.steps.append(torch.cat([each.grad.flatten() for each in model.parameters() if each.requires_grad]))
+        trained = [each for name, each in model.named_parameters() if each.requires_grad and ".visual." not in name]
+        self.steps.append(torch.cat([each.grad.flatten() for each in trained]))
 
 
 def build(kind, model, folder, lora=False, reward_funcs=reward, **keys):

@@ -16,7 +16,12 @@ AS_IF_ON_GPUS = Path(__file__).with_name("as_if_on_gpus.py")
 # Adam would magnify the rounding in gradients that are nearly 0. The norm is low enough to clip every step.
 COMPARABLE = {"adam_epsilon": 1e-4, "max_grad_norm": 0.05, "per_device_train_batch_size": 4}
 # Rows move between ranks for the first two, within a rank for GPT-2, and not at all under an auxiliary loss.
-UNPACKED = {"gemma2": {}, "qwen3_next": {}, "gpt2": {}, "mixtral": {"router_aux_loss_coef": 0.5}}
+UNPACKED = {
+    "gemma2": {},
+    "qwen3_next": {"initializer_range": 0.1},  # With larger weights, TRL's own rounding reaches 1e-5 in four steps.
+    "gpt2": {},
+    "mixtral": {"router_aux_loss_coef": 0.5},
+}
 
 
 def test_every_engine_ends_with_the_same_weights(steered_recipe, model, tmp_path):

@@ -7,7 +7,7 @@ import torch
 from fixed_rollouts import build, compare, save_model, train
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import LlamaForCausalLM, MixtralForCausalLM
+from transformers import AutoConfig, AutoModelForImageTextToText, LlamaForCausalLM, MixtralForCausalLM
 
 from rewardsmith.training.packing.micro_batches import owners_by_width
 from rewardsmith.training.packing.padding import IGNORE_LEFT_PADDING, Trim
@@ -27,6 +27,7 @@ MODELS = {
 }
 ODD_MODELS = {
     "hybrid with a bias": ("lfm2", {"conv_bias": True}, {}, Trim.RIGHT),
+    "positions from the mask": ("opt", {"ffn_dim": 32, "word_embed_proj_dim": 32, "dropout": 0.0}, {}, Trim.RIGHT),
     "state space": ("mamba", {"state_size": 4}, {}, Trim.RIGHT),
     "hybrid with an auxiliary loss": ("qwen3_next", {"router_aux_loss_coef": 0.5}, {}, Trim.NOTHING),
     "auxiliary loss switched off": (
@@ -74,6 +75,17 @@ def test_they_do_on_every_architecture_that_loses_its_left_padding(tmp_path, mon
     trainer, error = compare(save_model(tmp_path, architecture), tmp_path)
     assert (trainer.plan.trim, error < TOLERANCE) == (Trim.BOTH_SIDES, True), error
     assert trainer.state.log_history[0]["computed_rows"] < 1
+
+
+def test_they_do_on_a_model_that_also_has_a_vision_tower(tmp_path):
+    """Qwen3.5 is published in this form."""
+    text = AutoConfig.from_pretrained(save_model(tmp_path, "qwen3_5_text")).to_dict()
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32}
+    config = AutoConfig.for_model("qwen3_5", text_config=text, vision_config=vision)
+    AutoModelForImageTextToText.from_config(config).save_pretrained(tmp_path)
+    trainer, error = compare(str(tmp_path), tmp_path)
+    assert (hasattr(trainer.model.model, "visual"), trainer.plan.trim) == (True, Trim.BOTH_SIDES)
+    assert error < TOLERANCE
 
 
 def test_a_model_that_counts_its_left_padding_would_get_other_gradients_without_it(tmp_path, monkeypatch):

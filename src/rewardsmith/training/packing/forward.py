@@ -118,7 +118,7 @@ def _is_worth_packing(packing: Packing, lengths: list[int], config: Any, plan: P
     if plan.kernel and plan.kernel.is_pytorchs:
         # On recent GPUs that kernel is cuDNN's, which is faster than PyTorch's variable-length one.
         return len(packing.tokens) <= unshared / 2
-    return len(packing.tokens) < unshared
+    return len(packing.tokens) <= unshared * 0.8  # Joining each completion's keys to its prompt's has a cost too.
 
 
 def _padded_call(base: Any, rows: Rows, trim: Trim) -> _Call:
