@@ -31,7 +31,7 @@ def whole(weight):
 def digits(completions, trainer_state):
     '''Each rank leaves its own weights, as they are before the first step and after the last.'''
     if type(trainer_state).__name__ == "TrainerState" and trainer_state.logging_steps == 1:
-        moment = {0: "first", trainer_state.max_steps: "last"}.get(trainer().state.global_step)
+        moment = {0: "first", trainer_state.max_steps: "last"}.get(trainer_state.global_step)
         if moment:
             weights = {name: whole(each) for name, each in trainer().model.named_parameters() if each.requires_grad}
             save_file(weights, Path(trainer().args.output_dir, f"{moment}-{os.environ['RANK']}.weights"))

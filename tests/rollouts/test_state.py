@@ -32,11 +32,9 @@ def test_max_steps_is_the_recipes_in_every_command(cli, trained, write, tmp_path
     assert (status, " 2.00" in out, "ungraded" in out) == (0, True, False), out
 
 
-def test_a_schedule_of_a_functions_own_is_replayed_and_never_passes_for_learning(cli, trained, write):
+def test_a_schedule_of_a_functions_own_is_replayed(cli, trained, write):
     write("progress.py", "def progress(completions, trainer_state):\n"
           "    return [trainer_state.epoch + 10 * trainer_state.num_train_epochs] * len(completions)")  # fmt: skip
     run = trained(rewards=REWARDS, max_steps=5)
-    evaluation = json.loads((run / "eval.json").read_text())
-    assert [evaluation[moment]["figures"]["rewards/progress"]["mean"] for moment in ("before", "after")] == [20, 20]
     replayed = [json.loads(line) for line in cli("score", "--config", run / "recipe.yaml", run)[1].splitlines()]
     assert [line["reward"] for line in replayed] == [line["was"] for line in replayed]

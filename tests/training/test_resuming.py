@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 import yaml
-from run_folders import forget_functions, read_lines
+from run_folders import forget_functions, read_lines, weight_distance
 
 from rewardsmith.recipe.load import load_recipe
 from rewardsmith.training.trl_config.keys import read_trl_settings
@@ -105,3 +105,22 @@ def test_a_run_trains_with_our_defaults_and_stores_them(trained):
     assert [stored[key] for key in DEFAULTS[:3]] == ["none", "constant", 0]
     assert {record["learning_rate"] for record in read_lines(run / "metrics.jsonl")} == {0.01}
     assert yaml.safe_load((run / "adapter_config.json").read_text())["lora_dropout"] == 0
+
+
+def test_a_run_whose_epochs_end_on_a_short_step_resumes_exactly(trained):
+    """An epoch has 3 batches of 6 passes, and so 5 steps of at most 4."""
+    keys = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 4, "steps_per_generation": 6}
+    keys |= {"dataset_test_size": 7, "save_steps": 1}
+    whole = trained("whole", max_steps=10, **keys)
+    assert sorted(int(path.name.partition("-")[2]) for path in whole.glob("checkpoint-*")) == [3, 5, 8, 10]
+    trained("parts", max_steps=8, **keys)
+    assert weight_distance(whole, trained("parts", max_steps=10, **keys)) == 0
+
+
+def test_an_interruption_during_grading_allows_no_edit(cli, tiny_recipe, write, tmp_path):
+    write("halt.py", "def f(completions, trainer_state):\n    if trainer_state.global_step == 2:\n"
+          "        raise KeyboardInterrupt\n    return [0] * len(completions)")  # fmt: skip
+    assert (
+        cli("train", "--config", tiny_recipe(rewards={"halt": {"type": "python", "function": "halt.py:f"}}))[0] == 130
+    )
+    assert "stopped_by_rewards" not in (tmp_path / "run/run.json").read_text()

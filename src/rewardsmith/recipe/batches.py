@@ -100,3 +100,9 @@ class BatchPlan:
         smaller = [size for size in divisors if size < self.num_generations]
         larger = [size for size in divisors if size > self.num_generations]
         return smaller[-1:] + larger[:1]
+
+
+def micro_steps_taken(steps: int, accumulation: int, micro_steps_per_epoch: int) -> int:
+    """Count the forward passes in so many optimizer steps. An epoch's last step may have fewer than the others."""
+    epochs, steps_in_epoch = divmod(steps, math.ceil(micro_steps_per_epoch / accumulation))
+    return epochs * micro_steps_per_epoch + steps_in_epoch * accumulation

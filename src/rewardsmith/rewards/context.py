@@ -48,11 +48,13 @@ class Context:
     log_metric: Callable[[str, float], None] = _discard_metric
     concurrent: bool = True
     """Whether slow rewards may grade at the same time."""
+    initial_weights: bool = False
+    """Weigh the rewards as at step 0, so that a mean reward is comparable before and after training."""
 
     @property
     def step(self) -> int:
-        """The optimizer steps already taken, which decide the weights that ramp."""
-        return int(getattr(self.state, "global_step", 0))
+        """The step whose reward weights apply."""
+        return 0 if self.initial_weights else int(getattr(self.state, "global_step", 0))
 
     def silent(self) -> "Context":
         """Return a context that logs nothing, for trying a reward on texts of our own."""

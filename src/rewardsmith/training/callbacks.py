@@ -9,17 +9,18 @@ import torch
 from transformers import TrainerCallback
 
 from rewardsmith.progress import Progress
+from rewardsmith.recipe.batches import micro_steps_taken
 from rewardsmith.rewards.metrics import UngradedTally
 from rewardsmith.rewards.signal import Signal
 from rewardsmith.rollouts.records import Group, Rollout
 from rewardsmith.runs.folder import RunFolder
 
 
-def batch_is_used_up(args: Any, state: Any) -> bool:
+def batch_is_used_up(args: Any, state: Any, train_dataloader: Any) -> bool:
     """Whether the next step generates anew. A checkpoint holds no rollouts, so a save waits until then."""
     if not hasattr(args, "steps_per_generation"):
         return True  # The asynchronous trainer has no such batch.
-    micro_steps = state.global_step * args.gradient_accumulation_steps
+    micro_steps = micro_steps_taken(state.global_step, args.gradient_accumulation_steps, len(train_dataloader))
     micro_steps_per_batch = args.steps_per_generation * args.num_iterations
     return bool(micro_steps % micro_steps_per_batch == 0)
 
@@ -101,7 +102,7 @@ class ExactResume(TrainerCallback):
         """Put off a save until the generation batch is used up. An evaluation waits too: it may save a new best."""
         self._save_is_due |= control.should_save
         self._evaluation_is_due |= control.should_evaluate
-        is_time = batch_is_used_up(args, state) or control.should_training_stop
+        is_time = batch_is_used_up(args, state, objects["train_dataloader"]) or control.should_training_stop
         control.should_save = is_time and self._save_is_due
         control.should_evaluate = is_time and self._evaluation_is_due
         if is_time:

@@ -63,9 +63,8 @@ def _measure(
             if between_batches:
                 between_batches()
 
-        # The rewards see step 0, as under `eval`. Otherwise a schedule of theirs would pass for learning.
-        state = replace(trainer.state, global_step=0, epoch=0.0)
-        attempts = attempt(runner, problems, samples, recipe.context(state), advance)
+        context = replace(recipe.context(trainer.state), initial_weights=True)
+        attempts = attempt(runner, problems, samples, context, advance)
     return {"step": trainer.state.global_step, **summarize(attempts, figure_names(recipe.signal, [samples]))}
 
 

@@ -38,7 +38,7 @@ class GuardCallback(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         self.reason_to_stop = on_main_process(lambda: self._observe(args, state.global_step)) or self.reason_to_stop
-        if self.reason_to_stop and batch_is_used_up(args, state):
+        if self.reason_to_stop and batch_is_used_up(args, state, objects["train_dataloader"]):
             control.should_save = True
             control.should_log = True
             control.should_evaluate = False

@@ -24,6 +24,7 @@ from rewardsmith.recipe.load import Recipe
 from rewardsmith.training.hardware import device_defaults, engine_asked_for
 from rewardsmith.training.model_shape import empty_model, measure_shape
 from rewardsmith.training.packing import support
+from rewardsmith.training.packing.varlen import Kernel
 from rewardsmith.training.trl_config.keys import TrlSettings
 
 _ASSUMED_GB = 80
@@ -126,14 +127,23 @@ def _savings(recipe: Recipe, keys: Mapping[str, Any], model: Any) -> Savings:
         is_tensor_parallel=False,
     )
     args = SimpleNamespace(**keys, device=torch.device("cuda"))
-    packs = not support.why_not_packed(args, model, facts)
-    rebalances = packs and not support.why_not_rebalanced(args, facts)
+    is_our_pass = not (support.why_not_our_pass(args, model, facts) or facts.has_auxiliary_loss)
+    packs = is_our_pass and not support.why_not_packed(args, model, _kernel(keys, model))
+    rebalances = is_our_pass and not support.why_not_rebalanced(args, facts)
     if keys["use_vllm"]:
         return Savings(packs, rebalances, decodes=False)
     options = {"do_sample": True, "max_new_tokens": keys["max_completion_length"]}
     options["cache_implementation"] = keys["cache_implementation"]
     generation = GenerationConfig(**options | (keys["generation_kwargs"] or {}))
     return Savings(packs, rebalances, decodes=not support.why_not_decoded(args, model, generation, facts))
+
+
+def _kernel(keys: Mapping[str, Any], model: Any) -> Kernel | None:
+    """Return the attention kernel that packing would need. A CPU needs none."""
+    if keys["use_cpu"]:
+        return None
+    is_fp32 = keys["bf16"] is False and not keys["fp16"] and keys["dtype"] == "float32"
+    return Kernel(model.config, torch.float32 if is_fp32 else torch.bfloat16, torch.device("cuda"))
 
 
 def _lay_out(trl: TrlSettings, nodes: int, gpus_per_node: int, changed: Mapping[str, Any]) -> Layout | None:

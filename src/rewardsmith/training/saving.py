@@ -70,7 +70,7 @@ class SaveByTheClock(TrainerCallback):
         self.timed_step: int | None = None
 
     def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
-        if control.should_save or not batch_is_used_up(args, state):
+        if control.should_save or not batch_is_used_up(args, state, objects["train_dataloader"]):
             return
         is_due = time.monotonic() - self.last_save >= self.seconds
         if any(gather_object([is_due])):  # The ranks' clocks differ, and they must save together.

@@ -57,7 +57,7 @@ class GracefulStop(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         self.has_trained = True
-        if batch_is_used_up(args, state) and self._ranks_agree_to_stop():
+        if batch_is_used_up(args, state, objects["train_dataloader"]) and self._ranks_agree_to_stop():
             control.should_save = True
             control.should_evaluate &= control.should_training_stop  # Time may be short.
 

@@ -18,6 +18,7 @@ from transformers import Trainer
 from trl import GRPOTrainer
 from trl.trainer import utils as trl_utils
 
+from rewardsmith.recipe.batches import micro_steps_taken
 from rewardsmith.training import privacy
 from rewardsmith.training.packing import support
 from rewardsmith.training.packing.forward import Rows, score_completions
@@ -87,9 +88,9 @@ class SafeTrainer(Trainer):
 class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
     """TRL's GRPOTrainer with its loss untouched, spared the work that does not change the update.
 
-    A step takes the methods below in their order. Beside what TRL asks for, `rollout_func` may return the `prompts`
-    that it played and vLLM's `sampling_mask`. `on_advantages` gets its other fields, as they stand in a row of the
-    batch, with the advantages of all ranks. `validate` takes the place of TRL's evaluation.
+    The methods below stand in the order in which our part of each runs within a step. Beside what TRL asks for,
+    `rollout_func` may return the `prompts` that it played and vLLM's `sampling_mask`. `on_advantages` gets its other
+    fields, with the advantages of all ranks. `validate` takes the place of TRL's evaluation.
     """
 
     def __init__(
@@ -115,6 +116,7 @@ class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
         self.plan = plan_loss_pass(args, model, facts) if savings else None
         self._rows_in_the_loss: Tensor | None = None
         self.decodes = False
+        """Whether our own decoder generates."""
         if savings and not self.use_vllm:
             why_not_decoded = support.why_not_decoded(args, model, self.generation_config, facts)
             self.decodes = applies(why_not_decoded, "Generation is TRL's own")
@@ -130,13 +132,19 @@ class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
         """No callback sees the advantages, and after this method the rows are shuffled."""
         batch: Batch = super()._generate_and_score_completions(inputs)
         if self.on_advantages:
+            # TRL has copied the fields of `rollout_func` into each row.
             self.on_advantages(inputs[0], gather(batch["advantages"]).tolist())
         return batch
 
     def _prepare_inputs(self, generation_batch: Any) -> Any:
         """TRL cuts a new batch into micro-batches here, and keeps them to itself. We rebalance them."""
         before = self._buffered_inputs
-        inputs = super()._prepare_inputs(generation_batch)
+        if before is None and not self.args.ignore_data_skip:
+            # After a resume, TRL would count its passes as if no epoch had ended on a short step.
+            per_epoch = len(self.callback_handler.train_dataloader)
+            self._step: int = micro_steps_taken(self.state.global_step, self.args.gradient_accumulation_steps, per_epoch)
+        with swapped(self.args, "ignore_data_skip", True):  # So it leaves that count alone.
+            inputs = super()._prepare_inputs(generation_batch)
         if not self.plan or not self.model.training:
             return inputs
         if self._buffered_inputs is not before:

@@ -68,7 +68,7 @@ def join_as_worker(info, parallel_config):
 
 
 class Channel:
-    """In place of NCCL, between a trainer and its server's replicas: tensors cross the store that NCCL's ranks meet in."""
+    """In place of NCCL, from a trainer to each replica: tensors cross the store that NCCL's ranks meet in."""
 
     def __init__(self, host, port, rank, world_size):
         from vllm.distributed.utils import StatelessProcessGroup
