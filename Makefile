@@ -28,7 +28,7 @@ test: lint
 # Needs SLURM's daemons, iproute2 and shellcheck; .ci/run names the packages.
 test-cluster: install
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt deepspeed
-	shellcheck slurm/train.slurm
+	shellcheck slurm/train.slurm tests/real_vllm/install tests/real_vllm/on-cpu
 	tests/distributed/isolated $(BIN)/pytest tests/distributed $(ARGS)
 
 # vLLM gets an environment of its own, because TRL imports it in every process once it is installed.
