@@ -189,3 +189,11 @@ def test_a_reply_is_cut_after_its_stop_string(served, evaluate, server):
 def test_without_vllm_installed_transformers_generates(cli, tiny_recipe):
     code, out, err = cli("eval", "--config", tiny_recipe(use_vllm=True))
     assert (code, "accuracy" in out, "vLLM is not installed, so transformers generates" in err) == (0, True, True)
+
+
+def test_a_prompt_that_leaves_a_local_model_no_room_is_ungraded(cli, tiny_recipe, write, tmp_path):
+    write("test.jsonl", [{"prompt": "1 " * length, "answer": 1} for length in (2, 3000, 2043, 3)])
+    code, _, err = cli("eval", "--config", tiny_recipe(dataset_test_name="test.jsonl"), "-o", tmp_path / "out.json")
+    (summary,) = json.loads((tmp_path / "out.json").read_text())["models"]
+    assert (code, summary["figures"]["accuracy"]["prompts"], summary["ungraded"]) == (0, 2, 8), err
+    assert "test.jsonl, line 2 is too long" in err

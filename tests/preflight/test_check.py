@@ -59,6 +59,7 @@ ERRORS = [
     ({"per_device_train_batch_size": 64}, "needs 32 prompts, but the training data has 21"),
     ({"lr_scheduler_type": "cosin"}, "lr_scheduler_type: unknown value 'cosin'. Did you mean 'cosine'?"),
     ({"eval_strategy": "step", "load_best_model_at_end": True}, "eval_strategy: should be"),
+    ({"generation_kwargs": {"stop_string": "a"}}, "Did you mean 'stop_strings'?"),
     ({"loss_type": "dappo"}, "Did you mean 'dapo'?"),
     ({"bf16": True, "fp16": True}, "At most one of fp16 and bf16"),
     ({"use_vllm": True}, "use_vllm needs vLLM"),
@@ -130,6 +131,11 @@ def test_every_problem_is_reported_in_one_pass(check):
     causes = ["'formt'", "'gold'", "'wieght'", "tag_count.tasks", "'lerning_rate'", "top_p", "num_generations", "vLLM"]
     assert [cause for cause in causes if cause not in err] == []
     assert (status, err.count("error:"), "line 26: accuracy: the row has no gold" in err) == (1, len(causes), True)
+
+
+def test_a_context_that_vllm_would_refuse(check):
+    _, _, err = check(use_vllm=True, vllm_max_model_length=4096)
+    assert "vllm_max_model_length is 4,096, which vLLM refuses for a model with 2,048 positions" in err
 
 
 def test_what_an_error_kept_from_being_checked_is_named_and_never_called_sound(check, model):

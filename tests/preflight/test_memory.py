@@ -147,6 +147,13 @@ def test_generation_is_the_peak_when_the_cache_is_large(plan):
     assert planned.parts["KV cache"] == pytest.approx(512 * 2048 * 2 * 28 * 512 * 2 / 2**30, rel=0.03)
 
 
+def test_vllm_needs_little_cache_in_layers_with_a_sliding_window(plan):
+    keys = LORA | {"use_vllm": True, "vllm_max_model_length": 262144}
+    long = QWEN_7B | {"max_position_embeddings": 262144}
+    windowed = long | {"use_sliding_window": True, "sliding_window": 1024, "max_window_layers": 2}
+    assert (plan(*NODE, shape=long, **keys).fits, plan(*NODE, shape=windowed, **keys).fits) == (False, True)
+
+
 def test_a_run_on_the_cpu_gets_no_warning(plan, cli, tiny_recipe):
     for planned in (plan(use_cpu=True), plan("--gpus-per-node", 0), plan("--recipe-only")):
         assert (planned.status, planned.fact, planned.fits) == (0, "", True)

@@ -1,6 +1,7 @@
 """`eval` and `filter`, on a server of the user's and on one that they start themselves."""
 
 import json
+import re
 
 import psutil
 import pytest
@@ -74,12 +75,17 @@ def test_a_name_that_it_does_not_serve_is_refused(cli, tiny_recipe, endpoint):
 
 
 def test_filter_goes_on_past_a_prompt_that_is_too_long(cli, tiny_recipe, endpoint, write, tmp_path):
+    """The server refuses one outright, and leaves another too little room."""
     write("seen.py", SEEN)
-    write("long.jsonl", [{"prompt": "1 + " * length} for length in (1, 2, 100, 3, 4)])
+    write("long.jsonl", [{"prompt": "1 + " * length} for length in (1, 2, 100, 3, 29, 4)])
     recipe = tiny_recipe(rewards=REWARDS, dataset_name="long.jsonl", dataset_test_size=0)
     status, out, err = cli("filter", "--config", recipe, "-o", tmp_path / "out", "--samples", 24, *endpoint)
     assert (status, len(read_lines(tmp_path / "out/train.jsonl"))) == (0, 4), err
-    assert ("1 ungraded" in out, "long.jsonl, line 3 is too long" in out, '{"' in out) == (True, True, False), out
+    assert ("2 ungraded" in out, re.search("line [35] is too long", out) is not None, '{"' in out) == (
+        True,
+        True,
+        False,
+    ), out
 
 
 def test_use_vllm_serves_an_adapter_on_every_gpu_and_ends_its_server(evaluate, trained, monkeypatch, caplog):

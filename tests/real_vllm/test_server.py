@@ -61,7 +61,7 @@ def test_all_weights_reach_every_replica_and_only_with_the_password(
 
 
 def test_the_async_trainer_trains_resumes_and_stops_when_every_group_is_flat(
-    cli, vllm_recipe, server_for, write, tmp_path, monkeypatch
+    cli, vllm_recipe, server_for, follows_the_trainer, write, tmp_path, monkeypatch
 ):
     import plain_kernels
 
@@ -93,6 +93,11 @@ def test_the_async_trainer_trains_resumes_and_stops_when_every_group_is_flat(
 
         before, after = (evaluation[moment]["figures"]["rewards/sevens"]["mean"] for moment in ("before", "after"))
         assert after > before
+
+        # With no stale rollouts, each step's were sampled from the weights of the update before it.
+        status, _, err = train(max_staleness=0, output_dir=str(tmp_path / "fresh"), dataset_test_size=0)
+        assert status == 0, err
+        follows_the_trainer(tmp_path / "fresh", steps=4, within=1e-3)
 
         write("flat.py", "f = lambda completions: [0] * len(completions)")
         flat = {"rewards": {"flat": {"type": "python", "function": "flat.py:f"}}, "output_dir": str(tmp_path / "flat")}

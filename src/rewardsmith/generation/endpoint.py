@@ -12,6 +12,7 @@ import xxhash
 
 from rewardsmith.answers.completion import opens_reasoning, read_completion
 from rewardsmith.episodes import TRL_MAX_COMPLETION_LENGTH, Prompt, Sampling, TokenCount, Turn
+from rewardsmith.errors import PromptTooLongError
 from rewardsmith.generation.stop_strings import for_vllm, through_first_stop, without_stop_strings
 from rewardsmith.generation.tokenizer import ChatTokenizer
 
@@ -79,6 +80,7 @@ class VllmServerPolicy(ServedPolicy):
         if greedy:
             request["temperature"] = 0.0
         reply = self.client.post("completions", request)
+        _refuse_a_shortened_limit(reply, request)
         return self.tokenizer.turn(prompt, reply["choices"][0]["token_ids"])
 
 
@@ -112,6 +114,7 @@ class EndpointPolicy(ServedPolicy):
 
         reply = self.client.post("chat/completions" if "messages" in request else "completions", request, extras)
         try:
+            _refuse_a_shortened_limit(reply, request)
             return self._read_ids(reply, prompt) or self._read_text(reply, prompt)
         except (LookupError, TypeError, AttributeError):
             raise self.client.error(f"the reply is not a completion: {reply!r:.200}. Check the address.") from None
@@ -165,6 +168,15 @@ class EndpointPolicy(ServedPolicy):
         if count is not None:
             return TokenCount(count, "the endpoint gives no token ids")
         return self.tokenizer.encode(text) if self.tokenizer else None
+
+
+def _refuse_a_shortened_limit(reply: Mapping[str, Any], request: Mapping[str, Any]) -> None:
+    """A server whose context is nearly full cuts a completion off early. That is no wrong answer of the model's."""
+    usage = reply.get("usage") or {}
+    prompt_tokens, written = usage.get("prompt_tokens"), usage.get("completion_tokens")
+    was_cut_off = reply["choices"][0]["finish_reason"] == "length"
+    if was_cut_off and prompt_tokens and written is not None and written < request["max_tokens"]:
+        raise PromptTooLongError(f"after its {prompt_tokens} tokens, the server had room for only {written}")
 
 
 def _as_written(message: Mapping[str, Any]) -> str:

@@ -101,3 +101,8 @@ def check_context(
             f"{exceeds} vllm_max_model_length ({served:,}). Raise that to {needed:,}, or drop long "
             "prompts with max_prompt_length."
         )
+    elif served and positions and served > positions:
+        findings.add(
+            f"{where}vllm_max_model_length is {served:,}, which vLLM refuses for a model with {positions:,} positions. "
+            "Lower it."
+        )

@@ -62,7 +62,7 @@ def play(groups: Iterable[Sequence[Assignment]], policy: Policy, rules: Rules, g
             ended = [group for group in open_groups if all(episode.has_ended for episode in group)]
             open_groups = [group for group in open_groups if not all(episode.has_ended for episode in group)]
             if ended:
-                yield [episode.result() for group in ended for episode in group]
+                yield _failing_by_group([episode.result() for group in ended for episode in group])
     finally:
         for group in open_groups:
             for episode in group:
@@ -72,6 +72,12 @@ def play(groups: Iterable[Sequence[Assignment]], policy: Policy, rules: Rules, g
 def _has_room(policy: Policy, playing: int, group_size: int) -> bool:
     """A group that is larger than the policy's capacity plays alone, and is generated in parts."""
     return playing == 0 or playing + group_size <= policy.capacity
+
+
+def _failing_by_group(episodes: list[Episode]) -> list[Episode]:
+    """A failure holds for its whole group. Otherwise only the completions that were short enough would count."""
+    failures = {episode.group: episode.failure for episode in episodes if episode.failure}
+    return [replace(episode, failure=failures.get(episode.group)) for episode in episodes]
 
 
 class _OpenEpisode:
@@ -100,7 +106,7 @@ class _OpenEpisode:
         try:
             turn = generated.result()
         except PromptTooLongError as error:
-            self.failure = f"the prompt of {self.problem.place} is too long for the server, which says: {error}"
+            self.failure = f"the prompt of {self.problem.place} is too long to add max_completion_length to: {error}"
             turn = Turn("", finished=False, token_ids=[])
         except PromptRefusedError as error:
             raise PromptRefusedError(f"{error} The prompt was that of {self.problem.place}.") from None

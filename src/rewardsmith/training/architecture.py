@@ -32,10 +32,10 @@ def check_architecture(config: Any, recipe: Recipe, trl: TrlSettings, findings: 
         findings.add(f"{where}model_name_or_path is an encoder-decoder ({config.model_type}). Name a causal model.")
     elif keys["use_peft"] and isinstance(targets, list) and targets != ["all-linear"]:
         _check_lora_targets(config, targets, recipe, findings)
-    return _most_positions(config.get_text_config(), keys["model_init_kwargs"] or {})
+    return most_positions(config.get_text_config(), keys["model_init_kwargs"] or {})
 
 
-def _most_positions(config: Any, overrides: dict[str, Any]) -> int | None:
+def most_positions(config: Any, overrides: dict[str, Any]) -> int | None:
     """The config's limit does not hold if its rotary embeddings are stretched, or if the recipe overrides it."""
     rope = getattr(config, "rope_parameters", None) or {}
     if rope.get("rope_type") in ("yarn", "dynamic", "linear"):

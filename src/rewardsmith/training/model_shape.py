@@ -64,6 +64,7 @@ def measure_shape(model: Any, keys: Mapping[str, Any]) -> ModelShape:
         active_experts=active_experts,
         expert_width=sum(stack[0].numel() for stack in stacks) // (3 * hidden),
         window=_window(config),
+        windowed_layers=_windowed_layers(config),
         positions=getattr(config, "max_position_embeddings", None),
         stored_bytes=(model.config.dtype or torch.float32).itemsize,
         stored_bits=_stored_bits(model.config),
@@ -100,6 +101,13 @@ def _window(config: Any) -> int | None:
     if kinds and "sliding_attention" not in kinds:
         return None
     return getattr(config, "sliding_window", None) or None
+
+
+def _windowed_layers(config: Any) -> int:
+    if not _window(config):
+        return 0
+    kinds = getattr(config, "layer_types", None)
+    return int(kinds.count("sliding_attention") if kinds else config.num_hidden_layers)
 
 
 def _stored_bits(config: Any) -> int | None:

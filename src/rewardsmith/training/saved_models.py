@@ -37,6 +37,7 @@ from rewardsmith.preparation.data import data_spec, open_sources
 from rewardsmith.preparation.verifiers import ready_to_grade
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.runs.folder import RunFolder
+from rewardsmith.training.architecture import most_positions
 from rewardsmith.training.hardware import device_defaults, tune_cpu
 from rewardsmith.training.trl_config.build import validate_configs
 from rewardsmith.training.trl_config.keys import read_trl_settings
@@ -186,6 +187,7 @@ class SavedModels:
             _stop_ids(model.generation_config, tokenizer.tokenizer, self._is_chat),
             self.sampling,
             capacity=self.batch_size or training_batch,
+            positions=most_positions(model.config.get_text_config(), {}),
             bf16=bf16,
             savings=self.recipe.settings.savings,
         )

@@ -142,7 +142,9 @@ class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
         if before is None and not self.args.ignore_data_skip:
             # After a resume, TRL would count its passes as if no epoch had ended on a short step.
             per_epoch = len(self.callback_handler.train_dataloader)
-            self._step: int = micro_steps_taken(self.state.global_step, self.args.gradient_accumulation_steps, per_epoch)
+            self._step: int = micro_steps_taken(
+                self.state.global_step, self.args.gradient_accumulation_steps, per_epoch
+            )
         with swapped(self.args, "ignore_data_skip", True):  # So it leaves that count alone.
             inputs = super()._prepare_inputs(generation_batch)
         if not self.plan or not self.model.training:

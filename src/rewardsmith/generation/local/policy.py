@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from rewardsmith.episodes import Prompt, Sampling, Turn, already_generated
-from rewardsmith.errors import InputError
+from rewardsmith.episodes import Prompt, Sampling, Turn
+from rewardsmith.errors import InputError, PromptTooLongError
 from rewardsmith.generation.local.decode import decode
 from rewardsmith.generation.local.precision import in_bfloat16
 from rewardsmith.generation.local.support import why_not_our_decoder
@@ -31,6 +31,7 @@ class LocalPolicy:
         stop_ids: list[int],
         sampling: Sampling,
         capacity: int,
+        positions: int | None,
         bf16: bool,
         savings: bool,
     ) -> None:
@@ -39,6 +40,8 @@ class LocalPolicy:
         self.stop_ids = stop_ids
         self.config = _generation_config(sampling, tokenizer.tokenizer, stop_ids)
         self.capacity = capacity
+        self.positions = positions
+        """The most tokens that the model can attend to, if that is known."""
         self.bf16 = bf16
         self.uses_our_decoder = savings and not why_not_our_decoder(model, self.config, model.device)
 
@@ -47,13 +50,26 @@ class LocalPolicy:
         if greedy:
             config.update(**GREEDY)
         prompt_ids = [self.tokenizer.prompt_ids(prompt) for prompt in prompts]
+        fitting = [ids for ids in prompt_ids if self._fits(len(ids) + 1)]
         precision = in_bfloat16(self.model) if self.bf16 else nullcontext()
         try:
             with torch.no_grad(), precision:
-                completions = self._complete(prompt_ids, config)
+                completions = iter(self._complete(fitting, config) if fitting else [])
         except torch.OutOfMemoryError:
             raise InputError(f"{len(prompts)} completions at once do not fit in memory. Lower --batch-size.") from None
-        return already_generated(list(map(self.tokenizer.turn, prompts, completions)))
+
+        turns: list[Future[Turn]] = [Future() for _ in prompts]
+        for turn, prompt, ids in zip(turns, prompts, prompt_ids, strict=True):
+            completion = next(completions) if self._fits(len(ids) + 1) else []
+            if completion and self._fits(len(ids) + len(completion)):
+                turn.set_result(self.tokenizer.turn(prompt, completion))
+            else:
+                cause = f"it has {len(ids):,} tokens, and the model {self.positions:,} positions"
+                turn.set_exception(PromptTooLongError(cause))
+        return turns
+
+    def _fits(self, tokens: int) -> bool:
+        return self.positions is None or tokens <= self.positions
 
     def _complete(self, prompts: Sequence[list[int]], config: Any) -> list[list[int]]:
         if self.uses_our_decoder:

@@ -8,6 +8,7 @@ from rewardsmith.preflight.memory.workload import GB, Workload
 
 SERVER_SHARE = 0.92
 """The share of each GPU that `vllm serve` takes by default."""
+_VLLM_BATCHED_TOKENS = 8192
 _VLLM_WORKING_BYTES = 1 * GB
 """An allowance for vLLM's activations and CUDA graphs."""
 _PREFILL_TOKENS = 8192
@@ -65,7 +66,11 @@ def colocated_share(workload: Workload) -> float:
 def least_for_vllm(workload: Workload, split: int) -> dict[str, float]:
     """Return what vLLM needs on each of `split` GPUs in order to start. It holds 16 bits, whatever the trainer does."""
     shape = workload.shape
-    cache = workload.context * _cache_numbers(workload) * 2
+    # A layer with a sliding window keeps only that, and the tokens that are being read in.
+    in_a_window = min(workload.context, (shape.window or 0) + _VLLM_BATCHED_TOKENS)
+    windowed = shape.windowed_layers / shape.layers
+    cached_tokens = windowed * in_a_window + (1 - windowed) * workload.context
+    cache = cached_tokens * _cache_numbers(workload) * 2
     return {
         "weights": shape.parameters * 2 / split,
         f"one sequence of {workload.context:,} tokens": cache / min(split, shape.key_heads),

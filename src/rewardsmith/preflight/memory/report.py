@@ -30,7 +30,8 @@ def report_memory(workload: Workload, choices: Choices, is_assumed: bool, where:
     for opening, remedy in zip(("The smallest change that fits", "Or, on the same GPUs"), remedies, strict=False):
         sentences.append(f"{opening} ({_describe(remedy)}): {remedy.change.options}")
     if not remedies:
-        sentences.append("No change that was tried fits. Use shorter sequences, larger GPUs or a smaller model.")
+        cures = "shorter sequences, a smaller model, larger GPUs, or more of them with a larger batch"
+        sentences.append(f"No change that was tried fits. Use {cures}.")
     findings.warn("\n  ".join(sentences))
 
 

@@ -43,6 +43,7 @@ class ModelShape:
     expert_width: int
     window: int | None
     """The sliding window of attention, if any layer has one."""
+    windowed_layers: int
     positions: int | None
     stored_bytes: int
     """The size of a weight under `dtype: auto`."""

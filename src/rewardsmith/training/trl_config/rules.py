@@ -1,6 +1,7 @@
 """Find the values and the combinations of keys that TRL would refuse only after it has loaded the weights, or never."""
 
 import dataclasses
+import difflib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -65,6 +66,10 @@ def conflicts(given: Mapping[str, Any], keys: Mapping[str, Any]) -> Iterator[str
 
 def _generation_conflicts(generation_kwargs: Mapping[str, Any], use_vllm: bool) -> Iterator[str]:
     """Under vLLM, an option of transformers' would crash the first step, or be ignored by a server."""
+    for key in generation_kwargs:
+        # transformers ignores a key that it does not know, and so does a server.
+        if key != "stop_strings" and difflib.get_close_matches(key, ["stop_strings", "stop_sequences"], cutoff=0.85):
+            yield f"generation_kwargs: unknown key {key!r}. Did you mean 'stop_strings'?"
     if not use_vllm:
         return
     for key in generation_kwargs:
