@@ -36,5 +36,7 @@ def test_check_refuses_text_prompts_and_deepspeed(cli, tiny_recipe):
 def test_a_shipped_recipe_can_be_turned_over_to_it_and_gets_a_server(cli):
     words = ["--config", ROOT / "recipes/math_lora.yaml", "--trainer", "async", "--nodes", 2]
     assert cli("check", "--recipe-only", *words)[::2] == (0, "")
-    status, out, _ = cli("launch", "--dry-run", *words, "--vllm_tensor_parallel_size", 2)
+    status, out, _ = cli("launch", "--dry-run", *words, "--vllm_tensor_parallel_size", 2, "--gpus-per-node", 2)
     assert (status, "vllm serve" in out, "--max-loras 6" in out) == (0, True, True)
+    _, out, _ = cli("launch", "--dry-run", *words, "--vllm_tensor_parallel_size", 2)
+    assert ("--data-parallel-size 4" in out, "--enable-lora" in out) == (True, False)
