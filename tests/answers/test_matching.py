@@ -271,7 +271,22 @@ def test_answers_in_sentences(gold, completion):
 
 
 @pytest.mark.parametrize(
-    "gold", [None, "", " ", float("nan"), "N/A", "???", "\\frac{1}{", {"a": 1}, "See Lemma 2 for a proof."]
+    "gold",
+    [
+        None,
+        "",
+        " ",
+        float("nan"),
+        "N/A",
+        "#N/A",
+        "#DIV/0!",
+        "#VALUE!",
+        "#NAME?",
+        "???",
+        "\\frac{1}{",
+        {"a": 1},
+        "See Lemma 2 for a proof.",
+    ],
 )
 def test_a_row_without_a_usable_gold_is_ungraded_for_every_completion(gold):
     assert [verdict(text, gold).correct for text in ("", "\\boxed{2}", "\\boxed{x}")] == [None] * 3

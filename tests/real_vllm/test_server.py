@@ -10,6 +10,7 @@ from rewardsmith.cluster.access import PASSWORD_VARIABLE, url_with_password
 from rewardsmith.cluster.parallelism import Parallelism
 from rewardsmith.cluster.vllm import serve_command
 from rewardsmith.recipe.load import load_recipe
+from rewardsmith.training.asynchronous import AsyncTrainer
 from rewardsmith.training.trl_config.keys import read_trl_settings
 
 SEVENS = "def sevens(completions, **_):\n    return [c[0]['content'].count('7') for c in completions]\n"
@@ -61,7 +62,7 @@ def test_all_weights_reach_every_replica_and_only_with_the_password(
 
 
 def test_the_async_trainer_trains_resumes_and_stops_when_every_group_is_flat(
-    cli, vllm_recipe, server_for, follows_the_trainer, write, tmp_path, monkeypatch
+    cli, vllm_recipe, server_for, write, tmp_path, monkeypatch
 ):
     import plain_kernels
 
@@ -94,10 +95,19 @@ def test_the_async_trainer_trains_resumes_and_stops_when_every_group_is_flat(
         before, after = (evaluation[moment]["figures"]["rewards/sevens"]["mean"] for moment in ("before", "after"))
         assert after > before
 
-        # With no stale rollouts, each step's were sampled from the weights of the update before it.
-        status, _, err = train(max_staleness=0, output_dir=str(tmp_path / "fresh"), dataset_test_size=0)
-        assert status == 0, err
-        follows_the_trainer(tmp_path / "fresh", steps=4, within=1e-3)
+        # TRL fetches some rollouts ahead of an update. Those of a step's last micro-batch are from the newest weights.
+        gaps, training_step = [], AsyncTrainer.training_step
+
+        def watched(trainer, *arguments):
+            loss = training_step(trainer, *arguments)
+            gaps.append(trainer._metrics["train"]["sampling/sampling_logp_difference/max"][-1])
+            return loss
+
+        monkeypatch.setattr(AsyncTrainer, "training_step", watched)
+        fresh = {"max_staleness": 0, "gradient_accumulation_steps": 8, "dataset_test_size": 0}
+        status, _, err = train(**fresh, output_dir=str(tmp_path / "fresh"))
+        assert (status, len(gaps)) == (0, 32), err
+        assert max(gaps[7::8]) < 1e-3 < max(gaps[8::8]), gaps
 
         write("flat.py", "f = lambda completions: [0] * len(completions)")
         flat = {"rewards": {"flat": {"type": "python", "function": "flat.py:f"}}, "output_dir": str(tmp_path / "flat")}

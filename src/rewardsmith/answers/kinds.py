@@ -18,7 +18,7 @@ from rewardsmith.answers.values import find_values, has_prose
 GoldKind = Literal["number", "based", "date", "time", "choice", "label", "text", "mathematics", "unusable"]
 
 _NO_ANSWER = "the gold holds no answer: give a value, or a solution with \\boxed{} or ####"
-_PLACEHOLDER = re.compile(r"n/a|nan|null|proof|not ?found|\?+")
+_PLACEHOLDER = re.compile(r"#?n/a|nan|null|proof|not ?found|\?+|#(?:div/0|value|ref|name|num)[!?]?")
 _LETTERED = re.compile(r"(?:\(([A-Z])\)|([A-J])[.:)](?= |$)|\(([a-j])\)$|([A-J])$) ?(.*)")
 _SEVERAL_LETTERS = re.compile(r"(?=..)A?B?C?D?E?F?G?|[A-J](?:, ?[A-J])+")
 _USUAL_LABELS = (("yes", "no"), ("true", "false"), tuple(day.lower() for day in calendar.day_name))
