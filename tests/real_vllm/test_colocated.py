@@ -36,6 +36,12 @@ def test_two_ranks_sample_dynamically_and_end_quietly(vllm_recipe, follows_the_t
     assert any(rollout.get("discarded") for rollout in rollouts(tmp_path / "run"))
 
 
+def test_two_ranks_follow_the_trainer_in_bf16(vllm_recipe, follows_the_trainer, tmp_path):
+    """The other tests train in fp32, and a GPU's default is bf16."""
+    succeeded(accelerate("ddp", vllm_recipe(bf16=True, dataset_test_size=0)))
+    follows_the_trainer(tmp_path / "run", steps=4)
+
+
 def test_a_stop_string_ends_a_completion(rewardsmith, vllm_recipe, follows_the_trainer, tmp_path):
     keys = {"generation_kwargs": {"stop_strings": ["</answer>"]}, "mask_truncated_completions": True}
     rewardsmith("train", "--config", vllm_recipe(**keys, max_steps=2, dataset_test_size=0))

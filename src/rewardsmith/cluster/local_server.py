@@ -3,7 +3,6 @@
 import logging
 import socket
 import tempfile
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 
 from rewardsmith.cluster.access import PASSWORD_VARIABLE, new_password, url_with_password
 from rewardsmith.cluster.parallelism import Parallelism
-from rewardsmith.cluster.processes import POLL_S, is_healthy, server_failure, started
+from rewardsmith.cluster.processes import server_failure, started, wait_until_ready
 from rewardsmith.cluster.vllm import base_command
 from rewardsmith.errors import EndpointError
 from rewardsmith.wording import pluralize
@@ -36,13 +35,7 @@ def serving(
     with tempfile.TemporaryDirectory(prefix="rewardsmith-") as folder:
         log_file = Path(folder, "vllm.log")
         with log_file.open("wb") as output, started(command, {PASSWORD_VARIABLE: password}, output) as server:
-            deadline = time.monotonic() + deadline_s
-            while not is_healthy(f"http://{_HOST}:{port}"):
-                if server.poll() is not None:
-                    raise server_failure(f"exited with {server.returncode} before it was ready", log_file)
-                if time.monotonic() > deadline:
-                    raise server_failure(f"was not ready within vllm_server_timeout, {deadline_s:g} s", log_file)
-                time.sleep(POLL_S)
+            wait_until_ready(f"http://{_HOST}:{port}", server, deadline_s, log_file)
             try:
                 yield url_with_password(_HOST, port, password)
             except EndpointError:

@@ -4,8 +4,9 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -71,6 +72,27 @@ def is_healthy(url: str) -> bool:
         return httpx.get(f"{url}/health", timeout=5, trust_env=False).status_code == 200
     except httpx.HTTPError:
         return False
+
+
+def wait_until_ready(
+    url: str,
+    server: subprocess.Popen[bytes],
+    deadline_s: float,
+    log_file: Path,
+    is_called_off: Callable[[], bool] = lambda: False,
+) -> bool:
+    """Return True once the server is healthy, or False if the wait is called off. A server that fails raises."""
+    deadline = time.monotonic() + deadline_s
+    while not is_healthy(url):
+        has_exited = server.poll() is not None  # Seen first, so that `is_called_off` can explain the exit.
+        if is_called_off():
+            return False
+        if has_exited:
+            raise server_failure(f"exited with {server.returncode} before it was ready", log_file)
+        if time.monotonic() > deadline:
+            raise server_failure(f"was not ready within vllm_server_timeout, {deadline_s:g} s", log_file)
+        time.sleep(POLL_S)
+    return True
 
 
 def server_failure(what: str, log_file: Path) -> EndpointError:

@@ -13,7 +13,7 @@ from rewardsmith.cluster.allocation import is_preempted, requeue
 from rewardsmith.cluster.exit_codes import shell_exit_code, signal_exit_code
 from rewardsmith.cluster.launcher import stop_signals
 from rewardsmith.cluster.plan import LaunchPlan, Server
-from rewardsmith.cluster.processes import POLL_S, is_healthy, server_failure, started
+from rewardsmith.cluster.processes import POLL_S, server_failure, started, wait_until_ready
 from rewardsmith.errors import InputError
 from rewardsmith.runs.folder import RunFolder
 
@@ -89,20 +89,15 @@ class Supervisor:
     def _wait_for(self, server: Server, process: subprocess.Popen[bytes], plan: LaunchPlan, log_file: Path) -> bool:
         """Wait until the server is ready. Return False if the job is terminated first."""
         log.info("Waiting up to %g s for vLLM at %s. Its log is %s.", server.deadline_s, server.url, log_file)
-        deadline = time.monotonic() + server.deadline_s
-        while not is_healthy(server.url):
+
+        def is_called_off() -> bool:
             if signal.SIGINT in self.signals:
                 raise KeyboardInterrupt
             if signal.SIGTERM in self.signals or signal.SIGHUP in self.signals:
-                return False
-            if process.poll() is not None:
-                if self._is_terminated(plan):
-                    return False
-                raise server_failure(f"exited with {process.returncode} before it was ready", log_file)
-            if time.monotonic() > deadline:
-                raise server_failure(f"was not ready within vllm_server_timeout, {server.deadline_s:g} s", log_file)
-            time.sleep(POLL_S)
-        return True
+                return True
+            return process.returncode is not None and self._is_terminated(plan)
+
+        return wait_until_ready(server.url, process, server.deadline_s, log_file, is_called_off)
 
     def _is_terminated(self, plan: LaunchPlan) -> bool:
         """Return whether the job is being ended from outside, by SIGTERM on any node or by pre-emption."""

@@ -22,20 +22,17 @@ from rewardsmith.generation.tokenizer import ChatTokenizer, load_tokenizer
 from rewardsmith.preflight.findings import Findings
 from rewardsmith.preflight.plan import check_context, describe_plan
 from rewardsmith.preflight.prompts import check_agreement, check_overlap, describe_sources, measure_prompts
-from rewardsmith.preflight.rows import Screener, find_ungradable, shuffled_problems, try_rewards
-from rewardsmith.preparation.data import data_spec, examine_sources, no_data, no_training_data
-from rewardsmith.preparation.verifiers import ready_to_grade, saved_verifiers
+from rewardsmith.preflight.rows import shuffled_problems
+from rewardsmith.preparation.data import data_spec, examine_sources, no_data
 from rewardsmith.probes.gradable_rows import Screening, screen
-from rewardsmith.probes.prober import Prober
 from rewardsmith.recipe.load import Recipe
-from rewardsmith.runs.code import code_of_signal
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.resume import Plan, Start, decide_start, holds_training
 from rewardsmith.training.architecture import check_architecture, read_config
 from rewardsmith.training.extras import check_extras
 from rewardsmith.training.hardware import loading_whole_models
 from rewardsmith.training.memory import check_memory, planned_hardware, running_hardware
-from rewardsmith.training.ranks import on_main_process
+from rewardsmith.training.run_plan import Data, examine_rows, output_dir_of
 from rewardsmith.training.trl_config.build import validate_configs
 from rewardsmith.training.trl_config.keys import (
     TrlSettings,
@@ -55,31 +52,6 @@ class Model:
     tokenizer: ChatTokenizer | None = None
     config: Any = None
     positions: int | None = None
-
-
-@dataclass(frozen=True)
-class Data:
-    """A recipe's prompts, once they are read and split, and before any row is graded."""
-
-    recipe: Recipe
-    """It has only the rewards that can grade."""
-    splits: Splits
-    problems: list[ProblemRef]
-    """Every problem once, in random order."""
-    tokenizer: ChatTokenizer | None
-    longest_prompt: int | None
-
-
-@dataclass(frozen=True)
-class GradableRows:
-    """The data without the rows that the rewards cannot grade, and the plan of a run on it."""
-
-    recipe: Recipe
-    """It is ready to grade."""
-    splits: Splits
-    left_out: dict[str, str]
-    """Why each of the other rows is left out, by its id."""
-    plan: Plan
 
 
 @dataclass(frozen=True)
@@ -135,7 +107,7 @@ def check_recipe(
         _plan_without_data(recipe, trl, processes, findings)
     elif not findings.errors:
         with findings.collecting():
-            start_in(RunFolder(_output_dir(trl)), plan)
+            start_in(RunFolder(output_dir_of(trl)), plan)
 
     if model.config is None or not findings.passed("settings", "batch keys", "training keys"):
         return
@@ -152,7 +124,7 @@ def _check_data_quickly(data: Data | None, trl: TrlSettings, processes: int, fin
         return None
     screener = partial(screen, seconds=min(_QUICK_SCREENING_S, data.recipe.settings.guards.screening_s))
     try:
-        return _examine_rows(data, trl, processes, screener, findings).plan
+        return examine_rows(data, trl, processes, screener, findings).plan
     except InputError as error:
         findings.add(error)
         findings.skipped.append("the rows")
@@ -170,7 +142,7 @@ def prepare(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Prepared:
         assert data and data.tokenizer
         with findings:
             processes = PartialState().num_processes
-            rows = _examine_rows(data, trl, processes, _screen_together, findings)
+            rows = examine_rows(data, trl, processes, _screen_together, findings)
         hardware = running_hardware(trl)
         if hardware and model.config:
             check_memory(recipe, trl, model.config, _longest_prompt(recipe, data), hardware, findings)
@@ -251,7 +223,7 @@ def _examine_data(recipe: Recipe, trl: TrlSettings, model: Model, findings: Find
     """Read the data and check its prompts. Return None if a fault leaves no data to go on with."""
     if findings.passed("output_dir"):
         with findings.collecting("output_dir"):
-            folder = RunFolder(_output_dir(trl))
+            folder = RunFolder(output_dir_of(trl))
             folder.check_writable()
             folder.read_info()  # It refuses a folder that holds something else than a run.
 
@@ -280,79 +252,6 @@ def _examine_data(recipe: Recipe, trl: TrlSettings, model: Model, findings: Find
     return None
 
 
-def _examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screener, findings: Findings) -> GradableRows:
-    """Make the rewards ready to grade, leave out the rows that they cannot grade, and plan the run on the rest."""
-    folder = RunFolder(_output_dir(trl))
-    goes_on = False
-    if findings.passed("output_dir"):
-        with findings.collecting():
-            goes_on = on_main_process(lambda: holds_training(folder))
-
-    # A run that goes on keeps its verifiers and its rows, whatever a new look at them would find.
-    saved = on_main_process(lambda: saved_verifiers(data.recipe, folder)) if goes_on else {}
-    signal = on_main_process(lambda: ready_to_grade(data.recipe, data.splits.origins, saved).signal)
-    recipe = replace(data.recipe, signal=signal)
-    if goes_on:
-        left_out = on_main_process(folder.read_left_out)
-        findings.facts.append(
-            f"Rows: the run in {folder.path} goes on, without the {len(left_out):,} that it left out."
-        )
-    else:
-        _refuse_stale_weights(recipe, findings)
-        left_out = find_ungradable(recipe, data.splits, data.problems, screener, findings)
-        usable = [problem for problem in data.problems if problem.id not in left_out]
-        try_rewards(_prober(recipe, data.tokenizer), usable, findings)
-
-    splits = data.splits.without(left_out)
-    steps = _count_steps(replace(data, splits=splits), trl, processes, findings)
-    settings = resolved_recipe(recipe, trl.complete)
-    code = code_of_signal(recipe.signal)
-    plan = Plan(settings, steps, processes, splits.digest, code, recipe.settings.allow_reward_edits)
-    return GradableRows(recipe, splits, left_out, plan)
-
-
-def _refuse_stale_weights(recipe: Recipe, findings: Findings) -> None:
-    """Refuse to start from a run whose final model is older than its newest checkpoint."""
-    source = RunFolder(Path(recipe.model.model_name_or_path or "."))
-    with findings.collecting():
-        if not source.has_model():
-            return
-        newest = source.newest_weights()
-        if newest != source.path:
-            findings.add(
-                f"{recipe.path}: model_name_or_path is a run that is not finished, and its final model is from an "
-                f"earlier end. Name {newest}, or finish that run."
-            )
-
-
-def _count_steps(data: Data, trl: TrlSettings, processes: int, findings: Findings) -> int:
-    """Check that the splits suit the trainer, and return the run's optimizer steps, or 0 if they cannot be known."""
-    splits = data.splits
-    batches = trl.batch_plan(processes)
-    where = f"{data.recipe.path}: "
-    if not splits.parts:
-        raise InputError(no_training_data(data.recipe))
-    if not findings.passed("batch keys") or not all(part.train for part in splits.parts):
-        findings.skipped.append("the plan")
-        return 0
-    if data.recipe.model.validates and not splits.validation:
-        findings.add(f"{where}eval_strategy is set, but no prompt is left to validate on. Add rows to validation.")
-    is_async = data.recipe.settings.trainer == "async"
-    if is_async and isinstance(splits.train[0].prompt, str):
-        findings.add(f"{where}trainer: async takes only chat prompts. Set prompt_format: chat, or use trainer: sync.")
-    if not is_async and len(splits.train) < batches.prompts:
-        findings.add(
-            f"{where}one generation batch needs {batches.prompts} prompts, but the training data has "
-            f"{len(splits.train)}, without the rows that are held out or cannot be graded. Add rows, or use a smaller "
-            "batch."
-        )
-        return 0
-    findings.facts += describe_plan(batches, trl.complete, len(splits.train), data.longest_prompt)
-    if is_async:
-        return int(trl.complete["max_steps"])
-    return batches.total_steps(len(splits.train), trl.complete["num_train_epochs"], trl.complete["max_steps"])
-
-
 def _screen_together(recipe: Recipe, problems: Sequence[ProblemRef]) -> Screening:
     """Screen a share of the problems on each rank, and join what the ranks found."""
     ranks = PartialState()
@@ -364,13 +263,3 @@ def _screen_together(recipe: Recipe, problems: Sequence[ProblemRef]) -> Screenin
         seen.update(screening.seen)
         left_out.update(screening.left_out)
     return Screening(seen, dict(sorted(left_out.items())))
-
-
-def _prober(recipe: Recipe, tokenizer: ChatTokenizer | None) -> Prober:
-    if tokenizer is None:
-        return Prober(recipe)
-    return Prober(recipe, tokenizer.encode, tokenizer.starts_in_reasoning)
-
-
-def _output_dir(trl: TrlSettings) -> Path:
-    return Path(trl.complete["output_dir"] or ".").expanduser()

@@ -1,0 +1,132 @@
+"""Find the rows that a run can train on, and plan the run on them: its steps, and what a resume must match."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rewardsmith.data.problems import ProblemRef
+from rewardsmith.data.splits import Splits
+from rewardsmith.errors import InputError
+from rewardsmith.generation.tokenizer import ChatTokenizer
+from rewardsmith.preflight.findings import Findings
+from rewardsmith.preflight.plan import describe_plan
+from rewardsmith.preflight.rows import Screener, find_ungradable, try_rewards
+from rewardsmith.preparation.data import no_training_data
+from rewardsmith.preparation.verifiers import ready_to_grade, saved_verifiers
+from rewardsmith.probes.prober import Prober
+from rewardsmith.recipe.load import Recipe
+from rewardsmith.runs.code import code_of_signal
+from rewardsmith.runs.folder import RunFolder
+from rewardsmith.runs.resume import Plan, holds_training
+from rewardsmith.training.ranks import on_main_process
+from rewardsmith.training.trl_config.keys import (
+    TrlSettings,
+    resolved_recipe,
+)
+
+
+@dataclass(frozen=True)
+class Data:
+    """A recipe's prompts, once they are read and split, and before any row is graded."""
+
+    recipe: Recipe
+    """It has only the rewards that can grade."""
+    splits: Splits
+    problems: list[ProblemRef]
+    """Every problem once, in random order."""
+    tokenizer: ChatTokenizer | None
+    longest_prompt: int | None
+
+
+@dataclass(frozen=True)
+class GradableRows:
+    """The data without the rows that the rewards cannot grade, and the plan of a run on it."""
+
+    recipe: Recipe
+    """It is ready to grade."""
+    splits: Splits
+    left_out: dict[str, str]
+    """Why each of the other rows is left out, by its id."""
+    plan: Plan
+
+
+def examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screener, findings: Findings) -> GradableRows:
+    """Make the rewards ready to grade, leave out the rows that they cannot grade, and plan the run on the rest."""
+    folder = RunFolder(output_dir_of(trl))
+    goes_on = False
+    if findings.passed("output_dir"):
+        with findings.collecting():
+            goes_on = on_main_process(lambda: holds_training(folder))
+
+    # A run that goes on keeps its verifiers and its rows, whatever a new look at them would find.
+    saved = on_main_process(lambda: saved_verifiers(data.recipe, folder)) if goes_on else {}
+    signal = on_main_process(lambda: ready_to_grade(data.recipe, data.splits.origins, saved).signal)
+    recipe = replace(data.recipe, signal=signal)
+    if goes_on:
+        left_out = on_main_process(folder.read_left_out)
+        findings.facts.append(
+            f"Rows: the run in {folder.path} goes on, without the {len(left_out):,} that it left out."
+        )
+    else:
+        _refuse_stale_weights(recipe, findings)
+        left_out = find_ungradable(recipe, data.splits, data.problems, screener, findings)
+        usable = [problem for problem in data.problems if problem.id not in left_out]
+        try_rewards(_prober(recipe, data.tokenizer), usable, findings)
+
+    splits = data.splits.without(left_out)
+    steps = _count_steps(replace(data, splits=splits), trl, processes, findings)
+    settings = resolved_recipe(recipe, trl.complete)
+    code = code_of_signal(recipe.signal)
+    plan = Plan(settings, steps, processes, splits.digest, code, recipe.settings.allow_reward_edits)
+    return GradableRows(recipe, splits, left_out, plan)
+
+
+def _refuse_stale_weights(recipe: Recipe, findings: Findings) -> None:
+    """Refuse to start from a run whose final model is older than its newest checkpoint."""
+    source = RunFolder(Path(recipe.model.model_name_or_path or "."))
+    with findings.collecting():
+        if not source.has_model():
+            return
+        newest = source.newest_weights()
+        if newest != source.path:
+            findings.add(
+                f"{recipe.path}: model_name_or_path is a run that is not finished, and its final model is from an "
+                f"earlier end. Name {newest}, or finish that run."
+            )
+
+
+def _count_steps(data: Data, trl: TrlSettings, processes: int, findings: Findings) -> int:
+    """Check that the splits suit the trainer, and return the run's optimizer steps, or 0 if they cannot be known."""
+    splits = data.splits
+    batches = trl.batch_plan(processes)
+    where = f"{data.recipe.path}: "
+    if not splits.parts:
+        raise InputError(no_training_data(data.recipe))
+    if not findings.passed("batch keys") or not all(part.train for part in splits.parts):
+        findings.skipped.append("the plan")
+        return 0
+    if data.recipe.model.validates and not splits.validation:
+        findings.add(f"{where}eval_strategy is set, but no prompt is left to validate on. Add rows to validation.")
+    is_async = data.recipe.settings.trainer == "async"
+    if is_async and isinstance(splits.train[0].prompt, str):
+        findings.add(f"{where}trainer: async takes only chat prompts. Set prompt_format: chat, or use trainer: sync.")
+    if not is_async and len(splits.train) < batches.prompts:
+        findings.add(
+            f"{where}one generation batch needs {batches.prompts} prompts, but the training data has "
+            f"{len(splits.train)}, without the rows that are held out or cannot be graded. Add rows, or use a smaller "
+            "batch."
+        )
+        return 0
+    findings.facts += describe_plan(batches, trl.complete, len(splits.train), data.longest_prompt)
+    if is_async:
+        return int(trl.complete["max_steps"])
+    return batches.total_steps(len(splits.train), trl.complete["num_train_epochs"], trl.complete["max_steps"])
+
+
+def _prober(recipe: Recipe, tokenizer: ChatTokenizer | None) -> Prober:
+    if tokenizer is None:
+        return Prober(recipe)
+    return Prober(recipe, tokenizer.encode, tokenizer.starts_in_reasoning)
+
+
+def output_dir_of(trl: TrlSettings) -> Path:
+    return Path(trl.complete["output_dir"] or ".").expanduser()
