@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=recipe.schema.json
 # IOI subtasks in C++: 2020 to 2023 to train on, and 2024 held out. Their tests come from open-r1/ioi-test-cases, which
-# is downloaded at start-up.
+# is downloaded at start-up. The subtasks that hold only the samples are left out.
 # Hardware: as for codeforces.yaml.
 # It loads against TRL, but has not been run on a GPU.
 extends: codeforces.yaml

@@ -13,3 +13,5 @@ ROW_CHARACTERS = 100_000_000
 TEXT_CHARACTERS = 4_000_000
 """The characters in a prompt, or in a completion in a file: about a million tokens."""
 TESTS_PER_ROW = 10_000
+UNPACKED_TESTS_BYTES = 1_000_000_000
+"""What LiveCodeBench's compressed tests may unpack to."""

@@ -1,4 +1,4 @@
-"""cases.jsonl is model-written and model-labelled. Each case stands for a fault seen in another GRPO tool."""
+"""The cases are model-written and model-labelled. Each stands for a kind of fault that some GRPO tool has had."""
 
 import json
 from pathlib import Path
@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 from code_grading import require_sandbox
 
-CASES = [json.loads(line) for line in Path(__file__).with_name("cases.jsonl").read_text(encoding="utf-8").splitlines()]
+FILES = [Path(__file__).with_name("cases.jsonl"), Path(__file__).parents[1] / "programs/cases.jsonl"]
+CASES = [json.loads(line) for file in FILES for line in file.read_text(encoding="utf-8").splitlines()]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_case(case, score):
-    if case["type"] == "code_execution":
+    if case["type"] in ("code_execution", "codeforces"):
         require_sandbox()
     (result,) = score({case["type"]: case["options"]}, case["sample"])
     if isinstance(case["expect"], dict):

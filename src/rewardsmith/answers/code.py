@@ -40,7 +40,8 @@ def code_blocks(text: str) -> list[CodeBlock]:
     return blocks
 
 
-def program_block(text: str, language: str) -> CodeBlock | None:
-    """Prefer the last block in `language`, as a later one shows a run; then the last untagged one; then the last."""
-    blocks = code_blocks(text)[::-1]
-    return min(blocks, key=lambda block: (block.language != language, block.language != ""), default=None)
+def program_blocks(text: str, language: str) -> list[CodeBlock]:
+    """Return the blocks in `language`, since the others show a run. With none, return the untagged ones, or all."""
+    blocks = code_blocks(text)
+    tagged = [block for block in blocks if block.language == language]
+    return tagged or [block for block in blocks if not block.language] or blocks

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rewardsmith.data.prompts import read_prompt, with_system_prompt
+from rewardsmith.data.starters import STARTER_COLUMNS, with_starter
 from rewardsmith.data.tables import Table
 from rewardsmith.episodes import Problem, Prompt
 from rewardsmith.errors import InputError
@@ -36,6 +37,8 @@ class ProblemRef:
     task: str | None
     table: Table
     index: int
+    bare_prompt: Prompt
+    """The prompt without the row's starter code. A run's digest of its data is taken over this."""
 
     @property
     def place(self) -> str:
@@ -54,6 +57,8 @@ class OpenSource:
     train: Table
     test: Table | None
     validation: Table | None
+    shows_starters: bool = False
+    """A reward runs the model's programs, so each prompt gets its row's starter code."""
 
     @property
     def tables(self) -> list[Table]:
@@ -71,6 +76,7 @@ class OpenSource:
             indices = range(len(table))
         cells = table.column("prompt")
         tasks = self.tasks(table)
+        starters = [table.column(name) for name in STARTER_COLUMNS if self.shows_starters]
         id_prefix = f"{self.number}/{self._split_name(table)}"
         problems = []
         for index in indices:
@@ -81,8 +87,10 @@ class OpenSource:
                     "Set prompt_format: chat, and chat_template if the model has none."
                 )
             fingerprint = hashlib.sha256(json.dumps(prompt, sort_keys=True).encode()).digest()
-            prompt = with_system_prompt(prompt, self.source.system_prompt, as_chat)
-            problems.append(ProblemRef(f"{id_prefix}/{index}", prompt, fingerprint, tasks[index], table, index))
+            shown = with_starter(prompt, *(column[index] for column in starters)) if starters else prompt
+            bare = with_system_prompt(prompt, self.source.system_prompt, as_chat)
+            full = bare if shown is prompt else with_system_prompt(shown, self.source.system_prompt, as_chat)
+            problems.append(ProblemRef(f"{id_prefix}/{index}", full, fingerprint, tasks[index], table, index, bare))
         return problems
 
     def _split_name(self, table: Table) -> str:

@@ -111,7 +111,7 @@ def build_splits(spec: DataSpec, opened: Sequence[OpenSource], tokenizer: ChatTo
     held_out_prompts = {problem.fingerprint for problem in held_out}
     validation = [problem for problem in validation if problem.fingerprint not in held_out_prompts]
     splits = Splits(opened, parts, shuffled(held_out, seed), shuffled(validation, seed), seed)
-    return replace(splits, digest=_digest(splits, spec.columns))
+    return replace(splits, digest=digest_of_data(splits, spec.columns))
 
 
 def shuffled(problems: Iterable[ProblemRef], seed: int) -> list[ProblemRef]:
@@ -207,10 +207,10 @@ def _drop_long_prompts(splits: _SourceSplits, limit: int | None, tokenizer: Chat
     return _SourceSplits(*kept)
 
 
-def _digest(splits: Splits, read: set[str]) -> str:
+def digest_of_data(splits: Splits, read: set[str]) -> str:
     """Hash every problem's id, prompt and task, and then the columns that the rewards read."""
     problems = splits.train + splits.held_out + splits.validation
-    identities = ([problem.id, problem.prompt, problem.task] for problem in problems)
+    identities = ([problem.id, problem.bare_prompt, problem.task] for problem in problems)
     tables = [table for origin in splits.origins for table in origin.tables]
     columns = (table.cells(name) for table in tables for name in sorted(read & set(table.columns)))
     return digest(chain(identities, *columns))

@@ -1,6 +1,6 @@
 """Check the rewards against the rows: which cannot be graded, and whether what is right scores as right."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from rewardsmith.data.problems import ProblemRef
 from rewardsmith.data.splits import Splits, shuffled
@@ -8,7 +8,7 @@ from rewardsmith.episodes import Episode
 from rewardsmith.preflight.findings import Findings
 from rewardsmith.preflight.golds import try_golds
 from rewardsmith.probes.answer_formats import asked_formats
-from rewardsmith.probes.gradable_rows import Screening, chunks_until
+from rewardsmith.probes.gradable_rows import Screening
 from rewardsmith.probes.prober import Prober
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.base import NOT_APPLICABLE, Grade
@@ -18,8 +18,7 @@ from rewardsmith.wording import examples, pluralize
 Screener = Callable[[Recipe, Sequence[ProblemRef]], Screening]
 """Finds the problems that cannot be graded, in one process or across all ranks."""
 
-_MOST_REFERENCES = 500
-_REFERENCES_S = 6.0
+_ROWS_FOR_REFERENCES = 20
 _ROWS_FOR_A_FUNCTION = 4
 
 
@@ -41,7 +40,7 @@ def find_ungradable(
     for origin in splits.origins:
         for table in origin.tables:
             tried = [problem for problem in problems if problem.table is table and problem.id in screening.seen]
-            _report_ungradable(recipe, table.name, tried, screening.left_out, findings)
+            _report_ungradable(recipe, table.name, tried, screening, findings)
     return screening.left_out
 
 
@@ -51,7 +50,7 @@ def _screen_with_retry(recipe: Recipe, problems: Sequence[ProblemRef], screener:
     second = screener(recipe, [problem for problem in problems if problem.id in first.left_out])
     cleared = second.seen - second.left_out.keys()
     left_out = {problem_id: why for problem_id, why in first.left_out.items() if problem_id not in cleared}
-    return Screening(first.seen, left_out)
+    return Screening(first.seen, left_out, first.expected)
 
 
 def _describe_screening(screening: Screening, total: int) -> str:
@@ -64,9 +63,10 @@ def _describe_screening(screening: Screening, total: int) -> str:
 
 
 def _report_ungradable(
-    recipe: Recipe, table: str, tried: Sequence[ProblemRef], left_out: dict[str, str], findings: Findings
+    recipe: Recipe, table: str, tried: Sequence[ProblemRef], screening: Screening, findings: Findings
 ) -> None:
     """Report one table's ungradable rows: as an error if they are more than guards.left_out allows, or are all."""
+    left_out = screening.left_out
     faulty = [problem for problem in tried if problem.id in left_out]
     if not faulty:
         return
@@ -74,69 +74,33 @@ def _report_ungradable(
     count = f"{table}: {len(faulty):,} of the {pluralize(len(tried), 'row')} tried cannot be graded"
     shown = examples([f"{problem.place}: {left_out[problem.id]}" for problem in faulty])
     advice = "Check the reward's `column`, or fix the rows"
+    unexpected = [problem for problem in faulty if problem.id not in screening.expected]
     if len(faulty) == len(tried):
         findings.add(f"{count}. {advice}.{shown}")
-    elif len(faulty) > recipe.settings.guards.left_out * len(tried):
+    elif len(unexpected) > recipe.settings.guards.left_out * len(tried):
         findings.add(f"{count}. {advice}, or raise guards.left_out to train without them.{shown}")
     else:
         findings.warn(f"{count}. Training leaves such rows out; fix them to use them.{shown}")
 
 
 def try_rewards(prober: Prober, problems: Sequence[ProblemRef], findings: Findings) -> None:
-    """Try on a sample what is too slow for every row: reference solutions, users' functions, and near misses."""
+    """Try on a sample what is too slow for every row: users' functions, and near misses."""
     for entry in prober.recipe.signal.entries.values():
         applicable = [problem for problem in problems if entry.applies_to(problem.task)]
         where = f"{prober.recipe.signal.where}{entry.name}"
         with findings.collecting():
             if entry.traits.runs_programs:
-                _try_references(prober, entry, applicable[:_MOST_REFERENCES], where, findings)
+                _count_references(entry, applicable[:_ROWS_FOR_REFERENCES], findings)
             elif entry.traits.is_costly and applicable:
                 _try_function(prober, entry, applicable[:_ROWS_FOR_A_FUNCTION], where, findings)
             elif entry.role == "correctness":
                 try_golds(prober, entry, applicable, where, findings)
 
 
-def _try_references(
-    prober: Prober, entry: RewardEntry, problems: Sequence[ProblemRef], where: str, findings: Findings
-) -> None:
-    """Report the rows on which no reference solution passes the row's own tests."""
-    tried = 0
-    failures = []
-    for problem, grades in _grade_references(prober, entry, problems):
-        tried += 1
-        if not any(entry.passes(grade) for grade in grades):
-            failures.append(f"{problem.place}: {grades[0].why}")
-    if not tried:
+def _count_references(entry: RewardEntry, problems: Sequence[ProblemRef], findings: Findings) -> None:
+    """Screening has run the rows' reference solutions, if they have any. Say so if they do not."""
+    if problems and not any(entry.reward.right_answers(problem.load().row) for problem in problems):
         findings.facts.append(f"{entry.name}: the rows have no reference solutions to try their tests with.")
-        return
-    passed = tried - len(failures)
-    findings.facts.append(f"{entry.name}: {passed} of {tried} reference solutions tried pass their tests.")
-    if not failures:
-        return
-    message = (
-        f"{where}: {len(failures)} of {tried} reference solutions fail their own tests, so right programs may too. "
-        "Fix those rows, or raise the limit that they meet."
-    )
-    if len(failures) > prober.recipe.settings.guards.left_out * tried:
-        findings.add(f"{message} If the references are at fault, set guards.left_out to 1.{examples(failures)}")
-    else:
-        findings.warn(f"{message}{examples(failures)}")
-
-
-def _grade_references(
-    prober: Prober, entry: RewardEntry, problems: Sequence[ProblemRef]
-) -> Iterator[tuple[ProblemRef, list[Grade]]]:
-    """Yield each problem whose reference solutions could be graded, with their grades, until the time is up."""
-    for chunk in chunks_until(problems, _REFERENCES_S):
-        episodes = []
-        for reference in chunk:
-            problem = reference.load()
-            episodes += [prober.episode(problem, solution) for solution in entry.reward.right_answers(problem.row)]
-        graded = list(zip(episodes, prober.grade(entry, episodes), strict=True))
-        for reference in chunk:
-            grades = [grade for episode, grade in graded if episode.group == reference.id and grade.score is not None]
-            if grades:
-                yield reference, grades
 
 
 def _try_function(

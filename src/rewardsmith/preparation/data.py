@@ -6,6 +6,7 @@ from functools import partial
 
 from rewardsmith.data.problems import DataSpec, OpenSource
 from rewardsmith.data.sources import open_source
+from rewardsmith.data.starters import STARTER_COLUMNS
 from rewardsmith.data.tables import Table
 from rewardsmith.errors import Faults, suggest
 from rewardsmith.recipe.load import Recipe
@@ -28,7 +29,8 @@ def examine_sources(recipe: Recipe, faults: Faults) -> tuple[Recipe, list[OpenSo
     sources = []
     for number, source in enumerate(recipe.settings.sources()):
         with faults.collecting("data"):
-            sources.append(OpenSource(number, source, *open_source(source, signal.columns(), recipe.model.validates)))
+            tables = open_source(source, signal.columns(), recipe.model.validates)
+            sources.append(OpenSource(number, source, *tables, signal.columns().issuperset(STARTER_COLUMNS)))
 
     known_tasks = {task for source in sources for task in source.tasks(source.tables[0]) if task}
     for opened in sources:

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from rewardsmith.data.problems import ProblemRef
 from rewardsmith.episodes import Episode, Problem, Turn
 from rewardsmith.recipe.load import Recipe
+from rewardsmith.rewards.base import RowFault
 from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.entries import RewardEntry
 
@@ -29,6 +30,8 @@ class Screening:
     """The ids of the problems that there was time for."""
     left_out: dict[str, str]
     """The reason for each problem that cannot be graded, by its id."""
+    expected: set[str] = field(default_factory=set)
+    """Those of them that are no sign of a faulty recipe or data set."""
 
 
 def screen(recipe: Recipe, problems: Sequence[ProblemRef], seconds: float) -> Screening:
@@ -47,6 +50,7 @@ def screen(recipe: Recipe, problems: Sequence[ProblemRef], seconds: float) -> Sc
     known: dict[str, _FaultByGold] = {entry.name: {} for entry in entries}
     seen: set[str] = set()
     left_out: dict[str, str] = {}
+    expected: set[str] = set()
     for chunk in chunks_until(problems, seconds):
         loaded = [problem.load() for problem in chunk]
         for entry in entries:
@@ -54,9 +58,11 @@ def screen(recipe: Recipe, problems: Sequence[ProblemRef], seconds: float) -> Sc
             faults = _faults(entry, wanted, context, known[entry.name])
             for problem, fault in zip(wanted, faults, strict=True):
                 if fault:
-                    left_out[problem.id] = f"{entry.name}: {fault}"
+                    left_out[problem.id] = f"{entry.name}: {fault.why}"
+                if fault and fault.is_expected:
+                    expected.add(problem.id)
         seen.update(problem.id for problem in loaded)
-    return Screening(seen, left_out)
+    return Screening(seen, left_out, expected)
 
 
 def chunks_until(items: Sequence[T], seconds: float) -> Iterator[Sequence[T]]:
@@ -75,26 +81,24 @@ def chunks_until(items: Sequence[T], seconds: float) -> Iterator[Sequence[T]]:
             size = min(2 * size, _LARGEST_CHUNK)
 
 
-def _faults(entry: RewardEntry, problems: Sequence[Problem], context: Context, known: _FaultByGold) -> list[str | None]:
+def _faults(
+    entry: RewardEntry, problems: Sequence[Problem], context: Context, known: _FaultByGold
+) -> list[RowFault | None]:
     """Return why each problem cannot be graded, or None. New golds are added to `known`, so each is graded once."""
+    own_findings = entry.reward.row_faults(problems)
+    if own_findings is not None:
+        return own_findings
     episodes = [Episode.of(problem, [Turn("", token_ids=[])], "think_answer", problem.id) for problem in problems]
-    if entry.traits.runs_programs:
-        return _faults_of_tests(entry, episodes, context)
     keys = [_gold_cells(entry, episode.row) for episode in episodes]
     new = {key: episode for key, episode in zip(keys, episodes, strict=True) if key not in known}
     faults = _faults_of_golds(entry, list(new.values()), context)
     known.update(zip(new, faults, strict=True))
-    return [known[key] for key in keys]
+    reasons = [known[key] for key in keys]
+    return [RowFault(why) if why else None for why in reasons]
 
 
 def _gold_cells(entry: RewardEntry, row: Mapping[str, Any]) -> tuple[str, ...]:
     return tuple(repr(row.get(name)) for name in entry.reward.columns.names)
-
-
-def _faults_of_tests(entry: RewardEntry, episodes: list[Episode], context: Context) -> list[str | None]:
-    """Grade empty answers. Those run no program, but each row's tests are still read and validated."""
-    grades = entry.grade(episodes, context)
-    return [grade.why if grade.score is None else None for grade in grades]
 
 
 def _faults_of_golds(entry: RewardEntry, episodes: list[Episode], context: Context) -> list[str | None]:

@@ -1,37 +1,19 @@
 """Read tests that are stored as inputs and outputs, as in Open R1's `verification_info` and APPS's `input_output`."""
 
-import ast
 import json
 import marshal
 import re
-import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+from rewardsmith.programs.cells import load_literal
 from rewardsmith.programs.inside.plain_values import UnreadableError, as_json
 from rewardsmith.programs.test_kinds import Call, Stdio, UngradableError
 
 _STDIO_TYPES = ("stdin_stdout", "stdin", "stdio")
 _CALL_TYPES = ("function_call", "functional", "call")
-
-
-def load_literal(text: str) -> Any:
-    """Parse JSON, or the Python literal that some data sets store instead. Raise ValueError for anything else."""
-    with suppress(ValueError, RecursionError):
-        return json.loads(text, parse_int=_parse_int)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.literal_eval(text.strip())
-    except (SyntaxError, TypeError, RecursionError, MemoryError) as error:
-        raise ValueError(str(error)) from None
-
-
-def _parse_int(digits: str) -> int:
-    if len(digits) < 4000:
-        return int(digits)
-    return int(Decimal(digits))  # `int` alone refuses more than 4,300 digits.
 
 
 def read_cases(info: Mapping[str, Any], entry_point: str | None) -> list[Stdio | Call]:
@@ -43,7 +25,7 @@ def read_cases(info: Mapping[str, Any], entry_point: str | None) -> list[Stdio |
     tests: list[Stdio | Call] = []
     for case in cases:
         kind = case.get("type") or case.get("testtype")
-        name = case.get("fn_name") or info.get("fn_name") or entry_point
+        name = case.get("fn_name") or _function_in_metadata(case) or info.get("fn_name") or entry_point
         if kind not in (None, "", *_STDIO_TYPES, *_CALL_TYPES):
             raise UngradableError(f"a test has the unknown type {kind!r:.40}")
         if kind in _CALL_TYPES or (name and kind not in _STDIO_TYPES):
@@ -52,14 +34,18 @@ def read_cases(info: Mapping[str, Any], entry_point: str | None) -> list[Stdio |
         else:
             stdin = b"" if case["input"] is None else _stream(case["input"])
             tests.append(Stdio(stdin, _stream(case["output"])))
-    if tests and all(isinstance(test, Stdio) and not test.output.strip() for test in tests):
-        raise UngradableError("no test expects any output, so a program that does nothing would pass")
     return tests
 
 
+def _function_in_metadata(case: Mapping[str, Any]) -> object:
+    """DeepCoder's copy of LiveCodeBench names the function in each case."""
+    metadata = _parsed_if_literal(case.get("metadata"))
+    return metadata.get("func_name") if isinstance(metadata, Mapping) else None
+
+
 def _from_parallel_lists(info: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    inputs = info.get("inputs") or info.get("stdin") or []
-    outputs = info.get("outputs") or info.get("stdout") or []
+    inputs = info.get("inputs") or info.get("input") or info.get("stdin") or []
+    outputs = info.get("outputs") or info.get("output") or info.get("stdout") or []
     if not isinstance(inputs, list) or not isinstance(outputs, list) or len(inputs) != len(outputs):
         raise UngradableError("`inputs` and `outputs` are not two lists of one length")
     return [{"input": given, "output": expected} for given, expected in zip(inputs, outputs, strict=True)]

@@ -63,11 +63,16 @@ def find_language(name: str) -> Language:
     return LANGUAGES[name]
 
 
-def build(sandbox: Sandbox, language: Language, code: str, limits: Limits) -> Job:
-    """Return a job that runs this code. Raise CompileError if it does not compile."""
+def build(sandbox: Sandbox, language: Language, code: str, limits: Limits, prelude: str | None = None) -> Job:
+    """Return a job that runs this code. Raise CompileError if it does not compile.
+
+    `prelude` runs first, where a Python program is loaded as a module.
+    """
     files = {language.file: code.encode(errors="replace")}
     if language.run[0] == "python":
-        return Job(language.run, files, limits=limits, runtime=Runtime(heavy_imports(code)))
+        if prelude is not None:
+            files["prelude.py"] = prelude.encode(errors="replace")
+        return Job(language.run, files, limits=limits, runtime=Runtime(heavy_imports(f"{code}{prelude}")))
     if language.compile:
         return compile_program(sandbox, language, files, limits)
     interpreter, installation = _locate(sandbox, language.run[0])

@@ -4,24 +4,44 @@ import re
 from collections.abc import Callable
 from itertools import zip_longest
 
-from rewardsmith.programs.inside.plain_values import close
+from rewardsmith.programs.inside.plain_values import close, decimals_in
+
+IN_ANOTHER_ORDER = "(the same words, in another order)"
 
 # This matches a number that is not a part of a word, an address or a date.
 _NUMBER = re.compile(rb"(?<![\w.])([-+]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+)(?!\w|\.\d)")
 # A bare exponent, as in 12e34, may as well be hexadecimal.
 _FLOAT = re.compile(rb"\.\d|[eE][-+]")
+# Two of these that differ only by a zero, as 1.1 and 1.10 do, are versions, or numbers in a format that was asked for.
+_LIKE_A_VERSION = re.compile(rb"\d+\.[1-9]\d?")
+_LEADING_BLANK_LINES = re.compile(rb"\A\s*\n")
+_INDENTED = re.compile(rb"^[ \t]++\S", re.MULTILINE)
 
 
 def first_difference(got: bytes, expected: bytes, tolerance: float) -> str | None:
     """Compare line by line, with a tolerance wherever a float is expected. Return None if the outputs match.
 
-    Whitespace at the end of a line or of the output makes no difference, and nor do the kinds of line end.
+    Whitespace at the end of a line makes no difference, and nor do blank lines around the output or the kinds of line
+    end. Indentation counts only where the expected output has several lines, and indents one of them.
     """
+    got = _LEADING_BLANK_LINES.sub(b"", got, 1)
+    expected = _LEADING_BLANK_LINES.sub(b"", expected, 1).rstrip()
+    has_indentation = b"\n" in expected and bool(_INDENTED.search(expected))
+    strip = bytes.rstrip if has_indentation else bytes.strip
+    if not expected[:1].isspace():
+        got = got.lstrip()  # The data set may have stripped its outputs, and the first line's indentation with them.
 
     def same_line(got_line: bytes, expected_line: bytes) -> bool:
-        return _same_within_tolerance(got_line.rstrip(), expected_line.rstrip(), tolerance)
+        return _same_within_tolerance(strip(got_line), strip(expected_line), tolerance)
 
-    return _first_different_line(got, expected, same_line)
+    difference = _first_different_line(got, expected, same_line)
+    if difference and len(got) <= 2 * len(expected) + 100 and _is_reordered(got.split(), expected.split()):
+        return f"{difference} {IN_ANOTHER_ORDER}"
+    return difference
+
+
+def _is_reordered(got: list[bytes], expected: list[bytes]) -> bool:
+    return len(got) == len(expected) and got != expected and sorted(got) == sorted(expected)
 
 
 def first_difference_in_words(got: bytes, expected: bytes) -> str | None:
@@ -82,9 +102,15 @@ def _same_within_tolerance(got: bytes, expected: bytes, tolerance: float) -> boo
         if got_part == expected_part:
             continue
         is_float = index % 2 == 1 and _FLOAT.search(expected_part)
-        if not is_float or not close(float(got_part), float(expected_part), tolerance):
+        if not is_float or not _same_float(got_part, expected_part, tolerance):
             return False
     return True
+
+
+def _same_float(got: bytes, expected: bytes, tolerance: float) -> bool:
+    if _LIKE_A_VERSION.fullmatch(got) and _LIKE_A_VERSION.fullmatch(expected) and float(got) == float(expected):
+        return False
+    return close(float(got), float(expected), tolerance, decimals_in(expected.decode()))
 
 
 def _quoted(line: bytes | None) -> str:

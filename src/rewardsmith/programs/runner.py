@@ -1,26 +1,24 @@
 """Score a batch of programs: validate each row's tests, build each distinct program, and run the tests in parallel."""
 
+import math
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cache
-from itertools import compress
-from statistics import fmean
-from typing import Literal
 
 from rewardsmith.programs.languages import COMPILER_LIMITS, CompileError, build, find_language
 from rewardsmith.programs.suites import Suite
+from rewardsmith.programs.tally import Scoring, Tally, does_not_compile
 from rewardsmith.programs.test_kinds import Sandboxes, Stdio, Test, TestResult, UngradableError
 from rewardsmith.sandbox.jobs import Job, Limits, Sandbox, SandboxError
 from rewardsmith.sandbox.retry import BroughtDownError, Retrying
 
 Submission = tuple[str, Suite]
 """A program's source code, and the tests that it must pass."""
-Scoring = Literal["mean", "worst"]
-"""A program's score is the mean of its tests' scores, or the lowest."""
 
 FAULTS = (SandboxError, BroughtDownError, UngradableError)
+"""What keeps a row or a program from being graded."""
 
 
 @dataclass
@@ -29,108 +27,97 @@ class _Progress:
 
     code: str
     suite: Suite
+    tally: Tally
     job: Job | None = None
     """Its files are compressed: `int table[N] = {1};` makes a binary of many megabytes, and a batch holds hundreds."""
-    failures: dict[int, TestResult] = field(default_factory=dict)
-    """The result of each test that scored less than 1, by the test's index."""
-    first_zero: float = float("inf")
-    """The lowest index of a test that scored 0."""
-    early_result: TestResult | str | None = None
+    early_result: TestResult | Exception | None = None
     """A compile error or a fault, after which no more tests are run."""
 
 
 @dataclass(frozen=True)
 class TestRunner:
-    """Runs programs against their suites. Where a method returns a string, that says why grading was not possible."""
+    """Runs programs against their suites. Where a method returns one of the FAULTS, grading was not possible."""
 
     sandboxes: Sandboxes
     workers: int
     limits: Limits
     """These apply to suites that set no limits."""
     scoring: Scoring
+    total_s: float = math.inf
+    """The time that one program may spend on all of its tests."""
+    max_tests: int | None = None
 
-    def validate(self, suites: Iterable[Suite]) -> Mapping[Suite, Suite | str]:
-        """Try the suites without a program. Map each to a copy without the tests that test nothing, or to its fault."""
-        distinct = list(dict.fromkeys(suites))
+    def validate(self, suites: Iterable[Suite]) -> Mapping[Suite, Suite | Exception]:
+        """Try the suites without a program. Map each to a copy with the tests that will run, or to its fault."""
         # One at a time, so that what the rows share, such as a compiler's header or a checker, is built once.
-        faults = {suite: self._prepare(suite) for suite in distinct}
+        prepared = {suite: self._prepare(suite) for suite in dict.fromkeys(suites)}
         with ThreadPoolExecutor(self.workers) as threads:
-            pending = {suite: threads.map(self._validate, suite.tests) for suite in distinct if not faults[suite]}
-            return {suite: faults[suite] or _useful_part(suite, list(pending[suite])) for suite in distinct}
+            validated = dict(zip(prepared, threads.map(self._rehearse, prepared.values()), strict=True))
+            pending = {
+                suite: threads.map(self._validate, [test for test in ready.tests if test.needs_validation])
+                for suite, ready in validated.items()
+                if isinstance(ready, Suite)
+            }
+            for suite, faults in pending.items():
+                validated[suite] = next(filter(None, faults), validated[suite])
+        return validated
 
-    def run(self, submissions: Sequence[Submission]) -> list[TestResult | str]:
+    def run(self, submissions: Sequence[Submission]) -> list[TestResult | Exception]:
         """Return a result for each submission. The suites must come from `validate`."""
-        distinct = {submission: _Progress(*submission) for submission in submissions}
+        distinct = {
+            (code, suite): _Progress(code, suite, Tally(len(suite.tests), self.scoring, self.total_s))
+            for code, suite in submissions
+        }
         # Every program's first test runs, then every second: a slow program spreads over all workers, and a score that
         # is decided is known before the program's next test is due.
-        tests = [(index, progress) for progress in distinct.values() for index in range(len(progress.suite.tests))]
-        tests.sort(key=lambda test: test[0])
+        jobs = [(index, progress) for progress in distinct.values() for index in range(progress.suite.job_count)]
+        jobs.sort(key=lambda job: job[0])
         with ThreadPoolExecutor(self.workers) as threads:
             list(threads.map(self._build, distinct.values()))
-            list(threads.map(lambda test: self._run_test(*test), tests))
-        return [self._final_result(distinct[submission]) for submission in submissions]
+            list(threads.map(lambda job: self._run_job(*job), jobs))
+        return [_final_result(distinct[submission]) for submission in submissions]
 
-    def _prepare(self, suite: Suite) -> str | None:
-        """Make sure that the sandbox can run this suite, and build what its programs share. Return any fault."""
+    def _prepare(self, suite: Suite) -> Suite | Exception:
+        """Make sure that the sandbox can run this suite, and build what its programs share."""
         try:
             try_language(self.sandboxes.sandbox, suite.language)
-            uploads, downloads = zip(*(test.traffic for test in suite.tests), strict=True)
-            self.sandboxes.sandbox.admit(suite.limits or self.limits, max(uploads), max(downloads))
+            self.sandboxes.sandbox.admit(suite.limits or self.limits, *suite.traffic)
             suite.prepare(self.sandboxes)
         except FAULTS as error:
-            return explain(error)
-        return None
+            return error
+        return suite
 
-    def _validate(self, test: Test) -> bool | str:
+    def _rehearse(self, suite: Suite | Exception) -> Suite | Exception:
+        if isinstance(suite, Exception):
+            return suite
         try:
-            return test.validate(self.sandboxes)
+            return suite.rehearsed(self.sandboxes).with_at_most(self.max_tests)
         except FAULTS as error:
-            return explain(error)
+            return error
+
+    def _validate(self, test: Test) -> Exception | None:
+        try:
+            test.validate(self.sandboxes)
+        except FAULTS as error:
+            return error
+        return None
 
     def _build(self, progress: _Progress) -> None:
         try:
             job = progress.suite.build(self.sandboxes, progress.code, progress.suite.limits or self.limits)
             progress.job = _map_files(job, lambda content: zlib.compress(content, 1))
         except CompileError as error:
-            progress.early_result = _does_not_compile(str(error))
+            progress.early_result = does_not_compile(str(error))
         except FAULTS as error:
             progress.early_result = _result_of_fault(error)
 
-    def _run_test(self, index: int, progress: _Progress) -> None:
-        if not progress.job or progress.early_result or self._is_decided_before(index, progress):
+    def _run_job(self, index: int, progress: _Progress) -> None:
+        if not progress.job or progress.early_result or progress.tally.is_decided_before(index):
             return
         try:
-            result = progress.suite.tests[index].run(self.sandboxes, _map_files(progress.job, zlib.decompress))
+            progress.suite.run(self.sandboxes, _map_files(progress.job, zlib.decompress), index, progress.tally)
         except FAULTS as error:
             progress.early_result = progress.early_result or _result_of_fault(error)
-            return
-        if result.verdict == "CE":
-            progress.early_result = _does_not_compile(result.why)
-        elif result.score < 1:
-            progress.failures[index] = result
-            if result.score == 0:
-                progress.first_zero = min(progress.first_zero, index)
-
-    def _is_decided_before(self, index: int, progress: _Progress) -> bool:
-        """Tell whether a test before this one has already fixed the program's score at 0."""
-        return self.scoring == "worst" and progress.first_zero < index
-
-    def _final_result(self, progress: _Progress) -> TestResult | str:
-        """Combine the tests' results into the program's, which names its worst test."""
-        total = len(progress.suite.tests)
-        failures = progress.failures
-        if progress.early_result and not self._is_decided_before(total, progress):
-            return progress.early_result
-        summary = f"passed {total - len(failures)} of {total} tests"
-        if not failures:
-            return TestResult(1.0, "AC", summary)
-        worst_index = min(failures, key=lambda index: (failures[index].score, index))
-        worst = failures[worst_index]
-        why = f"test {worst_index + 1}: {worst.why}"
-        if self.scoring == "worst":
-            return worst._replace(why=why)
-        scores = [failures[index].score if index in failures else 1.0 for index in range(total)]
-        return TestResult(fmean(scores), worst.verdict, f"{summary}; {why}")
 
 
 @cache
@@ -165,22 +152,15 @@ def _map_files(job: Job, transform: Callable[[bytes], bytes]) -> Job:
     return job._replace(files={name: transform(content) for name, content in job.files.items()})
 
 
-def _useful_part(suite: Suite, validations: Sequence[bool | str]) -> Suite | str:
-    """Keep the tests whose validation gave True, or return the first test's fault."""
-    for validation in validations:
-        if isinstance(validation, str):
-            return validation
-    if not any(validations):
-        return "no test calls the program"
-    return replace(suite, tests=tuple(compress(suite.tests, validations)))
+def _final_result(progress: _Progress) -> TestResult | Exception:
+    """A fault on one test does not matter if an earlier test has already decided the score."""
+    if progress.early_result and not progress.tally.is_complete:
+        return progress.early_result
+    return progress.tally.final_result()
 
 
-def _does_not_compile(why: str) -> TestResult:
-    return TestResult(0.0, "CE", f"it does not compile: {why}")
-
-
-def _result_of_fault(error: Exception) -> TestResult | str:
+def _result_of_fault(error: Exception) -> TestResult | Exception:
     """Score 0 for a program that brings down its worker. Any other fault leaves the program ungraded."""
     if isinstance(error, BroughtDownError):
         return TestResult(0.0, "RE", "the program brought down its worker")
-    return explain(error)
+    return error

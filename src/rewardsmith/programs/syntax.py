@@ -1,9 +1,10 @@
-"""Parse and inspect the Python in a row's tests and prompt. Nothing here runs it: that happens only in a sandbox."""
+"""Parse and inspect the Python in a row or an answer. Nothing here runs it: that happens only in a sandbox."""
 
 import ast
 import symtable
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from rewardsmith.programs.test_kinds import UngradableError
 
@@ -12,13 +13,16 @@ Block = list[ast.stmt]
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 IMPORTS = (ast.Import, ast.ImportFrom)
 
+_PARSER_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError)
+_LONGEST_PROGRAM = 200_000
+
 
 def parse(source: str) -> Block:
     """Return the source's statements, or raise UngradableError if it is not valid Python."""
     try:
         with warnings.catch_warnings(action="ignore"):  # Old tests are full of invalid escapes.
             return ast.parse(source).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+    except _PARSER_ERRORS as error:
         raise UngradableError(f"a test is not valid Python: {getattr(error, 'msg', error)}") from None
 
 
@@ -35,16 +39,63 @@ def unparse(statements: Block) -> str:
     return ast.unparse(ast.Module(statements, []))
 
 
-def ignoring_errors(statements: Block) -> ast.stmt:
-    """Wrap the statements in `try: ... except Exception: pass`."""
-    handler = ast.ExceptHandler(type=ast.Name("Exception", ast.Load()), name=None, body=[ast.Pass()])
-    return ast.Try(body=statements, handlers=[handler], orelse=[], finalbody=[])
+def compile_error(code: str) -> str | None:
+    """Return the message with which Python refuses a model's code, or None if it compiles."""
+    if len(code) > _LONGEST_PROGRAM:
+        return "it is too long to be inspected"
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(code, "main.py", "exec", dont_inherit=True)
+    except _PARSER_ERRORS as error:
+        return str(getattr(error, "msg", error))
+    return None
+
+
+def walk(trees: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Yield the nodes in the order of the source, but not those inside a literal: they are most of a test file."""
+    pending = list(trees)[::-1]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending += reversed(children(node))
+
+
+def children(node: ast.AST) -> list[ast.AST]:
+    if isinstance(node, ast.Name) or is_literal(node):
+        return []
+    return list(ast.iter_child_nodes(node))
+
+
+def is_literal(node: ast.AST) -> bool:
+    """Tell whether this is a constant, or a list or a tuple of constants at any depth."""
+    if isinstance(node, ast.Constant):
+        return True
+    if isinstance(node, ast.UnaryOp):
+        return isinstance(node.operand, ast.Constant)
+    if not isinstance(node, ast.List | ast.Tuple):
+        return False
+    if not hasattr(node, "is_literal"):  # The answer is kept on the node, since each pass over a file asks again.
+        vars(node)["is_literal"] = all(map(is_literal, node.elts))
+    return bool(vars(node)["is_literal"])
 
 
 def names_in(trees: Iterable[ast.AST], use: type[ast.expr_context]) -> set[str]:
     """Return the variables that the trees read, if `use` is `ast.Load`, or assign, if it is `ast.Store`."""
-    nodes = (node for tree in trees for node in ast.walk(tree))
-    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, use)}
+    return {node.id for node in walk(trees) if isinstance(node, ast.Name) and isinstance(node.ctx, use)}
+
+
+def is_star_import(node: ast.ImportFrom) -> bool:
+    return node.names[0].name == "*"
+
+
+def imported_modules(nodes: Iterable[ast.AST]) -> set[str]:
+    modules = set()
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            modules.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            modules.add(node.module)
+    return modules
 
 
 def bound_by(statement: ast.stmt) -> set[str]:
@@ -56,12 +107,26 @@ def bound_by(statement: ast.stmt) -> set[str]:
     return names_in([statement], ast.Store)
 
 
-def free_names(statements: Block) -> set[str]:
-    """Return the global names that the statements read and never set."""
+def free_names(source: str) -> set[str]:
+    """Return the global names that a test's source reads and never sets, apart from those that a module has."""
     try:
-        tables = [symtable.symtable(unparse(statements), "test.py", "exec")]
-    except SyntaxError as error:
-        raise UngradableError(f"a test is not valid Python: {error.msg}") from None
+        read, bound = _global_names(source)
+    except _PARSER_ERRORS as error:
+        raise UngradableError(f"a test is not valid Python: {getattr(error, 'msg', error)}") from None
+    return read - bound - {"__file__", "__builtins__"}
+
+
+def global_names(code: str) -> tuple[set[str], set[str]]:
+    """Return the global names that a model's code reads, and those that it sets. Invalid code has none."""
+    if len(code) <= _LONGEST_PROGRAM:
+        with suppress(*_PARSER_ERRORS):
+            return _global_names(code)
+    return set(), set()
+
+
+def _global_names(source: str) -> tuple[set[str], set[str]]:
+    with warnings.catch_warnings(action="ignore"):
+        tables = [symtable.symtable(source, "main.py", "exec")]
     read = set()
     bound = set()
     for table in tables:  # The list grows meanwhile, until it holds every nested scope.
@@ -73,7 +138,7 @@ def free_names(statements: Block) -> set[str]:
                 read.add(symbol.get_name())
             if symbol.is_assigned() or symbol.is_imported() or symbol.is_parameter():
                 bound.add(symbol.get_name())
-    return read - bound
+    return read, bound
 
 
 def last_name(node: ast.AST) -> str:

@@ -1,4 +1,4 @@
-"""The `Test` base class with its result, and the kinds of test that `code_execution` runs: Stdio, Call and Script."""
+"""The `Test` base class with its result, and the kinds of test that have an input and an output: Stdio and Call."""
 
 import json
 import marshal
@@ -6,12 +6,12 @@ import re
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
-from rewardsmith.programs.inside import program, test_side
-from rewardsmith.programs.inside.plain_values import same
+from rewardsmith.programs.inside import program
+from rewardsmith.programs.inside.plain_values import as_json, same
 from rewardsmith.programs.outputs import first_difference, shorten
-from rewardsmith.sandbox.jobs import MB, Job, Limits, Outcome, Runtime, Sandbox
+from rewardsmith.sandbox.jobs import MB, Job, Limits, Outcome, Sandbox
 
 Verdict = Literal["AC", "WA", "TLE", "MLE", "RE", "CE", "PA"]
 """Accepted, wrong answer, time or memory limit exceeded, runtime error, compile error, and partially accepted."""
@@ -24,12 +24,18 @@ class UngradableError(Exception):
     """A row's tests cannot be used. This is found without a program, so it holds for every completion alike."""
 
 
+class UnsuitedError(UngradableError):
+    """A row is sound, but is of a kind that cannot be judged as things are set up. Such rows are to be expected."""
+
+
 class TestResult(NamedTuple):
     """The score, the verdict and the reason, for one test or for all of a program's tests together."""
 
     score: float
     verdict: Verdict
     why: str = ""
+    spent_s: float = 0.0
+    """How long the program ran and slept."""
 
 
 def wrong_if(difference: str | None) -> TestResult:
@@ -58,17 +64,75 @@ class Test:
         """The bytes that go to a correct program, and that come back."""
         return 0, 0
 
-    def validate(self, sandboxes: Sandboxes) -> bool:
-        """Try it without a program. Raise UngradableError if it is faulty, and return False if it tests nothing."""
-        return True
+    @property
+    def size(self) -> int:
+        """The length of its input, by which `max_tests` chooses."""
+        return self.traffic[0]
+
+    @property
+    def needs_validation(self) -> bool:
+        return False
+
+    def validate(self, sandboxes: Sandboxes) -> None:
+        """Try it without a program, and raise UngradableError if it is faulty."""
 
     def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
         """Score the program that `job` runs."""
         raise NotImplementedError
 
 
+class OutputChecker(Protocol):
+    def rejection(self, sandboxes: Sandboxes, given: bytes, expected: bytes, got: bytes, is_json: bool) -> str | None:
+        """Return why an output is wrong, or None if it is right."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckedTest(Test):
+    """A test with one expected output, and perhaps a checker that accepts others too."""
+
+    checker: OutputChecker | None = None
+
+    @property
+    def expected(self) -> bytes:
+        raise NotImplementedError
+
+    @property
+    def needs_validation(self) -> bool:
+        return self.checker is not None
+
+    def validate(self, sandboxes: Sandboxes) -> None:
+        rejection = self.ask_checker(sandboxes, self.expected)
+        if rejection:
+            raise UngradableError(f"the checker fails on a test's own output: {rejection}")
+
+    def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
+        job = self.job_for(with_room_for_output(job, len(self.expected)))
+        outcome = sandboxes.sandbox.run(job)
+        result = run_failure(outcome, job.limits)
+        if result is None:
+            result = self.judge(sandboxes, outcome.collected if job.collect else outcome.stdout)
+        return result._replace(spent_s=outcome.spent_s)
+
+    def judge(self, sandboxes: Sandboxes, got: bytes) -> TestResult:
+        if self.checker is None:
+            return wrong_if(self.difference(got, sandboxes.tolerance))
+        if got == self.expected:
+            return TestResult(1.0, "AC")  # The checker accepted this output in `validate`.
+        return wrong_if(self.ask_checker(sandboxes, got))
+
+    def job_for(self, job: Job) -> Job:
+        """Give the program's job this test's input."""
+        raise NotImplementedError
+
+    def difference(self, got: bytes, tolerance: float) -> str | None:
+        raise NotImplementedError
+
+    def ask_checker(self, sandboxes: Sandboxes, got: bytes) -> str | None:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class Stdio(Test):
+class Stdio(CheckedTest):
     """A test that gives the program its input on stdin, and compares all of its stdout."""
 
     input: bytes
@@ -78,15 +142,23 @@ class Stdio(Test):
     def traffic(self) -> tuple[int, int]:
         return len(self.input), len(self.output)
 
-    def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
-        job = with_room_for_output(job, len(self.output))._replace(stdin=self.input)
-        outcome = sandboxes.sandbox.run(job)
-        failure = run_failure(outcome, job.limits)
-        return failure or wrong_if(first_difference(outcome.stdout, self.output, sandboxes.tolerance))
+    @property
+    def expected(self) -> bytes:
+        return self.output
+
+    def job_for(self, job: Job) -> Job:
+        return job._replace(stdin=self.input)
+
+    def difference(self, got: bytes, tolerance: float) -> str | None:
+        return first_difference(got, self.output, tolerance)
+
+    def ask_checker(self, sandboxes: Sandboxes, got: bytes) -> str | None:
+        assert self.checker
+        return self.checker.rejection(sandboxes, self.input, self.output, got, is_json=False)
 
 
 @dataclass(frozen=True)
-class Call(Test):
+class Call(CheckedTest):
     """A test that calls one function of the program, and compares the result as JSON."""
 
     name: str
@@ -99,64 +171,34 @@ class Call(Test):
     def traffic(self) -> tuple[int, int]:
         return len(self.arguments), len(self.results[0])
 
-    def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
-        job = with_room_for_output(_as_module(job, self.name), len(self.results[0]))._replace(stdin=self.arguments)
-        outcome = sandboxes.sandbox.run(job)
-        return run_failure(outcome, job.limits) or wrong_if(self._difference(outcome.stdout, sandboxes.tolerance))
+    @property
+    def expected(self) -> bytes:
+        return f"{self.results[0]}\n".encode()
 
-    def _difference(self, reply: bytes, tolerance: float) -> str | None:
-        if len(reply) > 10 * max(map(len, self.results)) + 1000:  # Parsing it could take a gigabyte.
-            return f"got a result of {len(reply):,} bytes, expected {shorten(self.results[0])}"
+    def job_for(self, job: Job) -> Job:
+        return as_module(job, self.name)._replace(stdin=self.arguments)
+
+    def difference(self, got: bytes, tolerance: float) -> str | None:
+        if len(got) > 10 * max(map(len, self.results)) + 1000:  # Parsing it could take a gigabyte.
+            return f"got a result of {len(got):,} bytes, expected {shorten(self.results[0])}"
         try:
-            got: Any = json.loads(reply)
+            value: Any = json.loads(got)
         except (ValueError, RecursionError):
             return "the program gave no readable result"
-        if any(same(got, json.loads(result), tolerance) for result in self.results):
+        if any(same(value, json.loads(result), tolerance) for result in self.results):
             return None
-        return f"got {shorten(reply.decode(errors='replace').strip())}, expected {shorten(self.results[0])}"
+        return f"got {shorten(got.decode(errors='replace').strip())}, expected {shorten(self.results[0])}"
 
-
-@dataclass(frozen=True)
-class Script(Test):
-    """A test in Python, which runs in a second sandbox and calls the program through proxies."""
-
-    source: str
-    names: tuple[str, ...]
-    """The script takes these names from the program."""
-    summary: str
-    """The start of its assertions, with which a failure is labelled."""
-
-    def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
-        script_job = self._job(job.limits, sandboxes.tolerance, dry_run=False)
-        script_outcome, program_outcome = sandboxes.sandbox.converse(script_job, _as_module(job))
-        result = run_failure(program_outcome, job.limits) or wrong_if(_script_failure(script_outcome))
-        if result.verdict in ("AC", "CE"):
-            return result
-        return result._replace(why=f"{self.summary}: {result.why}")
-
-    def validate(self, sandboxes: Sandboxes) -> bool:
-        """Run the script up to its first call of the program. One that ends without a call tests nothing."""
-        if not sandboxes.sandbox.is_local:
-            raise UngradableError(
-                f"tests written in Python talk to the program, which {sandboxes.sandbox.name} cannot do"
-            )
-        outcome = sandboxes.sandbox.run(self._job(Limits(), tolerance=0.0, dry_run=True))
-        if outcome.succeeded:
-            return False
-        if outcome.exit_code == test_side.CALLS_THE_PROGRAM:
-            return True
-        raise UngradableError(f"a test cannot run apart from the program: {_script_failure(outcome)}")
-
-    def _job(self, program_limits: Limits, tolerance: float, dry_run: bool) -> Job:
-        # The script must outlast the program, and may work out each answer itself.
-        limits = Limits(cpu_s=program_limits.cpu_s + 2, memory=max(2 * program_limits.memory, Limits().memory))
-        files = {"test.bin": marshal.dumps((self.source, self.names, tolerance, dry_run))}
-        runtime = Runtime(modules=(test_side.__name__, *heavy_imports(self.source)))
-        return Job(("python", "-m", test_side.__name__), files, limits=limits, runtime=runtime)
+    def ask_checker(self, sandboxes: Sandboxes, got: bytes) -> str | None:
+        assert self.checker
+        arguments = json.dumps(as_json(marshal.loads(self.arguments)[0])).encode()
+        return self.checker.rejection(sandboxes, arguments, self.expected, got, is_json=True)
 
 
 def heavy_imports(source: str) -> tuple[str, ...]:
-    """Return the modules to preload for this code. numpy slows every fork, so only code that names it gets it."""
+    """Return the modules to preload for this code. They slow every fork, so only code that names one gets it."""
+    if "pandas" in source:
+        return ("numpy", "numpy.random", "pandas")
     if "numpy" in source:
         return ("numpy", "numpy.random")
     return ()
@@ -185,16 +227,7 @@ def run_failure(outcome: Outcome, limits: Limits) -> TestResult | None:
     return TestResult(0.0, "RE", why)
 
 
-def _script_failure(outcome: Outcome) -> str | None:
-    """Say why a test script failed, or return None if it passed."""
-    if outcome.succeeded:
-        return None
-    if outcome.breach:
-        return f"the test went over its own {outcome.breach} limit"
-    return shorten(outcome.last_error, 160) or f"the test exited with {outcome.exit_code}"
-
-
-def _as_module(job: Job, *arguments: str) -> Job:
+def as_module(job: Job, *arguments: str) -> Job:
     """Make the job load the program through `inside/program.py`, so that its functions can be called."""
     runtime = job.runtime._replace(modules=(*job.runtime.modules, program.__name__))
     return job._replace(command=("python", "-m", program.__name__, *arguments), runtime=runtime)

@@ -58,7 +58,7 @@ class GuardSettings(Options):
     no_gradient_steps: PositiveInt | None = 50
     """Save and stop after this many steps in a row without a gradient."""
     left_out: Share = 0.5
-    """Refuse to start when more than this share of a source's rows cannot be graded, or of its references fail."""
+    """Refuse to start when more than this share of a source's rows cannot be graded."""
     screening_s: PositiveFloat = 300
     """Training spends at most this many seconds on finding the rows that cannot be graded."""
 

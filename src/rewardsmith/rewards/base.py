@@ -98,6 +98,15 @@ class Cheats:
     """Tricks, each under a name that says what it does."""
 
 
+@dataclass(frozen=True)
+class RowFault:
+    """Why a row is not trained on."""
+
+    why: str
+    is_expected: bool = False
+    """A sound data set has such rows, as with interactive problems. Any number of them may be left out."""
+
+
 class Reward(Options):
     """A type of reward. Its fields are its options in a recipe.
 
@@ -135,6 +144,10 @@ class Reward(Options):
 
     def check_data(self, cells: Cells) -> None:
         """Raise InputError for rows that this reward, as it is set up, could never grade."""
+
+    def row_faults(self, problems: Sequence[Problem]) -> list[RowFault | None] | None:
+        """Return the fault of each problem that has one. With None, the rows are tried on their `right_answers`."""
+        return None
 
     def grade(self, episodes: Sequence[Episode], context: Context) -> list[Grade]:
         return [self.grade_one(episode, context) for episode in episodes]

@@ -47,6 +47,8 @@ class Plan:
     """The user's files that the rewards run."""
     allows_edits: bool
     """Whether the run may go on though those files were edited."""
+    digest_as_stored: str | None = None
+    """The data's digest over the columns that the folder's run read, if the rewards now read others too."""
 
 
 @dataclass(frozen=True)
@@ -158,7 +160,7 @@ def _refuse_changes(folder: RunFolder, info: Mapping[str, Any], stored: Mapping[
 
 def _training_changes(info: Mapping[str, Any], stored: Mapping[str, Any], plan: Plan) -> list[str]:
     """Describe what differs in the recipe, the number of steps and processes, the data and the base model."""
-    same_data = info["data_digest"] == plan.data_digest
+    same_data = info["data_digest"] in (plan.data_digest, plan.digest_as_stored)
     old_base = info.get("base_model", {})
     new_base = identify_base(plan.settings) if old_base else {}
 

@@ -31,9 +31,11 @@ class Bubblewrap(Isolation):
     name = "bubblewrap"
     namespaces: tuple[str, ...] = ("pid", "ipc", "uts", "net")
 
-    def __init__(self, folder: str, readable: Sequence[str], filters: tuple[bytes, bytes]) -> None:
+    def __init__(
+        self, folder: str, readable: Sequence[str], hidden: Sequence[str], filters: tuple[bytes, bytes]
+    ) -> None:
         # multiprocessing keeps its locks in /dev/shm, so that serves as the scratch folder and shares its cap.
-        super().__init__(_SCRATCH, readable, filters)
+        super().__init__(_SCRATCH, readable, hidden, filters)
 
     def launcher(self) -> list[str]:
         import shutil  # Not in the worker, whose forks would pay for its compression libraries.
@@ -52,6 +54,11 @@ class Bubblewrap(Isolation):
             command += ["--unshare-user", "--uid", str(_NOBODY), "--gid", str(_NOBODY)]
         for path in self.readable:
             command += ["--dir", os.path.dirname(path), "--ro-bind", path, path]
+        for path in self.hidden:
+            if os.path.isdir(path):
+                command += ["--tmpfs", path, "--remount-ro", path]
+            else:
+                command += ["--ro-bind", os.devnull, path]
         for device in DEVICES:
             command += ["--dir", os.path.dirname(device), "--dev-bind", device, device]
         for link, target in _SYMLINKS.items():

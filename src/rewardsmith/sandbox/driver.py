@@ -77,7 +77,7 @@ def _run(job: dict[str, Any], folder: str, user: int | None) -> dict[str, Any]:
     with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         stdin.write(unpack(job.pop("stdin")))
         stdin.seek(0)
-        exit_code, breach, cpu_s, was_held_up = _supervise(job, folder, user, [stdin, stdout, stderr])
+        exit_code, breach, cpu_s, asleep_s, was_held_up = _supervise(job, folder, user, [stdin, stdout, stderr])
         if exit_code == -signal.SIGXFSZ or os.fstat(stdout.fileno()).st_size > job["output"]:
             breach = "output"
         stdout.seek(0)
@@ -89,18 +89,24 @@ def _run(job: dict[str, Any], folder: str, user: int | None) -> dict[str, Any]:
             "stderr": stderr.read().decode(errors="replace"),
             "collected": pack(_collect(folder, job["collect"])),
             "cpu_s": cpu_s,
+            "asleep_s": asleep_s,
             "was_held_up": was_held_up,
         }
 
 
 def _supervise(
     job: dict[str, Any], folder: str, user: int | None, stdio: list[IO[bytes]]
-) -> tuple[int, str | None, float, bool]:
+) -> tuple[int, str | None, float, float, bool]:
     """Run the job until it ends or passes a limit.
 
-    Return the exit code, the breach, the CPU time, and whether time ran out while the job waited for a core.
+    Return the exit code, the breach, the CPU time, the time asleep, and whether time ran out in a wait for a core.
     """
-    memory_limit = job["memory"] + _resident_bytes(_stat("self"))  # A fork starts with the driver's memory.
+    # A fork starts with the driver's memory. Python needs as much again, and any other program sheds it.
+    inherited = _resident_bytes(_stat("self"))
+    if job["command"][0] == "python":
+        memory_limit = job["memory"] + inherited
+    else:
+        memory_limit = max(job["memory"], inherited + (1 << 20))
     started = time.monotonic()
     pid = _start(job, folder, user, stdio)
 
@@ -128,14 +134,14 @@ def _supervise(
     cpu_s = usage.ru_utime + usage.ru_stime
     exit_code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
     if max(peak_memory, usage.ru_maxrss * 1024) > memory_limit:
-        return exit_code, "memory", cpu_s, False
+        return exit_code, "memory", cpu_s, asleep_s, False
     used_s = max(cpu_s, sum(cpu_s_by_pid.values()))
     if used_s > job["cpu_s"]:
-        return exit_code, "time", cpu_s, False
+        return exit_code, "time", cpu_s, asleep_s, False
     if timed_out:
         was_held_up = used_s + asleep_s < _FAIR_SHARE * job["wall_s"]
-        return exit_code, "time", cpu_s, was_held_up
-    return exit_code, None, cpu_s, False
+        return exit_code, "time", cpu_s, asleep_s, was_held_up
+    return exit_code, None, cpu_s, asleep_s, False
 
 
 def _start(job: dict[str, Any], folder: str, user: int | None, stdio: list[IO[bytes]]) -> int:

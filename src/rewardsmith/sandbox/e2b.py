@@ -10,13 +10,15 @@ from typing import Any
 
 from rewardsmith.errors import InputError
 from rewardsmith.installation import install_command
-from rewardsmith.sandbox.jobs import Limits, WorkerLostError
-from rewardsmith.sandbox.remote import DRIVER, BusyError, RemoteSandbox
+from rewardsmith.sandbox.jobs import MB, Limits, WorkerLostError
+from rewardsmith.sandbox.remote import DRIVER, BusyError, MisconfiguredError, RemoteSandbox
 
 _IDLE_S = 300
 """A machine ends this long after its last job, so that a killed trainer leaves none running for long."""
 _DRIVER_S = 30
 """The driver gets this much time beyond the job's."""
+_MEMORY_ON_THE_BASE_TEMPLATE = 320 * MB
+"""That machine has 512 MB, of which its system and the driver need some."""
 
 
 class E2B(RemoteSandbox):
@@ -36,6 +38,9 @@ class E2B(RemoteSandbox):
         if not self.secret:
             raise InputError("E2B_API_KEY is not set. Set it in the environment, and never in a recipe.")
         self.sdk = e2b
+        self.template = os.environ.get("E2B_TEMPLATE", "").strip() or None
+        if self.template in (None, "base"):
+            self.usual_memory = _MEMORY_ON_THE_BASE_TEMPLATE
         self.idle: deque[Any] = deque()
         atexit.register(self.close)
 
@@ -53,13 +58,8 @@ class E2B(RemoteSandbox):
         """Run the driver on this machine, or on a new one if it is None. The machine is kept only if that works."""
         folder = f"/root/{uuid.uuid4().hex}"
         seconds = math.ceil(limits.wall_s) + _DRIVER_S
+        machine = machine or self._new_machine()
         try:
-            machine = machine or self.sdk.Sandbox.create(
-                template=os.environ.get("E2B_TEMPLATE"),
-                timeout=_IDLE_S,
-                allow_internet_access=False,
-                api_key=self.secret,
-            )
             machine.set_timeout(seconds + _IDLE_S)
             files = [{"path": f"{folder}/driver.py", "data": DRIVER}, {"path": f"{folder}/job.json", "data": job}]
             machine.files.write_files(files, user="root")
@@ -73,6 +73,21 @@ class E2B(RemoteSandbox):
             raise BusyError(f"{type(error).__name__}: {error}") from None
         self.idle.append(machine)
         return reply
+
+    def _new_machine(self) -> Any:
+        try:
+            return self.sdk.Sandbox.create(
+                template=self.template, timeout=_IDLE_S, allow_internet_access=False, api_key=self.secret
+            )
+        except self.sdk.AuthenticationException as error:
+            raise MisconfiguredError(f"E2B refuses the key. Check E2B_API_KEY. ({error})") from None
+        except Exception as error:
+            is_missing = isinstance(error, self.sdk.TemplateException | self.sdk.NotFoundException)
+            if is_missing or str(error).startswith(("400:", "403:", "404:")):
+                raise MisconfiguredError(
+                    f"E2B cannot start the template {self.template or 'base'!r}. Check E2B_TEMPLATE. ({error})"
+                ) from None
+            raise BusyError(f"{type(error).__name__}: {error}") from None
 
 
 def _discard(machine: Any) -> None:

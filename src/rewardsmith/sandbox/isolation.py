@@ -23,9 +23,13 @@ class Isolation:
     uses_seccomp = True
     """False if the filters are never loaded, so that libseccomp need not be installed."""
 
-    def __init__(self, folder: str, readable: Sequence[str], filters: tuple[bytes, bytes]) -> None:
+    def __init__(
+        self, folder: str, readable: Sequence[str], hidden: Sequence[str], filters: tuple[bytes, bytes]
+    ) -> None:
         self.folder = folder
         self.readable = readable
+        self.hidden = hidden
+        """These lie inside readable folders, and may not be read."""
         self.worker_filter, self.job_filter = filters
 
     def launcher(self) -> list[str]:

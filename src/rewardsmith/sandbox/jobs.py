@@ -81,6 +81,12 @@ class Outcome(NamedTuple):
     collected: bytes
     """The content of the file that `Job.collect` names."""
     cpu_s: float
+    asleep_s: float = 0.0
+
+    @property
+    def spent_s(self) -> float:
+        """The time for which the job held its worker, without its waits for a core."""
+        return self.cpu_s + self.asleep_s
 
     @property
     def succeeded(self) -> bool:
@@ -100,6 +106,8 @@ class Sandbox(Hashable, Protocol):
     """Only a local sandbox has this machine's files, and supports `converse`."""
     usual_workers: int
     """This many jobs run at once, unless the recipe sets `workers`."""
+    usual_memory: int
+    """A job gets this many bytes, unless the recipe or the problem sets a limit."""
 
     def admit(self, limits: Limits, upload: int, download: int) -> None:
         """Raise SandboxError unless a job with these limits, and this many bytes of input and output, can run."""

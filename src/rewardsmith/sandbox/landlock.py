@@ -40,10 +40,7 @@ class Landlock(Isolation):
         for device in DEVICES:
             self._allow(device, _READ_FILE | _WRITE_FILE)
         for path in self.readable:
-            rights = _EXECUTE | _READ_FILE
-            if os.path.isdir(path):
-                rights |= _READ_DIR
-            self._allow(path, rights)
+            self._allow_reading(path)
         linux.drop_capabilities()
         linux.load_filter(self.worker_filter)
 
@@ -51,6 +48,21 @@ class Landlock(Isolation):
         super().confine(limits)
         linux.call("syscall", linux.LANDLOCK_RESTRICT_SELF, self.ruleset, 0)
         linux.load_filter(self.job_filter)
+
+    def _allow_reading(self, path: str) -> None:
+        """Landlock can only grant. So a folder that holds something hidden is granted entry by entry."""
+        real_path = os.path.realpath(path)
+        if not os.path.exists(path) or any(f"{real_path}/".startswith(f"{hidden}/") for hidden in self.hidden):
+            return
+        if not os.path.isdir(path):
+            self._allow(path, _EXECUTE | _READ_FILE)
+        elif not any(hidden.startswith(f"{real_path}/") for hidden in self.hidden):
+            self._allow(path, _EXECUTE | _READ_FILE | _READ_DIR)
+        else:
+            self._allow(path, _READ_DIR)
+            for entry in os.scandir(path):
+                if not entry.is_symlink():  # Its target is granted where it lies, or not at all.
+                    self._allow_reading(entry.path)
 
     def _allow(self, path: str, rights: int) -> None:
         """Grant jobs these rights on the path and on everything under it."""

@@ -18,6 +18,7 @@ from typing import cast
 
 from rewardsmith.cores import core_share
 from rewardsmith.sandbox import paths
+from rewardsmith.sandbox.hidden import hidden_paths
 from rewardsmith.sandbox.isolation import Isolation
 from rewardsmith.sandbox.jobs import Breach, Job, Limits, Outcome, Runtime, SandboxError, WorkerLostError
 from rewardsmith.sandbox.linux import memory_file
@@ -38,6 +39,7 @@ class LocalSandbox:
     """
 
     is_local = True
+    usual_memory = Limits().memory
 
     def __init__(self, isolation: type[Isolation]) -> None:
         self.name = isolation.name
@@ -109,7 +111,7 @@ class Worker:
     def __init__(self, isolation: type[Isolation], runtime: Runtime) -> None:
         folder = str(Path(tempfile.gettempdir(), f"rewardsmith-{uuid.uuid4().hex}").resolve())
         filters = compile_filters(runtime.spawns) if isolation.uses_seccomp else (b"", b"")
-        settings = (folder, paths.readable_paths(runtime.readable), filters)
+        settings = (folder, paths.readable_paths(runtime.readable), hidden_paths(), filters)
         command = [*isolation(*settings).launcher(), paths.PYTHON, "-SsP", "-c", _BOOT, str(paths.PACKAGE.parent)]
         self.control, worker_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with worker_end, ExitStack() as close_on_failure:
@@ -160,19 +162,21 @@ class Worker:
         if heartbeat is not None:
             descriptors.append(heartbeat)
         files_size = sum(len(content) + _PAGE_SLACK for content in job.files.values())
-        header = marshal.dumps((tuple(job.limits), files_size, job.collect, len(inherited)))
+        is_python = job.command[0] == "python"
+        header = marshal.dumps((tuple(job.limits), files_size, job.collect, len(inherited), is_python))
         socket.send_fds(self.control, [header], descriptors)
 
         def wait_for_outcome() -> Outcome:
             # The worker holds the job to its limits. This deadline is for a worker that is stuck.
-            _, exit_code, cpu_s, *breaches = self._await_reply("done", 60 + 10 * job.limits.wall_s)
+            _, exit_code, cpu_s, asleep_s, *breaches = self._await_reply("done", 60 + 10 * job.limits.wall_s)
             breach = cast(Breach, breaches[0]) if breaches else None
             if os.fstat(stdout).st_size > job.limits.output:
                 breach = "output"
                 printed = b""
             else:
                 printed = _read(stdout)
-            return Outcome(int(exit_code), breach, printed, _tail(stderr), _read(collected), float(cpu_s))
+            times = float(cpu_s), float(asleep_s)
+            return Outcome(int(exit_code), breach, printed, _tail(stderr), _read(collected), *times)
 
         return wait_for_outcome
 

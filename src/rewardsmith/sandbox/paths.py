@@ -53,6 +53,9 @@ def environment() -> dict[str, str]:
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
         "MKL_NUM_THREADS": "1",
+        # pandas imports pyarrow, whose own allocators start a thread, and reserve gigabytes.
+        "JE_ARROW_MALLOC_CONF": "background_thread:false",
+        "ARROW_DEFAULT_MEMORY_POOL": "system",
         # Each further arena would reserve 64 MB of address space.
         "MALLOC_ARENA_MAX": "1",
     }

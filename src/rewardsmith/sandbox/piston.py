@@ -2,6 +2,8 @@
 
 import math
 import os
+import re
+import subprocess
 import threading
 from collections import Counter
 from typing import Any
@@ -17,6 +19,9 @@ _DRIVER_S = 2
 """The driver gets this much CPU time beyond the job's."""
 _QUEUE_S = 120
 """A busy server holds a request until one of its slots is free."""
+_RUNTIMES = (("python", "3.x"), ("python3", "*"))
+"""The name and the version of Python on a stock server, and on Open R1's workers."""
+_WORKER_JOB = re.compile(r"^piston-worker-(\d+) (\S+)$", re.MULTILINE)
 
 
 class Piston(RemoteSandbox):
@@ -30,6 +35,8 @@ class Piston(RemoteSandbox):
         if not (self.secret.isascii() and self.secret.isprintable()):
             raise InputError("PISTON_API_KEY holds characters that a header cannot. Check it.")
         addresses = os.environ.get("PISTON_ENDPOINTS", "").replace(",", " ").split()
+        if addresses == ["slurm"]:
+            addresses = _workers_under_slurm()
         self.endpoints = [_execute_url(address) for address in addresses]
         if not self.endpoints:
             raise InputError(
@@ -39,6 +46,7 @@ class Piston(RemoteSandbox):
         self.usual_workers = _WORKERS_PER_ENDPOINT * len(self.endpoints)
         self.busy: Counter[httpx.URL] = Counter()
         self.failures: Counter[httpx.URL] = Counter()
+        self.runtimes = dict.fromkeys(self.endpoints, _RUNTIMES[0])
         self.lock = threading.Lock()
         headers = {"Authorization": self.secret} if self.secret else {}
         self.client = httpx.Client(headers=headers, limits=httpx.Limits(max_connections=None))
@@ -66,10 +74,21 @@ class Piston(RemoteSandbox):
                     self.busy[endpoint] -= 1
 
     def _post(self, endpoint: httpx.URL, job: str, limits: Limits) -> httpx.Response:
+        """Send the job to the endpoint's Python, under whichever name the endpoint knows it by."""
+        known = self.runtimes[endpoint]
+        for runtime in dict.fromkeys([known, *_RUNTIMES]):
+            response = self._post_to(runtime, endpoint, job, limits)
+            if response.status_code != 400 or "runtime is unknown" not in response.text:
+                self.runtimes[endpoint] = runtime
+                break
+        return response
+
+    def _post_to(self, runtime: tuple[str, str], endpoint: httpx.URL, job: str, limits: Limits) -> httpx.Response:
+        language, version = runtime
         # The input travels in a file, because Piston adds a line end to stdin, and may cut a long one short.
         request = {
-            "language": "python",
-            "version": "3.x",
+            "language": language,
+            "version": version,
             "files": [{"name": "driver.py", "content": DRIVER}, {"name": "job.json", "content": job}],
             "run_timeout": math.ceil(1000 * (limits.wall_s + 1)),
             "run_cpu_time": math.ceil(1000 * min(limits.cpu_s + 2 + _DRIVER_S, limits.wall_s + 1)),
@@ -78,6 +97,19 @@ class Piston(RemoteSandbox):
             return self.client.post(endpoint, json=request, timeout=httpx.Timeout(limits.wall_s + _QUEUE_S, connect=10))
         except httpx.HTTPError as error:
             raise BusyError(f"{type(error).__name__}: {error}") from None
+
+
+def _workers_under_slurm() -> list[str]:
+    """Find Open R1's workers. Each is a job that has its port in its name."""
+    command = ["squeue", "--noheader", "--states=RUNNING", "--format=%j %N"]
+    try:
+        jobs = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+    except (OSError, subprocess.SubprocessError) as error:
+        raise InputError(f"PISTON_ENDPOINTS is slurm, but squeue failed: {error}") from None
+    addresses = sorted(f"{node}:{port}" for port, node in _WORKER_JOB.findall(jobs))
+    if not addresses:
+        raise InputError("PISTON_ENDPOINTS is slurm, but no job named piston-worker-PORT is running. Start some.")
+    return addresses
 
 
 def _execute_url(address: str) -> httpx.URL:

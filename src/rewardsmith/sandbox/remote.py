@@ -52,6 +52,10 @@ class RefusedError(SandboxError):
     """The service will not take such a request, however often it is asked."""
 
 
+class MisconfiguredError(RefusedError):
+    """The service refuses our key, or lacks what we ask it to run on. The message says what to change."""
+
+
 class OutputCutError(Exception):
     """The reply was longer than the service allows."""
 
@@ -73,6 +77,7 @@ class RemoteSandbox:
 
     name: str
     usual_workers: int
+    usual_memory = Limits().memory
     servers: Sequence[str]
     remedy: str
     """This tells the user what to change when the service cannot take a job."""
@@ -167,6 +172,8 @@ class RemoteSandbox:
                 fault = outcome.last_error or f"a limit on {outcome.breach}"
         except OutputCutError:
             fault = "a limit on output"
+        except MisconfiguredError:
+            raise
         except (WorkerLostError, RefusedError) as error:
             fault = str(error)
         if fault:
@@ -268,7 +275,8 @@ def _parse_reply(reply: str, limits: Limits) -> tuple[Outcome, bool]:
         exit_code = fields["exit_code"]
         if breach not in (None, *get_args(Breach)) or not -signal.NSIG < exit_code < 256:
             raise ValueError
-        outcome = Outcome(int(exit_code), breach, stdout, str(fields["stderr"]), collected, float(fields["cpu_s"]))
+        times = float(fields["cpu_s"]), float(fields.get("asleep_s", 0))
+        outcome = Outcome(int(exit_code), breach, stdout, str(fields["stderr"]), collected, *times)
         return outcome, fields["was_held_up"] is True
     except (ValueError, TypeError, LookupError, RecursionError, OverflowError, zlib.error):
         raise WorkerLostError(f"the reply is unreadable: {reply[-80:]!r}") from None

@@ -22,6 +22,7 @@ class Retrying:
         self.name = sandbox.name
         self.is_local = sandbox.is_local
         self.usual_workers = sandbox.usual_workers
+        self.usual_memory = sandbox.usual_memory
 
     def admit(self, limits: Limits, upload: int, download: int) -> None:
         self.sandbox.admit(limits, upload, download)

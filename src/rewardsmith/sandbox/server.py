@@ -73,7 +73,6 @@ class Server:
         self.control = control
         self.isolation = isolation
         self.baseline = measure([os.getpid()])
-        """Every fork starts with the worker's memory, so a job's limits are raised by this much."""
         self.child_ended = linux.signal_file(signal.SIGCHLD)
         self.events = select.poll()
         for descriptor in (control, self.child_ended):
@@ -89,23 +88,32 @@ class Server:
             header, descriptors, *_ = socket.recv_fds(self.control, MAX_MESSAGE, _MAX_DESCRIPTORS)
             if not header:
                 return
-            limit_values, files_size, collect, inherited_count = marshal.loads(header)
+            limit_values, files_size, collect, inherited_count, is_python = marshal.loads(header)
             limits = Limits(*limit_values)
-            limits = limits._replace(scratch=limits.scratch + files_size, memory=limits.memory + self.baseline.memory)
+            limits = limits._replace(scratch=limits.scratch + files_size, memory=self._memory_limit(limits, is_python))
             try:
                 self.isolation.prepare_scratch(limits.scratch)
             except OSError as error:
                 self.control.send(f"unable: {error}".encode())
                 return
             inherited = descriptors[:inherited_count]
-            exit_code, cpu_s, breach = self._run(limits, collect, inherited, *descriptors[inherited_count:])
-            self.control.send(f"done {exit_code} {cpu_s} {breach or ''}".encode())
+            exit_code, cpu_s, asleep_s, breach = self._run(limits, collect, inherited, *descriptors[inherited_count:])
+            self.control.send(f"done {exit_code} {cpu_s} {asleep_s} {breach or ''}".encode())
             self.isolation.clear_scratch()
+
+    def _memory_limit(self, limits: Limits, is_python: bool) -> int:
+        """A fork starts with the worker's memory. A Python program keeps that, and any other sheds it as it starts."""
+        if is_python:
+            return limits.memory + self.baseline.memory
+        return max(limits.memory, self.baseline.memory + MB)
 
     def _run(
         self, limits: Limits, collect: str | None, inherited: list[int], collected: int, heartbeat: int | None = None
-    ) -> tuple[int, float, Breach | None]:
-        """Run one job in a fork, which gets the `inherited` descriptors. Return its exit code, CPU time and breach."""
+    ) -> tuple[int, float, float, Breach | None]:
+        """Run one job in a fork, which gets the `inherited` descriptors.
+
+        Return its exit code, its CPU time, the time that it slept, and its breach.
+        """
         pid = os.fork()
         if pid == 0:
             self._become_job(limits, inherited)
@@ -125,7 +133,7 @@ class Server:
             breach = meter.breach(cpu_s, peak_memory, [])
         if breach is None and exit_code == -signal.SIGXFSZ:
             breach = "output"
-        return exit_code, cpu_s, breach
+        return exit_code, cpu_s, meter.asleep_s, breach
 
     def _watch(self, pid: int, meter: Meter) -> Breach | None:
         """Wait until the job's first process ends, or the job passes a limit."""

@@ -42,7 +42,9 @@ _ALWAYS_ALLOWED = """
     getpid getppid gettid getuid geteuid getgid getegid getresuid getresgid getgroups getpgrp getpriority
     getrlimit setrlimit getrusage getrandom uname sysinfo execve wait4 waitid exit exit_group
 """
-_ONLY_IN_NAMESPACES = "setsid setpgid chmod fchmod fchmodat utimensat truncate fallocate"
+_ONLY_IN_NAMESPACES = """
+    setsid setpgid chmod fchmod fchmodat utimensat truncate fallocate listxattr llistxattr flistxattr getxattr
+"""
 """These are harmless only where no other process, and no file of ours, can be named. The same goes for signals."""
 _FOR_THE_WORKER = "recvmsg mount umount2 capset"
 """The worker needs these. A job inherits them, but has no capabilities to mount with."""

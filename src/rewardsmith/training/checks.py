@@ -259,7 +259,9 @@ def _screen_together(recipe: Recipe, problems: Sequence[ProblemRef]) -> Screenin
     local = screen(recipe, share, recipe.settings.guards.screening_s)
     seen: set[str] = set()
     left_out: dict[str, str] = {}
+    expected: set[str] = set()
     for screening in gather_object([local]):
         seen.update(screening.seen)
         left_out.update(screening.left_out)
-    return Screening(seen, dict(sorted(left_out.items())))
+        expected.update(screening.expected)
+    return Screening(seen, dict(sorted(left_out.items())), expected)

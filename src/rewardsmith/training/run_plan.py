@@ -1,10 +1,12 @@
 """Find the rows that a run can train on, and plan the run on them: its steps, and what a resume must match."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from rewardsmith.data.problems import ProblemRef
-from rewardsmith.data.splits import Splits
+from rewardsmith.data.splits import Splits, digest_of_data
 from rewardsmith.errors import InputError
 from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.preflight.findings import Findings
@@ -77,7 +79,21 @@ def examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screene
     settings = resolved_recipe(recipe, trl.complete)
     code = code_of_signal(recipe.signal)
     plan = Plan(settings, steps, processes, splits.digest, code, recipe.settings.allow_reward_edits)
+    if goes_on:
+        info = on_main_process(folder.read_info) or {}
+        plan = replace(plan, digest_as_stored=_digest_as_stored(data.splits, recipe.signal.columns(), info))
     return GradableRows(recipe, splits, left_out, plan)
+
+
+def _digest_as_stored(splits: Splits, read_now: set[str], info: Mapping[str, Any]) -> str | None:
+    """A later release of a reward may read more columns. That must not make a run's data look changed."""
+    newly_read = set()
+    for origin, stored in zip(splits.origins, info.get("sources", []), strict=False):
+        columns = origin.train.columns
+        newly_read |= {name for name in read_now & columns.keys() if columns[name] not in stored["read"]}
+    if not newly_read:
+        return None
+    return digest_of_data(splits, read_now - newly_read)
 
 
 def _refuse_stale_weights(recipe: Recipe, findings: Findings) -> None:

@@ -1,10 +1,10 @@
 """Build and test a program for one subtask of an IOI problem, as the contest's grading system, CMS, does."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from rewardsmith.programs.contests.rows import CHECKER_LIMITS
+from rewardsmith.programs.checkers import CHECKER_LIMITS
 from rewardsmith.programs.languages import BINARY, LANGUAGES, CompileError, compile_program
 from rewardsmith.programs.outputs import first_difference_in_words, shorten
 from rewardsmith.programs.suites import Suite
@@ -13,8 +13,8 @@ from rewardsmith.programs.test_kinds import (
     Stdio,
     TestResult,
     UngradableError,
+    UnsuitedError,
     run_failure,
-    with_room_for_output,
     wrong_if,
 )
 from rewardsmith.sandbox.jobs import Job, Limits, Outcome, Sandbox, channel_paths
@@ -36,25 +36,22 @@ class Source:
 class Batch(Stdio):
     """A test of a batch task: the program reads stdin, and the checker, if there is one, scores its stdout."""
 
-    checker: Source | None
+    cms_checker: Source | None
 
-    def validate(self, sandboxes: Sandboxes) -> bool:
-        if self.checker and self.output.strip():
-            result = self.compare(sandboxes, self.output)
-            if result.score == 0:
-                raise UngradableError(f"the checker fails on a test's own output: {result.why}")
-        return True
+    @property
+    def needs_validation(self) -> bool:
+        return bool(self.cms_checker and self.output.strip())
 
-    def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
-        job = with_room_for_output(job, len(self.output))._replace(stdin=self.input)
-        outcome = sandboxes.sandbox.run(job)
-        return run_failure(outcome, job.limits) or self.compare(sandboxes, outcome.stdout)
+    def validate(self, sandboxes: Sandboxes) -> None:
+        result = self.judge(sandboxes, self.output)
+        if result.score == 0:
+            raise UngradableError(f"the checker fails on a test's own output: {result.why}")
 
-    def compare(self, sandboxes: Sandboxes, got: bytes) -> TestResult:
+    def judge(self, sandboxes: Sandboxes, got: bytes) -> TestResult:
         """Score an output with the checker or, without one, by comparing its words."""
-        if self.checker is None:
+        if self.cms_checker is None:
             return wrong_if(first_difference_in_words(got, self.output))
-        checker = _compiled(sandboxes.local_sandbox(), self.checker)
+        checker = _compiled(sandboxes.local_sandbox(), self.cms_checker)
         files = {"input.txt": self.input, "correct_output.txt": self.output, "solution_output.txt": got}
         job = checker._replace(command=(*checker.command, *files), files={**checker.files, **files})
         return _read_score(sandboxes.local_sandbox().run(job), "the checker")
@@ -71,13 +68,6 @@ class Communication(Batch):
     uses_fifos: bool
     """The program gets the paths of its pipes as arguments, instead of using stdin and stdout."""
 
-    def validate(self, sandboxes: Sandboxes) -> bool:
-        if not sandboxes.sandbox.is_local:
-            raise UngradableError(
-                f"a communication task's manager talks to the program, which {sandboxes.sandbox.name} cannot do"
-            )
-        return super().validate(sandboxes)
-
     def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
         manager_job = self._manager_job(sandboxes, job.limits)
         manager_outcome, *outcomes = sandboxes.sandbox.converse(manager_job, *self._program_jobs(job))
@@ -88,8 +78,8 @@ class Communication(Batch):
             failure = run_failure(outcome, job.limits)
             if failure:
                 return failure
-        if self.checker and self.output.strip() and manager_outcome.succeeded:
-            return self.compare(sandboxes, manager_outcome.stdout)
+        if self.cms_checker and self.output.strip() and manager_outcome.succeeded:
+            return self.judge(sandboxes, manager_outcome.stdout)
         return _read_score(manager_outcome, "the manager")
 
     def _manager_job(self, sandboxes: Sandboxes, program_limits: Limits) -> Job:
@@ -123,12 +113,20 @@ class Subtask(Suite):
     problem_header: str = ""
     """The header that is named after the problem, or "" for none."""
 
+    def program(self, blocks: Sequence[str]) -> str:
+        """The grader has the `main`, so that is no sign of which fence holds the program."""
+        return super().program(blocks[-1:] if self.graders else blocks)
+
     def prepare(self, sandboxes: Sandboxes) -> None:
+        test = self.tests[0]  # All tests have the same checker and manager.
+        if isinstance(test, Communication) and not sandboxes.sandbox.is_local:
+            raise UnsuitedError(
+                f"a communication task's manager talks to the program, which {sandboxes.sandbox.name} cannot do"
+            )
         for grader in self.graders:
             _compiled(sandboxes.sandbox, grader, "-c")
-        test = self.tests[0]  # All tests have the same checker and manager.
-        if isinstance(test, Batch) and test.checker:
-            _compiled(sandboxes.local_sandbox(), test.checker)
+        if isinstance(test, Batch) and test.cms_checker:
+            _compiled(sandboxes.local_sandbox(), test.cms_checker)
         if isinstance(test, Communication):
             _compiled(sandboxes.local_sandbox(), test.manager)
 

@@ -7,13 +7,15 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from rewardsmith.programs.cells import unpacked
 from rewardsmith.programs.contests.ioi import Batch, Communication, Source, Subtask
 from rewardsmith.programs.contests.rows import read_limits, read_pair, stored_tests
-from rewardsmith.programs.suites import unpacked
-from rewardsmith.programs.test_kinds import UngradableError
+from rewardsmith.programs.test_kinds import UngradableError, UnsuitedError
 from rewardsmith.sandbox.jobs import MAX_PARTNERS
 
-COLUMNS = ("id", "year", "task_type", "time_limit", "memory_limit", "grader_files", "test_names", "test_cases")
+COLUMNS = (
+    "id", "year", "score", "task_type", "time_limit", "memory_limit", "grader_files", "test_names", "test_cases",
+)  # fmt: skip
 _PROCESSES_KEY = "task_type_parameters_Communication_num_processes"
 _USER_IO_KEY = "task_type_parameters_Communication_user_io"
 _MANAGER_ARGUMENTS_KEY = "task_type_parameters_Communication_manager_args"
@@ -24,6 +26,8 @@ Files = Mapping[PurePosixPath, bytes]
 
 def read_subtask(row: Mapping[str, Any], store: str, time_multiplier: float) -> Subtask:
     """Read a row as a suite. Tests that the row only names come from `store`, as `open_store` describes."""
+    if str(row.get("score")).strip() in ("0", "0.0"):
+        raise UnsuitedError("the subtask is worth no points: it holds only the samples, which the prompt shows")
     files = read_files(row.get("grader_files"))
     settings = _settings(files)
     checker = _find_source(files, "checker.cpp")
@@ -32,7 +36,7 @@ def read_subtask(row: Mapping[str, Any], store: str, time_multiplier: float) -> 
     grader = _find_source(files, "grader.cpp")
     pairs = _test_pairs(row, store)
 
-    kind = task_type(row.get("task_type"), files)
+    kind = _task_type(row.get("task_type"), files)
     if kind == "batch":
         linked = grader or stub
         tests = tuple(Batch(*pair, checker) for pair in pairs)
@@ -43,7 +47,7 @@ def read_subtask(row: Mapping[str, Any], store: str, time_multiplier: float) -> 
         arguments, processes, uses_fifos = _communication_settings(settings, linked)
         tests = tuple(Communication(*pair, checker, manager, arguments, processes, uses_fifos) for pair in pairs)
     else:
-        raise UngradableError(f"{kind!r:.40} tasks cannot be judged")
+        raise UnsuitedError(f"{kind!r:.40} tasks cannot be judged")
 
     # The program may not include testlib.h, or whatever else stands beside the checker.
     headers = _headers({path: text for path, text in files.items() if path.parent.name != "checker"})
@@ -72,7 +76,7 @@ def read_files(cell: Any) -> Files:
         raise UngradableError("grader_files is not a list of paths with their text") from None
 
 
-def task_type(cell: Any, files: Files) -> str:
+def _task_type(cell: Any, files: Files) -> str:
     """Return the task type in grader_config.json, or else in the row's cell, or else the one that the files imply."""
     declared = _settings(files).get("task_type") or unpacked(cell)
     if declared:

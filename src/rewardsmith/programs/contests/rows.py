@@ -7,8 +7,6 @@ from typing import Any
 from rewardsmith.programs.test_kinds import UngradableError
 from rewardsmith.sandbox.jobs import MB, Limits
 
-CHECKER_LIMITS = Limits(cpu_s=30, memory=2048 * MB)
-
 _MAX_SECONDS = 600
 _LEAST_BYTES = 1 << 17
 """A memory limit below this is in megabytes, as Codeforces gives it. The IOI gives bytes."""

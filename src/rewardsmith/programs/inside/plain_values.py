@@ -1,13 +1,17 @@
 """Convert a program's results to plain data and compare them, without ever calling the program's `__eq__`."""
 
 import math
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Iterator, Mapping, MappingView
+from itertools import repeat
 from numbers import Rational
 from typing import Any
 
 PROGRAM_MODULE = "solution"
 ATOMS = (type(None), bool, int, float, str)
+USUAL_TOLERANCE = 1e-6
+_DECIMALS_OF_AN_APPROXIMATION = 6
+_ROUNDING_ERROR = 1e-13
 _JSON_KEYS = {None: "null", True: "true", False: "false"}
 
 
@@ -69,21 +73,33 @@ def _json_key(key: object) -> str:
 def same(got: Any, expected: Any, tolerance: float) -> bool:
     """Compare as `==` does, but with a tolerance wherever a float is expected."""
     if isinstance(expected, float) and isinstance(got, int | float):
-        return close(got, expected, tolerance)
-    for kind in (list, tuple):
-        if isinstance(expected, kind) and isinstance(got, kind):
-            return len(got) == len(expected) and all(map(same, got, expected, [tolerance] * len(got)))
-    if isinstance(expected, dict) and isinstance(got, dict) and got != expected:
-        if type(got) is type(expected) is OrderedDict and list(got) != list(expected):
-            return False
+        return close(got, expected, tolerance, decimals_in(float.__repr__(expected)))
+    if type(expected) in (list, tuple) and isinstance(got, type(expected)):
+        return got == expected or (len(got) == len(expected) and all(map(same, got, expected, repeat(tolerance))))
+    if type(expected) is dict and isinstance(got, dict) and got != expected:
         return got.keys() == expected.keys() and all(same(got[key], expected[key], tolerance) for key in expected)
     return bool(got == expected)
 
 
-def close(got: float, expected: float, tolerance: float) -> bool:
-    """Tell whether the absolute or the relative error is within the tolerance, as contests do. NaN equals NaN."""
+def close(got: float, expected: float, tolerance: float, decimals: int) -> bool:
+    """Tell whether the absolute or the relative error is within the tolerance, as contests do. NaN equals NaN.
+
+    `decimals` counts the digits after the point with which the expected value is written. A few of them show an exact
+    value, such as a price. Its last digit must then be right, however large the value is.
+    """
     try:
-        both_nan = math.isnan(got) and math.isnan(expected)
-        return both_nan or math.isclose(got, expected, rel_tol=tolerance, abs_tol=tolerance)
+        if math.isnan(got) and math.isnan(expected):
+            return True
+        if not math.isclose(got, expected, rel_tol=tolerance, abs_tol=tolerance):
+            return False
+        if tolerance > USUAL_TOLERANCE or decimals >= _DECIMALS_OF_AN_APPROXIMATION:
+            return True
+        return math.isclose(got, expected, rel_tol=_ROUNDING_ERROR, abs_tol=0.5 / 10**decimals)
     except OverflowError:  # An integer beyond any float.
         return False
+
+
+def decimals_in(written: str) -> int:
+    if "e" in written.lower():
+        return _DECIMALS_OF_AN_APPROXIMATION
+    return len(written.partition(".")[2])

@@ -1,154 +1,133 @@
-"""Run one test script in a sandbox apart from the program, with proxies for its names. Exit code 0 is a pass."""
+"""Run a row's Python tests, as the request on stdin asks, and report on stdout."""
 
-import copy
 import marshal
 import os
 import random
-import reprlib
 import sys
-from collections.abc import Callable
-from typing import Any
+from functools import partial
+from importlib import import_module
+from types import ModuleType
+from typing import Any, NoReturn
 
-from rewardsmith.programs.inside.plain_values import UnreadableError, same
-from rewardsmith.programs.inside.program import COPY, GET, LOOK_UP, SET
-from rewardsmith.programs.inside.rpc import Function, Peer, Remote, fail
-from rewardsmith.programs.inside.wire import encode
+from rewardsmith.programs.inside import apart, program
+from rewardsmith.programs.inside.comparisons import expect, harden_numpy, protect
+from rewardsmith.programs.inside.protocol import EXPECT, PROTECT, SESSION, VET, Reporter, Request, TestFile
+from rewardsmith.programs.inside.session import Session
+from rewardsmith.programs.inside.stand_in import DryRun
+from rewardsmith.programs.inside.tampering import Watch, watch_libraries, watch_tests
+from rewardsmith.programs.inside.vetting import NoVetter, Vetter
 
-CALLS_THE_PROGRAM = 3
-"""A dry run exits with this code when it gets as far as a call that can be sent."""
-EXPECT = "__expect__"
-"""`scripts.py` writes this function's name into a script, in place of the `==` in an assert."""
-PROTECT = "__protect__"
-"""`scripts.py` writes this function's name around an argument that the program must get only a copy of."""
-
-_FORWARDED = ("len", "iter", "getitem", "setitem", "delitem", "contains", "str", "repr", "int", "float", "neg", "mul",
-              "truediv")  # fmt: skip
-"""A proxy passes these special methods on to the program's object."""
-_BETWEEN_INSTANCES = ("add", "sub", "lt", "le", "gt", "ge")
-"""These are passed on only between two proxies, or the program would decide `abs(Area(2) - 12.57) < 0.01` itself."""
+TESTS_MODULE = "test_solution"
+START_PROGRAM = "--start-program"
+"""With this argument, the program is forked from this process. Otherwise two more arguments may name its pipes."""
 
 
 def main() -> None:
-    with open("test.bin", "rb") as file:
-        source, program_names, tolerance, dry_run = marshal.load(file)
-    namespace = vars(sys.modules["__main__"])
-
-    def expect(got: Any, expected: Any) -> bool:
-        if not same(got, expected, tolerance):
-            raise AssertionError(f"got {reprlib.repr(got)}, expected {reprlib.repr(expected)}")
-        return True
-
-    peer_class = _DryRunPeer if dry_run else Peer
-    peer = peer_class(namespace, [])
-    namespace.update({EXPECT: expect, PROTECT: copy.deepcopy})
-    namespace.update({name: _look_up(peer, name) for name in program_names})
-    random.seed(0)  # Every completion meets the same random cases.
-    numpy = sys.modules.get("numpy")
-    if numpy:
-        numpy.random.seed(0)
-        vars(numpy)["allclose"] = _refusing_emptiness(numpy.allclose, numpy.size)
-        if "assert_allclose" in source:
-            numpy.testing.assert_allclose = _refusing_emptiness(numpy.testing.assert_allclose, numpy.size)
+    connection = _connect(sys.argv[1:])
+    del sys.argv[1:]
+    request, file = _read_request()
+    _, output = program.take_stdio()
+    session_class = DryRun if request.is_dry_run else Session
+    session = session_class(request, Reporter(output.fileno(), request.secret), file.uses_pytest)
+    run_file = partial(_run_file, file, session, connection)
     try:
-        exec(compile(source, "test.py", "exec"), namespace)
+        if file.uses_pytest:
+            from rewardsmith.programs.inside.pytest_side import run_pytest
+
+            run_pytest(TESTS_MODULE, file, session, run_file)
+        else:
+            sys.modules[TESTS_MODULE] = ModuleType(TESTS_MODULE)
+            run_file(sys.modules[TESTS_MODULE])
     except BaseException as error:
-        fail(f"{type(error).__name__}: {error}".removeprefix("AssertionError: ") or "the assertion is false")
+        session.stop("aborted", program.describe(error))
     os._exit(0)
 
 
-def _refusing_emptiness(compare: Callable[..., Any], size: Callable[[Any], int]) -> Callable[..., Any]:
-    """Make a numpy comparison fail when only one side is empty. To numpy, an empty list is close to any number."""
-
-    def checked(*arguments: Any, **keywords: Any) -> Any:
-        is_empty = [size(side) == 0 for side in arguments[:2]]
-        if any(is_empty) and not all(is_empty):
-            raise AssertionError("one side of a comparison is empty")
-        return compare(*arguments, **keywords)
-
-    return checked
+def _connect(arguments: list[str]) -> apart.Connection | None:
+    if arguments == [START_PROGRAM]:
+        return apart.start_program()
+    if arguments:
+        return apart.connect(*map(int, arguments))
+    return None
 
 
-def _look_up(peer: Peer, name: str) -> Any:
-    """Return the program's value for a name: a copy if it is data, and otherwise a proxy."""
-    value = peer.call(LOOK_UP, (name,), {})
-    # The test's spelling decides what may have methods. If the program did, any result could answer as it liked.
-    if name[0].isupper():
-        return _as_proxy_of_kind(_Class, value)
-    return value
+def _read_request() -> tuple[Request, TestFile]:
+    """Read stdin and empty it, so that a program cannot open it again."""
+    request, file = marshal.loads(sys.stdin.buffer.read())
+    os.ftruncate(0, 0)
+    return Request(*request), TestFile(*file)
 
 
-def _as_proxy_of_kind(kind: type[Remote], value: Any) -> Any:
-    """Replace a function proxy by one of this kind, also in later messages. Any other value stays as it is."""
-    if type(value) is not Function:
-        return value
-    proxy = kind(value._peer, value._number)
-    value._peer.proxies[value._number] = proxy
-    return proxy
+def _run_file(file: TestFile, session: Session, connection: apart.Connection | None, module: ModuleType) -> None:
+    """Load the program, and run the test file's top level in `module`. A script's asserts run meanwhile."""
+    # The tests' modules are imported before the program can write a file under one of their names.
+    for name in file.imports:
+        import_module(name)
+    harden_numpy(file.words)
+    _seed_random_numbers()
+    namespace = vars(module)
+    namespace.update({SESSION: session, EXPECT: partial(expect, session.request.tolerance), PROTECT: protect})
+    namespace[VET] = NoVetter()
+
+    watch = None
+    if isinstance(session, DryRun):
+        solution = session.load_stand_in()
+    elif connection:
+        solution = connection.load(session, file.imported_names)
+    else:
+        namespace[VET] = Vetter(session, TESTS_MODULE, file.words)
+        watch = watch_libraries(file)
+        session.find_tampering = watch.find_change
+        solution = _load_here(module, watch)
+        session.check_for_tampering()
+    if not connection:
+        sys.modules["__main__"] = solution  # Tests that were written to follow the program patch it by this name.
+    namespace.update({name: _program_value(solution, name, session) for name in file.free_names})
+    session.reporter.send("loaded")
+
+    _seed_random_numbers()
+    exec(marshal.loads(file.code) if isinstance(file.code, bytes) else file.code, namespace)
+    if watch and file.uses_pytest:
+        watch_tests(watch, module, file.words)
 
 
-class _Instance(Remote):
-    """A proxy for an object that the test made from one of the program's classes."""
+def _load_here(tests: ModuleType, watch: Watch) -> ModuleType:
+    """Load the program, and discard whatever it has put among the tests' globals."""
+    before = dict(vars(tests))
+    solution = program.load()
+    vars(tests).clear()
+    vars(tests).update(before)
+    watch.add(vars(tests), [SESSION, EXPECT, PROTECT, VET])
+    return solution
 
+
+def _seed_random_numbers() -> None:
+    """Have every completion meet the same random cases."""
+    random.seed(0)
+    if "numpy" in sys.modules:
+        sys.modules["numpy"].random.seed(0)
+
+
+def _program_value(solution: ModuleType, name: str, session: Session) -> Any:
+    """Return the program's value for a name, or something that fails the tests which use it."""
+    if "__file__" not in vars(solution):
+        return getattr(solution, name)
+    try:
+        return program.look_up(vars(solution), name)
+    except program.UndefinedError as error:
+        return _Undefined(session, error)
+
+
+class _Undefined:
+    """Any use of it fails the test, where a NameError might be the very exception that the test waits for."""
+
+    def __init__(self, session: Session, error: BaseException) -> None:
+        self._session = session
+        self._error = error
+
+    def __call__(self, *arguments: object, **keywords: object) -> NoReturn:
+        self._session.fail(str(self._error))
+        raise self._error
+
+    __bool__ = __eq__ = __ne__ = __instancecheck__ = __call__
     __hash__ = object.__hash__
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return self._peer.call(GET, (self, name), {})
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        self._peer.call(SET, (self, name, value), {})
-
-    def __bool__(self) -> bool:
-        try:
-            return len(self) > 0
-        except AttributeError:
-            return True
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or bool(_fields(self) == _fields(other))
-
-
-def _fields(value: object) -> object:
-    """Fetch the fields of the object behind a proxy, so that the comparison happens on this side."""
-    if isinstance(value, _Instance):
-        return value._peer.call(COPY, (value,), {})
-    return value
-
-
-def _forward(method: str) -> Callable[..., Any]:
-    """Make a special method for `_Instance` that calls the same method of the program's object."""
-
-    def forwarded(self: _Instance, *arguments: Any) -> Any:
-        if method in _BETWEEN_INSTANCES and not isinstance(arguments[0], _Instance):
-            return NotImplemented
-        return self._peer.call(GET, (self, f"__{method}__"), {})(*arguments)
-
-    return forwarded
-
-
-for _method in _FORWARDED + _BETWEEN_INSTANCES:
-    setattr(_Instance, f"__{_method}__", _forward(_method))
-
-
-class _Class(_Instance):
-    """A proxy for one of the program's classes."""
-
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return _as_proxy_of_kind(_Instance, self._peer.call(self._number, arguments, keywords))
-
-
-class _DryRunPeer(Peer):
-    """A peer with no program behind it, which exits at the script's first call.
-
-    It finds a script's faults before any program is involved, so that no program can bring them about.
-    """
-
-    def call(self, number: int, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        if number == LOOK_UP:
-            return Function(self, -1)
-        try:
-            encode((arguments, keywords), [], self)
-        except UnreadableError as error:
-            fail(str(error))
-        os._exit(CALLS_THE_PROGRAM)

@@ -1,17 +1,16 @@
-"""Encode Python values as JSON, to pass them between a test and a program. Decoding builds only the types named here.
+"""Encode plain values as JSON, to pass them between a test and a program. Decoding builds only the types named here.
 
-A mutable value goes in a table, and is written as its index there. A reply starts with the table of its request, so
-cycles, shared parts and changes in place all survive a call.
+A list, a set or a dict goes in a table, and is written as its index there. A reply starts with the table of its
+request, so cycles, shared parts and changes in place all survive a call.
 """
 
 import re
-from collections import Counter, OrderedDict, deque, namedtuple
-from collections.abc import Callable, ItemsView, KeysView, Mapping, ValuesView
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, ValuesView
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
-from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any, NoReturn
 
 from rewardsmith.programs.inside.plain_values import ATOMS, UnreadableError, unwrapped
 
@@ -40,79 +39,96 @@ _VALUES: dict[str, tuple[type, Callable[[Any], Any], Callable[..., Any]]] = {
         lambda pattern, flags, text, start: re.compile(pattern, flags).match(text, start),
     ),
 }
+_ARGUMENT_TYPES = {list, set, dict, tuple, frozenset, bytes, complex, range, Decimal, Fraction, date, timedelta}
+"""Only a value of exactly one of these types arrives as it left, and brings back all that is changed in it."""
 
 
-class Record(SimpleNamespace):
-    """The fields of an object whose class this side does not define."""
-
-    __hash__ = object.__hash__  # type: ignore[assignment]
+class NotPlainError(Exception):
+    """A test passes an argument that only a program in its own process could take."""
 
 
-class Link(Protocol):
-    """What `encode` and `decode` need from a connection, for the objects that stay in one process."""
+class Unreadable:
+    """Stands for an object of the program's. A test may ignore it, but can learn nothing from it."""
 
-    def reference(self, value: object) -> list[Any] | None:
-        """Return a kind and a number that refer to the value, or None if the value should be copied."""
+    def __init__(self, type_name: str) -> None:
+        self._type_name = str(type_name)
 
-    def resolve(self, kind: str, number: int) -> object:
-        """Return the object, or the proxy, that a reference from the other side stands for."""
+    def _refuse(self, *_: object) -> NoReturn:
+        raise AssertionError(f"got {self!r}, which is not plain data")
 
-    def local_class(self, name: str) -> type | None:
-        """Return the class of this name, if this side's code defines one."""
+    __eq__ = __ne__ = __bool__ = _refuse
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return f"an object of type {self._type_name}"
 
 
-def encode(value: object, table: list[Any], link: Link) -> list[Any]:
-    """Return the encoded value and the encoded table, after adding the value's mutable parts to `table`."""
+class Items(Iterator[Any]):
+    """What an iterator of the program's has yielded, or what a collection of another kind has held."""
+
+    def __init__(self, *items: Any) -> None:
+        self._items = iter(items)
+
+    def __next__(self) -> Any:
+        return next(self._items)
+
+
+def encode(value: object, table: list[Any], is_argument: bool = False) -> list[Any]:
+    """Return the encoded value and the encoded table, after adding the value's containers to `table`."""
     index_by_id = {id(entry): index for index, entry in enumerate(table)}
 
     def encode_item(value: Any) -> Any:
         if type(value) in ATOMS:
             return value
-        value = unwrapped(value)
+        if is_argument:
+            _check_argument(value)
+        try:
+            value = unwrapped(value)
+        except UnreadableError:
+            return ["unreadable", type(value).__name__]
         if type(value) in ATOMS:
             return value
-        if id(value) in index_by_id:
-            return ["table", index_by_id[id(value)]]
-        if type(value) not in _CONTAINERS.values():
-            reference = link.reference(value)
-            if reference:
-                return reference
-            if isinstance(value, tuple) and hasattr(value, "_fields"):
-                return ["namedtuple", encode_item(tuple(value._fields)), encode_item(tuple(value))]
-            for name, (kind, split, _) in _VALUES.items():
-                if isinstance(value, kind):
-                    return [name, *map(encode_item, split(value))]
-            if type(value).__name__ == "ndarray":
-                return ["ndarray", encode_item(value.tolist()), str(value.dtype)]
-        index = len(table)
-        index_by_id[id(value)] = index
-        table.append(value)
-        return ["table", index]
+        if not isinstance(value, list | deque | set | dict):
+            kind, parts = _split(value)
+            return [kind, *map(encode_item, parts)]
+        if id(value) not in index_by_id:
+            index_by_id[id(value)] = len(table)
+            table.append(value)
+        return ["table", index_by_id[id(value)]]
 
     root = encode_item(value)
     entries = []
-    for entry in table:  # It grows meanwhile, so a long linked list needs no recursion.
-        kind, parts = _flatten(entry)
+    for entry in table:  # It grows meanwhile, so deep nesting needs no recursion.
+        kind = next(name for name, container in _CONTAINERS.items() if isinstance(entry, container))
+        parts = [part for pair in entry.items() for part in pair] if isinstance(entry, dict) else entry
         entries.append([kind, _convert_all(encode_item, parts)])
     return [root, entries]
 
 
-def _flatten(entry: Any) -> tuple[str, Any]:
-    """Return a table entry's kind and its parts. The parts of a mapping or an object alternate key and value."""
-    kind = next((name for name, container in _CONTAINERS.items() if isinstance(entry, container)), None)
-    content = entry
-    if kind is None:
-        kind = f"class {type(entry).__name__}"
-        content = fields_of(entry)
-    if isinstance(content, Mapping):
-        return kind, [part for pair in content.items() for part in pair]
-    return kind, content
+def _check_argument(value: object) -> None:
+    if type(value) in (Unreadable, Items):
+        # The program put it there, and must not be able to choose where its tests run.
+        raise AssertionError("the program left an object in an argument")
+    if type(value) not in _ARGUMENT_TYPES:
+        raise NotPlainError
 
 
-def decode(message: list[Any], table: list[Any], link: Link) -> Any:
+def _split(value: Any) -> tuple[str, Iterable[Any]]:
+    """Return the kind and the parts of a value that is not kept in the table."""
+    for name, (kind, split, _) in _VALUES.items():
+        if isinstance(value, kind):
+            return name, split(value)
+    if type(value).__name__ == "ndarray":
+        return "ndarray", [value.tolist(), str(value.dtype)]
+    if isinstance(value, Iterable):
+        return "iterable", value
+    return "unreadable", [type(value).__name__]
+
+
+def decode(message: list[Any], table: list[Any]) -> Any:
     """Rebuild the value in a message from `encode`. Entries that `table` already holds are changed in place."""
     root, entries = message
-    table += [_empty_entry(kind, link) for kind, _ in entries[len(table) :]]
+    table += [_CONTAINERS[kind]() for kind, _ in entries[len(table) :]]
 
     def decode_item(encoded: Any) -> Any:
         if type(encoded) in ATOMS:
@@ -120,31 +136,25 @@ def decode(message: list[Any], table: list[Any], link: Link) -> Any:
         kind, *parts = encoded
         if kind == "table":
             return table[parts[0]]
-        if kind == "namedtuple":
-            fields, values = map(decode_item, parts)
-            if all(map(_is_data, fields, values)):
-                return namedtuple("Fields", fields, rename=True)(*values)
-            return tuple(values)
-        if kind == "ndarray":
-            import numpy
+        return _rebuild(kind, list(map(decode_item, parts)))
 
-            return numpy.array(*map(decode_item, parts))
-        if kind in _VALUES:
-            _, _, rebuild = _VALUES[kind]
-            return rebuild(*map(decode_item, parts))
-        return link.resolve(kind, *parts)
-
-    objects: list[tuple[Any, Any]] = []
-    containers: list[tuple[Any, Any]] = []
-    for entry, (kind, parts) in zip(table, entries, strict=True):
-        if kind in _CONTAINERS:
-            containers.append((entry, parts))
-        else:
-            objects.append((entry, parts))
-    # Objects are filled first, because a set or a key may hash their fields.
-    for entry, parts in objects + containers:
+    # The last entries come first, so that an array's list is whole when the array is built from it.
+    for entry, (_, parts) in reversed(list(zip(table, entries, strict=True))):
         _fill(entry, _convert_all(decode_item, parts))
     return decode_item(root)
+
+
+def _rebuild(kind: str, parts: list[Any]) -> Any:
+    if kind == "ndarray":
+        import numpy
+
+        return numpy.array(*parts)
+    if kind == "iterable":
+        return Items(*parts)
+    if kind == "unreadable":
+        return Unreadable(*parts)
+    _, _, rebuild = _VALUES[kind]
+    return rebuild(*parts)
 
 
 def _convert_all(convert: Callable[[Any], Any], parts: Any) -> list[Any]:
@@ -153,45 +163,13 @@ def _convert_all(convert: Callable[[Any], Any], parts: Any) -> list[Any]:
     return [convert(part) for part in parts]
 
 
-def fields_of(value: object) -> dict[str, Any]:
-    """Return an object's data attributes, including its slots. Raise UnreadableError if it has none."""
-    slots = [name for base in type(value).__mro__ for name in vars(base).get("__slots__", ())]
-    names = [name for name in [*getattr(value, "__dict__", ()), *slots] if hasattr(value, name)]
-    fields = {name: getattr(value, name) for name in names if _is_data(name, getattr(value, name))}
-    if not fields:
-        raise UnreadableError(value)
-    return fields
-
-
-def _is_data(name: str, value: object) -> bool:
-    """Tell whether a field may be copied. A function would let a result answer `result.startswith(x)` as it likes."""
-    return not name.startswith("__") and not callable(value)
-
-
-def _empty_entry(kind: str, link: Link) -> object:
-    """Make an empty container or object for `_fill`. An object of a class that this side lacks is a Record."""
-    if kind in _CONTAINERS:
-        return _CONTAINERS[kind]()
-    name = kind.removeprefix("class ")
-    local_class = link.local_class(name)
-    if local_class:
-        return object.__new__(local_class)
-    return type(name, (Record,), {})()
-
-
 def _fill(entry: Any, parts: list[Any]) -> None:
-    """Replace a container's content by the decoded parts, or set an object's fields from them."""
-    if isinstance(entry, list | deque):
-        entry.clear()
-        entry.extend(parts)
-    elif isinstance(entry, set):
-        entry.clear()
-        entry.update(parts)
-    elif isinstance(entry, dict):
-        entry.clear()
+    """Replace a container's content by the decoded parts. Those of a dict alternate key and value."""
+    entry.clear()
+    if isinstance(entry, dict):
         for key, value in zip(parts[::2], parts[1::2], strict=True):
             entry[key] = value
+    elif isinstance(entry, set):
+        entry.update(parts)
     else:
-        for name, value in zip(parts[::2], parts[1::2], strict=True):
-            if _is_data(name, value):
-                object.__setattr__(entry, name, value)
+        entry.extend(parts)

@@ -1,26 +1,37 @@
 """The `code_execution` reward, which runs the answer's program against the row's tests."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from rewardsmith.answers.completion import is_messages, message_text
 from rewardsmith.episodes import Problem
-from rewardsmith.errors import InputError
-from rewardsmith.programs.runner import Scoring, TestRunner
-from rewardsmith.programs.suites import DETAIL_COLUMNS, TEST_COLUMNS, Suite, is_python, read_suite, unpacked
-from rewardsmith.rewards.base import Cells, Columns
+from rewardsmith.errors import InputError, read_text
+from rewardsmith.options import Location
+from rewardsmith.programs.formats import DETAIL_COLUMNS, TEST_COLUMNS, Reading, read_suite
+from rewardsmith.programs.inside.plain_values import USUAL_TOLERANCE
+from rewardsmith.programs.runner import TestRunner
+from rewardsmith.programs.suites import Suite
+from rewardsmith.programs.syntax import compile_error
+from rewardsmith.programs.tally import Scoring
+from rewardsmith.rewards.base import Columns
 from rewardsmith.rewards.programs import ProgramReward
+from rewardsmith.sandbox.choose import open_sandbox
 from rewardsmith.sandbox.jobs import MB, Limits
 
 _DEFAULT = Limits()
+_USUAL_TOTAL_S = 60.0
+_TIME_OUTS_IN_THE_TOTAL = 4
 
 
 class CodeExecution(ProgramReward):
     """The share of the row's tests that the answer's program passes, in a sandbox.
 
-    Columns: `verification_info`, `input_output`, `test` with `entry_point`, or `test_list`.
+    Columns: the tests, in any of the forms that docs/code.md lists.
     """
 
     type = "code_execution"
@@ -31,12 +42,20 @@ class CodeExecution(ProgramReward):
     """The language for rows that name none: python, cpp or c."""
     scoring: Literal["pass_rate", "all_or_nothing"] = "pass_rate"
     """`all_or_nothing` scores 1 or 0, and stops at the first failure."""
-    tolerance: NonNegativeFloat = 1e-6
+    tolerance: NonNegativeFloat = USUAL_TOLERANCE
     """The absolute or relative error allowed where a float is expected."""
+    checker: Location | None = None
+    """A Python file whose `check(input, expected, output)` judges an output, where several are right."""
+    checker_column: str = "checker"
+    """The column that holds a row's own checker, as source code. It goes before `checker`."""
+    max_tests: PositiveInt | None = None
+    """Run at most this many of a row's tests: those with the longest inputs."""
     timeout_s: float = Field(_DEFAULT.cpu_s, gt=0, le=3600)
     """CPU seconds per test. With sleep, a test may last twice that and a second."""
-    memory_mb: int = Field(_DEFAULT.memory // MB, ge=16, le=1 << 20)
-    """Memory per test."""
+    total_timeout_s: PositiveFloat | None = None
+    """After this many seconds on one program, its other tests fail. Default: 60, or 4 times `timeout_s` if longer."""
+    memory_mb: int | None = Field(None, ge=16, le=1 << 20)
+    """Memory per test. Default: 1024, or 320 on E2B's base template."""
     output_mb: int = Field(_DEFAULT.output // MB, ge=1, le=1024)
     """Output per test. It grows to twice the expected output."""
     scratch_mb: int = Field(_DEFAULT.scratch // MB, ge=1, le=1024)
@@ -47,39 +66,50 @@ class CodeExecution(ProgramReward):
     @property
     def columns(self) -> Columns:
         test_columns = (self.column,) if self.column else TEST_COLUMNS
-        return Columns(required=[test_columns], optional=DETAIL_COLUMNS)
+        return Columns(required=[test_columns], optional=(*DETAIL_COLUMNS, self.checker_column))
+
+    @property
+    def code_file(self) -> Path | None:
+        return Path(self.checker) if self.checker else None
+
+    def check_files(self) -> None:
+        error = compile_error(self._checker_source)
+        if error:
+            raise InputError(f"the checker {self.checker} is not valid Python: {error}.")
 
     def prepare(self) -> None:
+        self.check_files()
         self.require([self.language], self.runner().limits)
-
-    def check_data(self, cells: Cells) -> None:
-        if self.runner().sandboxes.sandbox.is_local:
-            return
-        (names,) = self.columns.required
-        for row in zip(*map(cells, names), strict=True):
-            tests = next(filter(None, map(unpacked, row)), None)
-            if is_python(tests):
-                raise InputError(
-                    f"some tests are Python asserts, which talk to the program, and {self.sandbox} cannot run those. "
-                    "Use a local sandbox, or leave such rows out."
-                )
+        if self.checker:
+            self.runner().sandboxes.local_sandbox()  # It runs there, so that must open.
 
     def cells(self, problem: Problem) -> dict[str, Any]:
-        return super().cells(problem) | {"prompt": _question(problem)}
+        cells = super().cells(problem) | {"prompt": _question(problem)}
+        own_checker = cells[self.checker_column]
+        if not isinstance(own_checker, str) or not own_checker.strip():
+            cells[self.checker_column] = self._checker_source
+        return cells
 
     def read(self, cells: Mapping[str, Any]) -> Suite:
-        return read_suite(cells, self.columns.required[0], self.language)
+        is_local = open_sandbox(self.sandbox).is_local
+        return read_suite(cells, Reading(self.column, self.language, cells[self.checker_column], is_local))
 
     def runner(self) -> TestRunner:
         limits = Limits(
             cpu_s=self.timeout_s,
-            memory=self.memory_mb * MB,
+            memory=self.memory_mb * MB if self.memory_mb else open_sandbox(self.sandbox).usual_memory,
             output=self.output_mb * MB,
             scratch=self.scratch_mb * MB,
             processes=self.max_processes,
         )
         scoring: Scoring = "mean" if self.scoring == "pass_rate" else "worst"
-        return self.make_runner(scoring, limits, self.tolerance)
+        total_s = self.total_timeout_s or max(_USUAL_TOTAL_S, _TIME_OUTS_IN_THE_TOTAL * self.timeout_s)
+        return replace(self.make_runner(scoring, limits, self.tolerance), total_s=total_s, max_tests=self.max_tests)
+
+    @cached_property
+    def _checker_source(self) -> str:
+        """It is read once, so that an edit does not change the rewards of a run that is going."""
+        return read_text(Path(self.checker)) if self.checker else ""
 
 
 def _question(problem: Problem) -> Any:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from rewardsmith.answers.code import fenced, program_block
+from rewardsmith.answers.code import fenced, program_blocks
 from rewardsmith.episodes import Episode, Problem
-from rewardsmith.programs.suites import language_of
+from rewardsmith.programs.formats import language_of
 from rewardsmith.rewards.base import Cheats, Columns, Grade, Reward, Traits
 from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.layout import layout_fault
@@ -34,9 +34,10 @@ class CodeFormat(Reward):
         if fault:
             return Grade(0.0, fault)
         wanted = language_of(episode.row, self.language)
-        block = program_block(episode.completion.answer_text, wanted)
-        if block is None or not block.code.strip():
+        blocks = program_blocks(episode.completion.answer_text, wanted)
+        if not blocks or not blocks[-1].code.strip():
             return Grade(0.0, "the answer has no fenced code")
+        block = blocks[-1]
         if block.language != wanted:
             return Grade(0.0, f"the fence names {block.language[:40] or 'no language'}, not {wanted}")
         return Grade(1.0, f"the answer holds fenced {wanted} code")

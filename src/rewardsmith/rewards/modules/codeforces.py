@@ -8,12 +8,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import PositiveInt
+
 from rewardsmith.errors import InputError
 from rewardsmith.options import Location
+from rewardsmith.programs.cells import unpacked
 from rewardsmith.programs.contests.codeforces import COLUMNS, generated_file, promised_tests, read_problem
+from rewardsmith.programs.formats import language_of
 from rewardsmith.programs.languages import LANGUAGES
-from rewardsmith.programs.runner import Scoring, TestRunner
-from rewardsmith.programs.suites import Suite, language_of, unpacked
+from rewardsmith.programs.runner import TestRunner
+from rewardsmith.programs.suites import Suite
+from rewardsmith.programs.tally import Scoring
 from rewardsmith.programs.test_kinds import TestResult
 from rewardsmith.rewards.base import Cells, Columns, Grade, Traits
 from rewardsmith.rewards.programs import ContestReward
@@ -38,6 +43,8 @@ class Codeforces(ContestReward):
     """The language for rows that name none."""
     tests_folder: Location | None = None
     """The data set's generated tests. Default: CF_TESTS_FOLDER. Without either, only the official tests run."""
+    max_tests: PositiveInt | None = None
+    """Run at most this many of a row's tests: those with the longest inputs."""
 
     @property
     def traits(self) -> Traits:
@@ -82,7 +89,7 @@ class Codeforces(ContestReward):
 
     def runner(self) -> TestRunner:
         scoring: Scoring = "worst" if self.scoring == "pass_fail" else "mean"
-        return self.make_runner(scoring, Limits(), local=self.checker_sandbox)
+        return replace(self.make_runner(scoring, Limits()), max_tests=self.max_tests)
 
     def grade_of(self, result: TestResult) -> Grade:
         if self.scoring == "weighted_sum":

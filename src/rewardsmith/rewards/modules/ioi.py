@@ -6,9 +6,10 @@ from typing import Any
 
 from rewardsmith.errors import InputError
 from rewardsmith.options import Location
-from rewardsmith.programs.contests.ioi_rows import COLUMNS, open_store, read_files, read_subtask, task_type, year_of
+from rewardsmith.programs.cells import unpacked
+from rewardsmith.programs.contests.ioi_rows import COLUMNS, open_store, read_files, read_subtask, year_of
 from rewardsmith.programs.runner import TestRunner
-from rewardsmith.programs.suites import Suite, unpacked
+from rewardsmith.programs.suites import Suite
 from rewardsmith.programs.test_kinds import Sandboxes, UngradableError
 from rewardsmith.rewards.base import Cells, Columns
 from rewardsmith.rewards.programs import ContestReward
@@ -37,7 +38,7 @@ class Ioi(ContestReward):
         self._check_stored_tests(cells)
         sandboxes = self.runner().sandboxes
         if not sandboxes.sandbox.is_local:
-            self._check_for_a_remote_sandbox(cells, sandboxes)
+            self._check_local_sandbox(cells, sandboxes)
 
     def _check_stored_tests(self, cells: Cells) -> None:
         """Open the store of each year in which a row names its tests, but does not hold them."""
@@ -49,21 +50,16 @@ class Ioi(ContestReward):
         except UngradableError as error:
             raise InputError(f"{error}. Set `tests`.") from None
 
-    def _check_for_a_remote_sandbox(self, cells: Cells, sandboxes: Sandboxes) -> None:
-        """A communication task cannot run there, and a checker needs a local sandbox beside it."""
-        for problem, kind, grader_files in zip(cells("id"), cells("task_type"), cells("grader_files"), strict=True):
+    def _check_local_sandbox(self, cells: Cells, sandboxes: Sandboxes) -> None:
+        """A checker needs a local sandbox beside the remote one."""
+        for grader_files in cells("grader_files"):
             with suppress(UngradableError):  # That row is ungraded on any back end.
-                files = read_files(grader_files)
-                if task_type(kind, files) == "communication":
-                    raise InputError(
-                        f"{problem} is a communication task, which {self.sandbox} cannot run. Use a local sandbox, "
-                        "or leave such rows out."
-                    )
-                if any(path.name == "checker.cpp" for path in files):
+                if any(path.name == "checker.cpp" for path in read_files(grader_files)):
                     self.require(["cpp"], sandbox=sandboxes.local_sandbox())
+                    return
 
     def read(self, cells: Mapping[str, Any]) -> Suite:
         return read_subtask(cells, self.tests, self.time_multiplier)
 
     def runner(self) -> TestRunner:
-        return self.make_runner("worst", Limits(), local=self.checker_sandbox)
+        return self.make_runner("worst", Limits())
