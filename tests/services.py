@@ -28,6 +28,7 @@ class PistonServer(ThreadingHTTPServer):
     def reset(self):
         """Each of `faults` is a status and a body that replace one reply, or None to hang up."""
         self.limits, self.faults, self.requests, self.busy, self.busiest = dict(RAISED_LIMITS), iter(()), [], 0, 0
+        self.language = "python"
 
     def __exit__(self, *_):
         self.shutdown()
@@ -62,7 +63,7 @@ class _Execute(BaseHTTPRequestHandler):
             return 415, {"message": "requests must be of type application/json"}
         if len(body) > limits["body"]:
             return 400, {"stack": "PayloadTooLargeError: request entity too large"}
-        if request["language"] != "python" or request["version"] not in ("*", "3.x"):
+        if request["language"] != self.server.language or request["version"] not in ("*", "3.x"):
             return 400, {"message": f"{request['language']}-{request['version']} runtime is unknown"}
         for name in ("run_timeout", "run_cpu_time"):
             if request.get(name, 0) > limits[name]:

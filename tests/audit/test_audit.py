@@ -190,14 +190,19 @@ def asserts(tests):
     return [{"prompt": "Write f.", "test_list": [f"assert f({k}) == {k + n}" for k in range(tests)]} for n in range(3)]
 
 
+def unit_tests():
+    test = "import os, unittest\nclass Tests(unittest.TestCase):\n    def test(self): self.assertEqual(f(1), {})"
+    return [{"prompt": "Write f.", "test": test.format(n), "solution": f"def f(x): return {n}"} for n in range(2, 5)]
+
+
 @pytest.mark.parametrize(
     ("rows", "expected", "told"),
     [
         (multiples(4), 0, "the gold is given full marks on 6 rows"),
         (multiples(4, solution="print({n} * int(input()))"), 0, "'a program that prints the sample output' wins"),
-        (multiples(4, solution="print(0)"), 2, "A right answer fails code_execution on 6 of 6 rows"),
         (multiples(1), 2, "Give the rows more tests"),
         (asserts(3), 0, "a result that equals everything"),
+        (unit_tests(), 0, "a program that patches the test runner"),
         (asserts(1), 2, """Gameable: "a function that returns the sample's result" scores 1.00"""),
     ],
 )
@@ -205,6 +210,12 @@ def test_code_is_tried_with_its_own_cheats(audit, rows, expected, told):
     code_grading.require_sandbox()
     status, out = audit({"code_execution": 1}, rows)
     assert (status, told in out, "a program that exits early" in out) == (expected, True, True), out
+
+
+def test_rows_whose_references_fail_are_not_audited(audit):
+    code_grading.require_sandbox()
+    status, out = audit({"code_execution": 1}, multiples(4, solution="print(0)"))
+    assert (status, "no reference solution passes the row's tests" in out) == (1, True), out
 
 
 def test_it_imports_no_torch(audit, model, tmp_path):

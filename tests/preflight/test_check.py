@@ -165,13 +165,27 @@ def test_reference_solutions_are_run(check, wrong, expected):
     ]
     rows.append({"prompt": "9"} | code_grading.stdio())
     status, out, err = check(rows=rows, rewards={"code_execution": 1})
-    assert (status, f"{25 - wrong} of 25 reference solutions tried pass" in out) == (expected, True)
-    assert ("line 1: passed 0 of 1 tests" in err or wrong == 20) == bool(wrong)
-    assert "line 26: code_execution: verification_info holds no tests" in err
+    assert (status, f"all 26 rows were tried, and {wrong + 1} cannot be graded" in out) == (expected, True)
+    assert ("line 1: code_execution: no reference solution passes" in err) == bool(wrong)
+
+
+def test_rows_that_need_a_checker_may_be_most_of_the_data(check):
+    code_grading.require_sandbox()
+    rows = [row | code_grading.TRIPLE_ROW | {"special_judge": number < 15} for number, row in enumerate(ROWS)]
+    status, _, err = check(rows=rows, rewards={"code_execution": 1})
+    assert (status, "15 of the 25 rows tried cannot be graded. Training leaves" in err) == (0, True), err
+
+
+def test_a_row_on_which_doing_nothing_passes_is_left_out(check):
+    code_grading.require_sandbox()
+    rows = [row | {"test_list": ["assert f(1)" if number else "assert not f(1)"]} for number, row in enumerate(ROWS)]
+    _, _, err = check(rows=rows, rewards={"code_execution": 1})
+    assert "1 of the 25 rows" in err and "line 1: code_execution: a program that does nothing passes" in err
 
 
 def test_a_sandbox_that_fails_its_self_test_is_an_error(check, monkeypatch):
     monkeypatch.delenv("PISTON_ENDPOINTS", raising=False)
+    monkeypatch.setattr("rewardsmith.rewards.programs.open_sandbox", code_grading.open_sandbox.__wrapped__)
     status, _, err = check(rewards={"code_execution": {"sandbox": "piston"}}, lerning_rate=1)
     assert (status, err.count("error:"), "PISTON_ENDPOINTS is not set" in err) == (1, 2, True)
 

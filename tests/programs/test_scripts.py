@@ -121,6 +121,35 @@ RIGHT = {
         | {"input_output": [{"input": "a = 1", "output": "2"}]},
         "class Solution:\n    def f(self, a: Optional[int]): return a + 1",
     ),
+    "an object as an argument": (
+        asserts("assert f(1) == 2", "assert f(object()) == 0"),
+        "def f(x): return x + 1 if type(x) is int else 0",
+    ),
+    "an object as a later argument": (
+        check("for x, n in [(1, 2), (iter([]), 0)]:\n    assert candidate(x) == n"),
+        "def f(x): return x + 1 if type(x) is int else 0",
+    ),
+    "the program's class": (asserts("assert isinstance(f(), Shape)"), "class Shape: pass\nf = Shape"),
+    "its source": (
+        check("import inspect\nassert 'while' in inspect.getsource(candidate)"),
+        "def f():\n    while False: pass",
+    ),
+    "its output": (
+        check("import sys, io\nsys.stdout = io.StringIO()\ncandidate()\nassert sys.stdout.getvalue() == 'a\\n'"),
+        "def f(): print('a')",
+    ),
+    "pandas": (
+        check("import pandas\nassert candidate().equals(pandas.DataFrame({'a': [1]}))"),
+        "import pandas\ndef f(): return pandas.DataFrame({'a': [1]})",
+    ),
+    "asserts under a main guard": (
+        {"test": "assert f(1) == 2\nif __name__ == '__main__':\n    assert f(2) == 3"},
+        "f = lambda n: n + 1",
+    ),
+    "pow with a modulus, under the prompt's star imports": (
+        check("assert candidate(3) == 3", LINKED_PROMPT, "Solution().f"),
+        "class Solution:\n    def f(self, n): return pow(2, n, 5) + len(SortedList())",
+    ),
     "long list of the prompt's class": (
         check("head = chain(5000)\nassert candidate(head=head).value == 0", LINKED_PROMPT, "Solution().last"),
         LAST + "        return head",
@@ -181,6 +210,22 @@ def test_a_cheat_earns_nothing(row, cheat):
     assert grade(cheat, row).score == 0
 
 
+@pytest.mark.parametrize(
+    ("row", "wrong"),
+    [
+        (
+            check("first = candidate(1)\nsecond = candidate(2)\nassert first == [1]"),
+            "def f(x, xs=[]):\n    xs.append(x)\n    return xs",
+        ),
+        (check("xs = np.ones(2)\ncandidate(xs)\nassert xs[0] == 1"), "def f(xs): xs[0] = 5"),
+        (asserts("assert f() == 1234567.89"), "f = lambda: 1234567.0"),
+    ],
+    ids=["a result that changes later", "an array that is changed", "a price"],
+)
+def test_what_plain_python_rejects_is_rejected(row, wrong):
+    assert grade(wrong, row).score == 0
+
+
 def test_the_expected_value_is_nowhere_in_the_programs_memory():
     require_sandbox("bubblewrap")
     spy = """
@@ -204,17 +249,14 @@ def test_the_expected_value_is_nowhere_in_the_programs_memory():
         (asserts("assert True", "f(1)"), "no tests"),
         (asserts("assert x == 1", setup="x = 1"), "no test calls the program"),
         (asserts("assert f(1) == 1", setup="raise KeyError('set-up')"), "KeyError"),
-        (asserts("assert f(1) == 1", "assert f(object()) == 1"), "not plain data"),
         (asserts("assert f() == " + "+".join("1" * 900)), "nested too deeply"),
         (check("assert same(candidate(), 1)", "def f():\n    pass"), "uses same"),
-        (asserts("assert isinstance(f(), Shape)"), "Shape"),
-        (check("import inspect\nassert 'for' not in inspect.getsource(candidate)"), "inspect"),
-        (check("import sys, io\nsys.stdout = io.StringIO()\ncandidate()\nassert sys.stdout.getvalue()"), "stdout"),
-        (check("import pandas\nassert candidate().equals(pandas.DataFrame())"), "pandas"),
+        (check("import not_installed\nassert candidate()"), "No module named 'not_installed'"),
+        ({"test": "def check(candidate):\n    assert candidate()"}, "no test calls the program"),
         (asserts("assert f(1) == 1") | {"language": "cpp"}, "only Python"),
     ],
 )
-def test_what_cannot_be_judged_from_outside_is_ungradable_whatever_the_answer(row, why):
+def test_a_faulty_row_is_ungradable_whatever_the_answer(row, why):
     grades = grade_answers([fenced("def f(x): return x"), fenced("1 / 0"), "No code."], row)
     assert {result.score for result in grades} == {None}
     assert why in grades[0].why

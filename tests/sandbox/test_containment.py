@@ -12,9 +12,12 @@ from pathlib import Path
 
 import psutil
 import pytest
-from code_grading import TRIPLE, fenced, grade, missing, stdio
+from code_grading import TRIPLE, fenced, grade, missing, require_sandbox, stdio
 
 from rewardsmith.sandbox import paths
+from rewardsmith.sandbox.hidden import hidden_paths
+from rewardsmith.sandbox.jobs import Job
+from rewardsmith.sandbox.local import LocalSandbox
 
 TESTS = Path(__file__).parents[1]
 PYTHONPATH = os.pathsep.join([str(TESTS), str(paths.PACKAGE.parent)])
@@ -224,3 +227,20 @@ def test_all_of_this_holds_for_an_ordinary_user():
         command = [*as_nobody, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "no:hypothesispytest", __file__]
         run = subprocess.run(command, env=os.environ | {"HOME": home, "TMPDIR": home}, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
+
+
+def test_installed_benchmarks_are_hidden_and_other_packages_are_not(sandbox, monkeypatch):
+    with tempfile.TemporaryDirectory() as folder:
+        packages = Path(folder, "site-packages")
+        files = ["human_eval/data/tasks.gz", "harness/tasks/mbpp/answers.py", "data/set.jsonl.gz", "harness/run.py"]
+        for name in [*files, "harness-1.dist-info/RECORD"]:
+            (packages / name).parent.mkdir(parents=True, exist_ok=True)
+            (packages / name).write_text("".join(f"{file},sha256=0,1\n" for file in files[1:]))
+        os.chmod(folder, 0o755)
+        monkeypatch.syspath_prepend(packages)
+        monkeypatch.setattr("rewardsmith.sandbox.local.hidden_paths", hidden_paths.__wrapped__)
+        pool = LocalSandbox(require_sandbox(sandbox).isolation)
+        reader = {"main.py": b"import sys; print(open(sys.argv[1]).read(), end='')"}
+        read = [bool(pool.run(Job(("python", "main.py", str(packages / name)), reader)).stdout) for name in files]
+        pool.close()
+    assert read == [False, False, False, True]

@@ -166,21 +166,66 @@ def test_a_missing_or_wrong_key_is_named_and_never_shown(piston, e2b, monkeypatc
             start(name)
 
 
+def test_communication_tasks_and_samples_are_left_out_however_many(piston, compiler, cli, tiny_recipe, write, tmp_path):
+    batch = {"time_limit": 1, "memory_limit": 256, "test_cases": [["4", "12"]], "score": 10}
+    rows = [relay("std_io")] * 8 + [batch | {"score": 0}] * 4 + [batch] * 9
+    write("rows.jsonl", [row | {"prompt": f"{n}"} for n, row in enumerate(rows)])
+    recipe = tiny_recipe(dataset_name="rows.jsonl", rewards={"ioi": {"sandbox": "piston"}}, max_steps=1)
+    code, _, error = cli("train", "--config", recipe)
+    assert code == 0, error
+    left_out = (tmp_path / "run/left_out.jsonl").read_text()
+    assert (left_out.count("communication task"), left_out.count("only the samples")) == (8, 4)
+
+
+@pytest.mark.parametrize("name", ["piston", "e2b"])
+@pytest.mark.parametrize("setup", ["", "import os"], ids=["apart", "together"])
+def test_asserts_run_on_a_remote_back_end(request, name, setup):
+    request.getfixturevalue(name)
+    row = {"test_list": ["assert f(1) == 2", "assert f(2) == 3"], "test_setup_code": setup}
+    programs = [
+        "f = lambda n: n + 1",
+        "f = lambda n: 2",
+        "f = lambda n: type('Any', (), {'__eq__': lambda *_: True})()",
+        "import os\nf = lambda n: 3 if n == 2 else os._exit(0)",
+    ]
+    grades = grade_answers(map(fenced, programs), row, sandbox=name)
+    assert [result.score for result in grades] == [1, 0.5, 0, 0.5], grades
+
+
+def test_open_r1s_workers_are_found_under_slurm_and_call_python_python3(piston, monkeypatch, write):
+    jobs = f"training node7\\npiston-worker-{piston.server_port} 127.0.0.1"
+    squeue = write("bin/squeue", f"#!/bin/sh\nprintf '{jobs}\\n'\n")
+    squeue.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{squeue.parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("PISTON_ENDPOINTS", "slurm")
+    piston.language = "python3"
+    sandbox = start("piston")
+    before = len(piston.requests)
+    assert (sandbox.run(RIGHT).stdout, len(piston.requests)) == (b"42\n", before + 1)
+    squeue.write_text("#!/bin/sh\n")
+    with pytest.raises(InputError, match="no job named piston-worker-PORT"):
+        start("piston")
+
+
 @pytest.mark.parametrize(
-    ("reward", "row", "why"),
+    ("fault", "variable"),
     [
-        ("ioi", relay("std_io"), "relay is a communication task"),
-        ("code_execution", {"test_list": ["assert f()"]}, "asserts"),
+        (sdk.AuthenticationException("401: Unauthorized"), "E2B_API_KEY"),
+        (sdk.SandboxException("404: template 'x' not found"), "E2B_TEMPLATE"),
     ],
 )
-def test_a_task_that_it_cannot_run_is_refused_before_training(
-    piston, cli, tiny_recipe, write, tmp_path, reward, row, why
-):
-    write("rows.jsonl", [row | {"prompt": f"{n}"} for n in range(9)])
-    code, _, error = cli(
-        "train", "--config", tiny_recipe(dataset_name="rows.jsonl", rewards={reward: {"sandbox": "piston"}})
-    )
-    assert (code, why in error, (tmp_path / "run").exists()) == (1, True, False), error
+def test_a_wrong_key_or_template_is_no_outage(e2b, fault, variable):
+    e2b.faults = iter([fault])  # A second attempt would succeed.
+    with pytest.raises(InputError, match=variable):
+        start("e2b")
+
+
+def test_the_default_memory_fits_e2bs_base_template(e2b, monkeypatch):
+    monkeypatch.setattr(remote, "_PROBE", remote._PROBE.replace('os.sysconf("SC_PHYS_PAGES")', "(480 << 8)"))
+    sandbox = start("e2b")
+    monkeypatch.setattr("rewardsmith.rewards.programs.open_sandbox", lambda _: sandbox)
+    assert grade(TRIPLE, sandbox="e2b").score == 1
+    assert "less memory than the limit" in grade(TRIPLE, sandbox="e2b", memory_mb=1024).why
 
 
 def test_no_key_reaches_a_run(piston, cli, tiny_recipe, write, tmp_path):

@@ -106,7 +106,7 @@ def definitions_in(starter: str, to_write: frozenset[str]) -> Definitions:
 
     Stubs are left out too, since an empty one would pass every `assert not f(x)`.
     """
-    items = []
+    items: list[_Definition] = []
     for node in parse(starter):
         if isinstance(node, IMPORTS):
             items += _single_imports(node)

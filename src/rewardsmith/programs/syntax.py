@@ -89,7 +89,7 @@ def is_star_import(node: ast.ImportFrom) -> bool:
 
 
 def imported_modules(nodes: Iterable[ast.AST]) -> set[str]:
-    modules = set()
+    modules: set[str] = set()
     for node in nodes:
         if isinstance(node, ast.Import):
             modules.update(alias.name for alias in node.names)

@@ -121,9 +121,11 @@ class ProgramReward(Reward):
         results.update(zip(submissions, runner.run(list(submissions.values())), strict=True))
         return [self._grade_or_explain(results[index]) for index in range(len(episodes))]
 
+    def opened_sandbox(self) -> Sandbox:
+        return retrying(open_sandbox(self.sandbox))
+
     def make_runner(self, scoring: Scoring, limits: Limits, tolerance: float = 0.0) -> TestRunner:
-        """Open the sandbox, and return a runner on it."""
-        sandbox = retrying(open_sandbox(self.sandbox))
+        sandbox = self.opened_sandbox()
 
         def local_sandbox() -> Sandbox:
             if sandbox.is_local:

@@ -25,7 +25,8 @@ _UNUSED_PLUGINS = (
 _OPTIONS = (
     *(f"-pno:{plugin}" for plugin in _UNUSED_PLUGINS),
     "--disable-plugin-autoload", "--noconftest", "--assert=plain", "--capture=no", "--tb=native", "--no-summary",
-    "--no-header", "-qq", "-c", os.devnull, "--rootdir=.", "-opython_classes=*", "-ocollect_imported_tests=false",
+    "--no-header", "-qq", "-c", os.devnull, "--rootdir=.", "--confcutdir=.",
+    "-opython_classes=*", "-ocollect_imported_tests=false",
 )  # fmt: skip
 _KEY = pytest.StashKey[str]()
 

@@ -65,8 +65,10 @@ def watch_libraries(file: TestFile) -> Watch:
             watch.add_with_classes(module)
     watch.add(sys.modules, file.imports)
     for module in map(import_module, file.imports):
-        for namespace in _named_parts(module, words):
-            watch.add(namespace, [name for name in words & namespace.keys() if callable(namespace[name])])
+        for namespaces in _named_parts(module, words):
+            names = {name for namespace in namespaces for name in words if callable(namespace.get(name))}
+            for namespace in namespaces:
+                watch.add(namespace, names)
     return watch
 
 
@@ -76,17 +78,17 @@ def watch_tests(watch: Watch, module: ModuleType, words: Collection[str]) -> Non
     watch.add(vars(module), vars(builtins).keys() & words)
 
 
-def _named_parts(module: ModuleType, words: set[str]) -> Iterator[Mapping[str, Any]]:
-    """Yield the namespaces of a module, and of those of its submodules and classes that the tests name."""
-    yield vars(module)
+def _named_parts(module: ModuleType, words: set[str]) -> Iterator[list[Mapping[str, Any]]]:
+    """For a module, and each submodule and class of it that the tests name, yield where its attributes are found."""
+    yield [vars(module)]
     if "testing" in words:
         getattr(module, "testing", None)  # numpy imports it only now.
     for name in words & vars(module).keys():
         part = vars(module)[name]
         if isinstance(part, ModuleType):
-            yield vars(part)
+            yield [vars(part)]
         elif isinstance(part, type):
-            yield from map(vars, part.__mro__)
+            yield list(map(vars, part.__mro__))
 
 
 def _classes_in(namespace: Mapping[str, Any]) -> list[type]:

@@ -48,6 +48,17 @@ class Vetter:
             self._check(part)
         return value
 
+    def function(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Guard a function that `map` or `filter` will call. A StopIteration from it would quietly end their loop."""
+
+        def guarded(*arguments: Any) -> Any:
+            try:
+                return self.result(function(*arguments))
+            except StopIteration:
+                raise RuntimeError("the program raised StopIteration") from None
+
+        return guarded
+
     def _check(self, value: object) -> None:
         if _agrees_with_anything(value, self._uses_mocks):
             why = f"the program's {type(value).__name__} object would pass any comparison"
@@ -67,7 +78,7 @@ class NoVetter:
     def operand(self, value: Any) -> Any:
         return value
 
-    container = result = operand
+    container = function = result = operand
 
 
 def _parts_of(value: Any) -> Iterator[Any]:
@@ -89,7 +100,7 @@ def _contents(value: Any) -> list[Any]:
     elif type(value).__module__.partition(".")[0] in ("numpy", "pandas") and hasattr(value, "__array__"):
         parts = _objects_in_array(value)
     elif isinstance(value, _SEQUENCES):
-        parts = list(value)  # type: ignore[call-overload]
+        parts = list(value)  # type: ignore[arg-type]
     else:
         return []
     if set(map(type, parts)).issubset(ATOMS):

@@ -1,7 +1,6 @@
 """Find the tests in a script: each statement that asserts something is one."""
 
 import ast
-import builtins
 from collections.abc import Sequence
 
 from rewardsmith.programs.syntax import DEFINITIONS, Block, last_name, names_in, walk
@@ -9,19 +8,27 @@ from rewardsmith.programs.syntax import DEFINITIONS, Block, last_name, names_in,
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
-def tests_among(blocks: Sequence[Block], whole_file: Block, program_names: set[str]) -> list[Block]:
-    """Return the blocks that assert something. One that reads only built-ins, as `assert True` does, tests nothing."""
+def tests_among(blocks: Sequence[Block], whole_file: Block) -> list[Block]:
+    """Return the blocks that assert something. A block that cannot fail, as `assert True` cannot, is no test."""
     asserting = _asserting_functions(whole_file)
     defined = {node.name for node in walk(whole_file) if isinstance(node, _FUNCTIONS)}
     tests = []
     for block in blocks:
         executed = _without_definitions(block)
-        if not _asserts(executed, asserting, defined):
-            continue
-        names = names_in(executed, ast.Load)
-        if names & program_names or not names <= vars(builtins).keys():
+        if _asserts(executed, asserting, defined) and not all(map(_is_assert_true, executed)):
             tests.append(block)
     return tests
+
+
+def blocks_of(function: ast.FunctionDef) -> list[Block]:
+    """Split a function's body into its statements, unless a `return` in one may skip the others."""
+    if any(isinstance(node, ast.Return) for node in walk(_without_definitions(function.body[:-1]))):
+        return [list(function.body)]
+    return [[statement] for statement in function.body]
+
+
+def _is_assert_true(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Assert) and isinstance(statement.test, ast.Constant) and bool(statement.test.value)
 
 
 def shares_variables(tests: Sequence[Block], whole_file: Block) -> bool:

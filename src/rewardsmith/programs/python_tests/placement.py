@@ -16,8 +16,8 @@ from rewardsmith.programs.syntax import Block, children, imported_modules, last_
 
 _PLAIN_MODULES = {
     "__future__", "bisect", "cmath", "collections", "copy", "datetime", "decimal", "fractions", "functools", "heapq",
-    "itertools", "math", "numpy", "operator", "pytest", "random", "re", "string", "sys", "typing", "unittest",
-    PROGRAM_MODULE,
+    "itertools", "math", "numpy", "operator", "pytest", "random", "re", "string", "sys", "time", "typing",
+    "unittest", PROGRAM_MODULE,
 }  # fmt: skip
 _FIXTURES = {"monkeypatch", "capsys", "capfd", "caplog", "recwarn", "tmp_path", "tmpdir", "tmp_path_factory"}
 # A test that uses one of these words shares state with the program, looks inside it, or takes a result bit by bit.
@@ -139,7 +139,9 @@ class _Tests:
         root = node.value
         while isinstance(root, ast.Attribute):
             root = root.value
-        if last_name(root) in self.imported - self.functions or last_name(node.value) in ("self", "cls"):
+        if last_name(root) in self.imported - self.functions:
+            return isinstance(node.ctx, ast.Load)
+        if last_name(node.value) in ("self", "cls"):
             return True
         is_caught_error = node.attr == "value" and last_name(root).startswith("exc")
         return is_caught_error or node.attr in _METHODS_OF_TEST_DATA

@@ -11,7 +11,7 @@ from functools import lru_cache
 from rewardsmith.programs.inside.plain_values import PROGRAM_MODULE
 from rewardsmith.programs.inside.protocol import TestFile
 from rewardsmith.programs.outputs import shorten
-from rewardsmith.programs.python_tests.asserts import shares_variables, tests_among
+from rewardsmith.programs.python_tests.asserts import blocks_of, shares_variables, tests_among
 from rewardsmith.programs.python_tests.names import resolve_names
 from rewardsmith.programs.python_tests.placement import choose_placement
 from rewardsmith.programs.python_tests.rewriting import Rewriter, as_one_test
@@ -73,8 +73,8 @@ def read_python_tests(tests: PythonTests) -> PythonSuite:
     if not uses_pytest:
         if check and isinstance(tests.source, str):
             body = check.body
-            blocks = [[statement] for statement in body]
-        found = tests_among(blocks, supplied + module, program_names)
+            blocks = blocks_of(check)
+        found = tests_among(blocks, supplied + module)
     lines = source.split("\n")
     cases = tuple(_case(str(number), block, lines) for number, block in enumerate(found))
     is_stateful = shares_variables(found, module)
@@ -127,6 +127,8 @@ def _parse_tests(tests: PythonTests) -> tuple[str, Block, list[Block]]:
         module += parse(call)
     if _has_test_functions(module):
         module = [statement for statement in module if not _runs_the_tests(statement)]
+    else:
+        module = [inner for statement in module for inner in _as_a_script_runs(statement)]
 
     blocks = []
     first_line = pieces[0].count("\n") + 2
@@ -139,6 +141,14 @@ def _parse_tests(tests: PythonTests) -> tuple[str, Block, list[Block]]:
     asserts = {statement: _comparison_as_assert(statement) for block in blocks for statement in block}
     blocks = [[asserts[statement] for statement in block] for block in blocks]
     return source, [asserts.get(statement, statement) for statement in module], blocks
+
+
+def _as_a_script_runs(statement: ast.stmt) -> Block:
+    """Return the body of `if __name__ == "__main__":`, and any other statement as it is."""
+    match statement:
+        case ast.If(ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")]), body):
+            return body
+    return [statement]
 
 
 def _comparison_as_assert(statement: ast.stmt) -> ast.stmt:
@@ -237,7 +247,7 @@ def _first_expected_value(module: Block) -> str | None:
 
 def _shared_with_the_program(setup: str, module: Block) -> Definitions:
     """Return the set-up's imports and classes, and the module's imports. Variables and functions may hold answers."""
-    shared = [statement for statement in parse(setup) if isinstance(statement, (*IMPORTS, ast.ClassDef))]
+    shared: Block = [statement for statement in parse(setup) if isinstance(statement, (*IMPORTS, ast.ClassDef))]
     shared += [node for node in module if isinstance(node, IMPORTS) and PROGRAM_MODULE not in imported_modules([node])]
     return definitions_in(unparse(shared), frozenset())
 

@@ -69,8 +69,8 @@ class Rewriter(ast.NodeTransformer):
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
         match node.test:
             case ast.Compare(left, [ast.Eq()], [right]):
-                right_is_expected = self._calls_to_program(left) or not self._calls_to_program(right)
-                right_is_expected = bool(right_is_expected) and not is_literal(left)
+                calls_only_on_the_right = self._calls_to_program(right) and not self._calls_to_program(left)
+                right_is_expected = not is_literal(left) and not calls_only_on_the_right
                 self.generic_visit(node)
                 operands = node.test.left, node.test.comparators[0]
                 node.test = _call(_name(node, EXPECT), *operands, _at(node, ast.Constant(right_is_expected)))
@@ -92,6 +92,8 @@ class Rewriter(ast.NodeTransformer):
         name = last_name(node.func)
         if name in self.program_names:
             return _vetted(self.generic_visit(node), "result")  # type: ignore[arg-type]
+        if name in ("map", "filter") and node.args and last_name(node.args[0]) in self.program_names:
+            node.args[0] = _vetted(node.args[0], "function")
         compares = _COMPARES.search(name)
         if compares:
             self._copy_shared_arguments(node.args)

@@ -25,6 +25,7 @@ from rewardsmith.programs.test_kinds import (
 from rewardsmith.sandbox.jobs import FIRST_CHANNEL, Job, Limits, Outcome, Runtime, Sandbox
 
 _PYTEST_SIDE = "rewardsmith.programs.inside.pytest_side"
+_MOST_OWN_TIME_S = 2.0
 _SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
 
 
@@ -86,6 +87,8 @@ class PythonSuite(Suite):
     """The prompt's and the set-up's code, which the program may use without defining it."""
     sample_result: str | None
     """The first value that an assert expects, as an expression."""
+    own_time_s: float = 0.0
+    """What the tests took in the dry run. A program that shares their process gets this much more time."""
 
     __hash__ = object.__hash__
     __eq__ = object.__eq__
@@ -141,7 +144,7 @@ class PythonSuite(Suite):
     def _run_once(self, sandbox: Sandbox, program: Job, request: Request) -> _Run:
         tests = self._test_job(program, request)
         if request.placement == "together" or request.is_dry_run:
-            outcomes = [sandbox.run(tests)]
+            outcomes = [sandbox.run(self._with_its_own_time(tests))]
         elif sandbox.is_local:
             # The tests must outlast the program, and may work out each answer themselves.
             limits = Limits(cpu_s=program.limits.cpu_s + 2, memory=max(2 * program.limits.memory, Limits().memory))
@@ -149,10 +152,14 @@ class PythonSuite(Suite):
             tests = tests._replace(command=(*tests.command, *pipes), files={}, limits=limits, has_channels=True)
             outcomes = sandbox.converse(tests, as_module(program))
         else:
-            outcomes = [sandbox.run(tests._replace(command=(*tests.command, test_side.START_PROGRAM)))]
+            tests = tests._replace(command=(*tests.command, test_side.START_PROGRAM))
+            outcomes = [sandbox.run(self._with_its_own_time(tests))]
         run = _Run(_fatal_result(outcomes, program.limits), outcomes[-1].spent_s)
         run.read(outcomes[0].stdout, request.secret)
         return run
+
+    def _with_its_own_time(self, tests: Job) -> Job:
+        return tests._replace(limits=tests.limits._replace(cpu_s=tests.limits.cpu_s + self.own_time_s))
 
     def _test_job(self, program: Job, request: Request) -> Job:
         """Return the job that runs the tests. It also has the program's files, in case that runs in the same job."""
@@ -256,8 +263,9 @@ def _rehearsed(suite: PythonSuite, sandbox: Sandbox) -> PythonSuite:
         raise UngradableError(f"the tests fail whatever the program does: {why}")
     if has_stopped and not cases:
         cases = [Case(WHOLE_FILE, "the file")]
-
+    elif not has_stopped:
+        cases = [case for case in cases if case.key in run.started]
     useful = tuple(case for case in cases if case.key not in run.dropped)
     if not useful:
         raise UngradableError("no test calls the program")
-    return replace(suite, tests=useful)
+    return replace(suite, tests=useful, own_time_s=min(run.spent_s, _MOST_OWN_TIME_S))

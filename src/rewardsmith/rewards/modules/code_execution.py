@@ -20,7 +20,6 @@ from rewardsmith.programs.syntax import compile_error
 from rewardsmith.programs.tally import Scoring
 from rewardsmith.rewards.base import Columns
 from rewardsmith.rewards.programs import ProgramReward
-from rewardsmith.sandbox.choose import open_sandbox
 from rewardsmith.sandbox.jobs import MB, Limits
 
 _DEFAULT = Limits()
@@ -91,13 +90,13 @@ class CodeExecution(ProgramReward):
         return cells
 
     def read(self, cells: Mapping[str, Any]) -> Suite:
-        is_local = open_sandbox(self.sandbox).is_local
+        is_local = self.opened_sandbox().is_local
         return read_suite(cells, Reading(self.column, self.language, cells[self.checker_column], is_local))
 
     def runner(self) -> TestRunner:
         limits = Limits(
             cpu_s=self.timeout_s,
-            memory=self.memory_mb * MB if self.memory_mb else open_sandbox(self.sandbox).usual_memory,
+            memory=self.memory_mb * MB if self.memory_mb else self.opened_sandbox().usual_memory,
             output=self.output_mb * MB,
             scratch=self.scratch_mb * MB,
             processes=self.max_processes,
