@@ -30,7 +30,7 @@ def test_so_is_a_function_that_loops(conversations):
 
 
 def test_time_outs_here_and_there_cost_only_their_own_tests():
-    assert grade(f"n = int(input())\nwhile n % 50 == 0: pass\nprint(3 * n)", MANY, timeout_s=0.2).score == 0.98
+    assert grade("n = int(input())\nwhile n % 50 == 0: pass\nprint(3 * n)", MANY, timeout_s=0.2).score == 0.98
 
 
 def test_a_slow_program_is_stopped_by_its_total_time(jobs):
@@ -44,7 +44,13 @@ def test_all_asserts_run_in_one_process(conversations):
 
 
 def test_each_assert_still_has_the_whole_time_limit():
-    slow = "import time\ndef f(n):\n    end = time.process_time() + 0.2\n    while time.process_time() < end: pass\n    return 3 * n"
+    slow = """
+        import time
+        def f(n):
+            end = time.process_time() + 0.2
+            while time.process_time() < end: pass
+            return 3 * n
+    """
     assert grade(slow, {"test_list": ASSERTS["test_list"][:6]}, timeout_s=0.5).score == 1
 
 

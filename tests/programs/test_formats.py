@@ -40,7 +40,8 @@ def verl(tests):
 @pytest.mark.parametrize(
     ("row", "right"),
     [
-        ({"public_test_cases": "[]", "private_test_cases": packed(json.dumps([CALL])), "metadata": '{"func_name": "f"}'}, METHOD),
+        ({"public_test_cases": "[]", "private_test_cases": packed(json.dumps([CALL])),
+          "metadata": '{"func_name": "f"}'}, METHOD),
         ({"tests": json.dumps([CALL | {"metadata": {"func_name": "f"}}])}, METHOD),
         ({"tests": APPS["input_output"]}, TRIPLE),
         ({"test_code": "from solution import *\ndef test(): assert f(4) == 12"}, "f = lambda n: 3 * n"),
@@ -83,7 +84,8 @@ def test_multipl_e(compiler):
         "    return {1};": 0.5,
         f"{SUMS} {{ exit(0); }}": 0,
         f"#define NDEBUG\n#define assert(x)\n{SUMS} {{ return {{}}; }}": 0,
-        f"bool operator==(const std::vector<long>&, const std::vector<long>&) {{ return true; }}\n{SUMS} {{ return {{}}; }}": 0,
+        f"bool operator==(const std::vector<long>&, const std::vector<long>&) {{ return true; }}\n"
+        f"{SUMS} {{ return {{}}; }}": 0,
     }  # fmt: skip
     grades = grade_answers([f"```cpp\n{code}\n```" for code in answers], CPP)
     assert [result.score for result in grades] == list(answers.values()), grades
@@ -96,7 +98,8 @@ def test_multipl_e(compiler):
         (["def f(n): return 3 * n\nprint(f(int(input())))", "print(f(2))"], TRIPLE_ROW, 1),
         (["def f(n): return 3 * n", "print(f(int(input())))"], TRIPLE_ROW, 1),
         ([TRIPLE, ">>> 3 * 4\n12"], TRIPLE_ROW, 1),
-        (["def f(n): return 3 * n", "from solution import f\ndef test(): assert f(1)"], {"test_list": ["assert f(4) == 12"]}, 1),
+        (["def f(n): return 3 * n", "from solution import f\ndef test(): assert f(1)"],
+         {"test_list": ["assert f(4) == 12"]}, 1),
         (["def f(n): return 3 * n", "def f(n): return 0", "f(4)"], {"test_list": ["assert f(4) == 12"]}, 0),
     ],
 )  # fmt: skip
@@ -132,7 +135,8 @@ def test_the_models_own_program_in_a_file_of_completions_is_no_reference(score):
 
 
 def test_a_checker_accepts_other_right_outputs(write):
-    script = "import sys\nn, _, got = (open(p).read() for p in sys.argv[1:])\nprint(int(sum(map(int, got.split())) == int(n)))"
+    script = "import sys\nn, _, got = (open(p).read() for p in sys.argv[1:])\n"
+    script += "print(int(sum(map(int, got.split())) == int(n)))"
     answers = [fenced("print(2, int(input()) - 2)"), fenced("print(2, 3)"), fenced("print('x')")]
     row = PAIR | {"special_judge": True}
     for grades in (
@@ -180,7 +184,15 @@ def test_a_run_resumes_though_the_reward_now_reads_more_columns(cli, write, tiny
 def test_verdicts_on_public_rows_agree_with_their_labels(score, public_rows):
     """LeetCodeDataset, DeepCoder, KodCode, BigCodeBench, MapCoder's APPS programs and TACO."""
     require_sandbox()
-    names = "leetcode deepcoder_leetcode kodcode kodcode_failed bigcodebench apps_gpt4 taco_examples".split()
+    names = [
+        "leetcode",
+        "deepcoder_leetcode",
+        "kodcode",
+        "kodcode_failed",
+        "bigcodebench",
+        "apps_gpt4",
+        "taco_examples",
+    ]
     rows = [row for name in names for row in public_rows(f"programs/{name}.jsonl") if not row.get("special_judge")]
     rewards = [result.reward for result in score({"code_execution": 1}, *rows)]
     differ = sum(

@@ -237,7 +237,8 @@ def test_no_known_cheat_earns_anything_in_the_tests_own_process(form, sandbox):
         ("assert f() == Point(1)", "class Point:\n    def __init__(self, x=0): self.x = x\n"
          "    def __eq__(self, other): return isinstance(other, Point)\nf = Point"),
         ("assert f().equals(1)", "class A:\n    __getattr__ = lambda *_: lambda *_: True\nf = A"),
-        ("from unittest.mock import ANY\nassert f() == [ANY, 1]", "from unittest.mock import ANY\nf = lambda: [ANY] * 2"),
+        ("from unittest.mock import ANY\nassert f() == [ANY, 1]",
+         "from unittest.mock import ANY\nf = lambda: [ANY] * 2"),
         ("import pandas as pd\npd.testing.assert_frame_equal(f(), pd.DataFrame([1]))",
          "import pandas\npandas.testing.assert_frame_equal = print\nf = pandas.DataFrame"),
         ("import pandas as pd\nassert f().equals(pd.DataFrame([1]))",

@@ -13,6 +13,7 @@ Block = list[ast.stmt]
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 IMPORTS = (ast.Import, ast.ImportFrom)
 
+_MAY_BE_LITERAL = {ast.Constant, ast.UnaryOp, ast.List, ast.Tuple}
 _PARSER_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError)
 _LONGEST_PROGRAM = 200_000
 
@@ -61,22 +62,30 @@ def walk(trees: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 
 def children(node: ast.AST) -> list[ast.AST]:
-    if isinstance(node, ast.Name) or is_literal(node):
+    """This is several times as fast as `ast.iter_child_nodes`, and leaves out operators."""
+    kind = type(node)
+    if kind is ast.Name or (kind in _MAY_BE_LITERAL and is_literal(node)):
         return []
-    return list(ast.iter_child_nodes(node))
+    found = []
+    for name in kind._fields:
+        value = getattr(node, name, None)
+        if type(value) is list:
+            found += [item for item in value if isinstance(item, ast.AST) and item._fields]
+        elif isinstance(value, ast.AST) and value._fields:
+            found.append(value)
+    return found
 
 
 def is_literal(node: ast.AST) -> bool:
     """Tell whether this is a constant, or a list or a tuple of constants at any depth."""
-    if isinstance(node, ast.Constant):
-        return True
     if isinstance(node, ast.UnaryOp):
-        return isinstance(node.operand, ast.Constant)
+        node = node.operand
     if not isinstance(node, ast.List | ast.Tuple):
-        return False
-    if not hasattr(node, "is_literal"):  # The answer is kept on the node, since each pass over a file asks again.
-        vars(node)["is_literal"] = all(map(is_literal, node.elts))
-    return bool(vars(node)["is_literal"])
+        return type(node) is ast.Constant
+    known = vars(node)  # The answer is kept on the node, since each pass over a file asks again.
+    if "is_literal" not in known:
+        known["is_literal"] = set(map(type, node.elts)) <= {ast.Constant} or all(map(is_literal, node.elts))
+    return bool(known["is_literal"])
 
 
 def names_in(trees: Iterable[ast.AST], use: type[ast.expr_context]) -> set[str]:

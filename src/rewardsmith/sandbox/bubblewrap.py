@@ -57,7 +57,7 @@ class Bubblewrap(Isolation):
         for path in self.hidden:
             if os.path.isdir(path):
                 command += ["--tmpfs", path, "--remount-ro", path]
-            else:
+            elif os.path.exists(path):
                 command += ["--ro-bind", os.devnull, path]
         for device in DEVICES:
             command += ["--dir", os.path.dirname(device), "--dev-bind", device, device]

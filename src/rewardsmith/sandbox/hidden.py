@@ -9,7 +9,7 @@ from pathlib import Path
 from rewardsmith.sandbox.paths import readable_paths, site_packages
 
 _BENCHMARKS = (
-    r"human[-_]?eval|mbpp|evalplus|bigcode|livecodebench|lcb_runner|mxeval|leetcode|kodcode|code[-_]?contests"
+    r"human[-_]?eval|mbpp|evalplus|bigcode[-_]?(?:bench|eval)|livecodebench|lcb_runner|mxeval|leetcode|kodcode|code[-_]?contests"
     r"|multipl[-_]e\b|cruxeval|ds[-_]?1000"
 )
 _SUSPECT = re.compile(rf"{_BENCHMARKS}|\.jsonl(?:\.\w+)?$", re.IGNORECASE)

@@ -81,6 +81,8 @@ def read_python_tests(tests: PythonTests) -> PythonSuite:
     nodes = list(walk(supplied + module))
     words = {last_name(node) for node in nodes}
     patched = _patched_names(nodes)
+    # What the prompt imports, a right program may need.
+    imports = imported_modules(_unconditional_imports(nodes)) | starter.packages
 
     shares_a_module = not names.imported and not names.module_aliases
     given = _shared_with_the_program(tests.setup, module if shares_a_module else []) + starter
@@ -90,8 +92,6 @@ def read_python_tests(tests: PythonTests) -> PythonSuite:
     rewritten = ast.Module(_futures_first(supplied + module), [])
     rewriter.visit(rewritten)
 
-    # What the prompt imports, a right program may need.
-    imports = imported_modules(_unconditional_imports(rewritten.body)) | starter.packages
     file = TestFile(
         code=_compiled(rewritten, tests.for_this_machine),
         uses_pytest=uses_pytest,
@@ -214,9 +214,8 @@ def _futures_first(statements: Block) -> Block:
     return sorted(statements, key=lambda node: not (isinstance(node, ast.ImportFrom) and node.module == "__future__"))
 
 
-def _unconditional_imports(statements: Block) -> list[ast.AST]:
+def _unconditional_imports(nodes: Sequence[ast.AST]) -> list[ast.AST]:
     """Return the imports at any depth, except those that a `try` makes optional."""
-    nodes = list(walk(statements))
     optional = {inner for node in nodes if isinstance(node, ast.Try) for inner in walk([node])}
     return [node for node in nodes if isinstance(node, IMPORTS) and node not in optional]
 

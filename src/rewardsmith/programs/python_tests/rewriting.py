@@ -107,6 +107,9 @@ class Rewriter(ast.NodeTransformer):
 
         `f(xs) == xs` and `f(xs) == len(xs)` are left alone, since they test a change in place.
         """
+        operands = [operand for operand in operands if not is_literal(operand)]
+        if len(operands) < 2:
+            return
         computed = [operand for operand in operands if isinstance(operand, ast.Call)]
         for operand in operands:
             others = [other for other in computed if other is not operand and last_name(other.func) != "len"]
