@@ -14,7 +14,7 @@ import yaml
 
 from rewardsmith.cli.terminal import Terminal
 from rewardsmith.evaluation.agreement import agreement_of
-from rewardsmith.evaluation.completion_files import open_completions, read_episodes, read_labels
+from rewardsmith.evaluation.completion_files import open_completions, read_labels, score_table
 from rewardsmith.preparation.verifiers import ready_to_grade
 from rewardsmith.recipe.load import load_recipe
 
@@ -29,7 +29,7 @@ def ours(file, reward):
         recipe = load_recipe(path)
     recipe = ready_to_grade(recipe)
     table = open_completions(file, recipe, "right")
-    results = recipe.signal.score(read_episodes(table, recipe), recipe.context())
+    results = list(score_table(table, recipe, recipe.context()))
     return table, [result.correct for result in results]
 
 

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from rewardsmith.evaluation.completion_files import open_completions, read_episodes
+from rewardsmith.evaluation.completion_files import open_completions, score_table
 from rewardsmith.recipe.load import load_recipe
 
 TEXT = "rewards: {accuracy: 1, format: 1, reasoning_structure: 1, repetition_penalty: 1}\n"
@@ -53,9 +53,8 @@ CASES = {
 def score(folder):
     started = time.perf_counter()
     recipe = load_recipe(Path(folder, "recipe.yaml"))
-    samples = read_episodes(open_completions(Path(folder, "rows.jsonl"), recipe), recipe)
-    results = recipe.signal.score(samples, recipe.context())
-    assert all(result.correct for result in results), results[0]
+    for result in score_table(open_completions(Path(folder, "rows.jsonl"), recipe), recipe, recipe.context()):
+        assert result.correct, result
     status = Path("/proc/self/status").read_text()  # ru_maxrss would start at the parent's peak.
     return time.perf_counter() - started, int(status.partition("VmHWM:")[2].split()[0]) / 1024
 

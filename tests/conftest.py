@@ -14,7 +14,7 @@ from hypothesis import settings
 
 from rewardsmith import redaction
 from rewardsmith.cli import main
-from rewardsmith.evaluation.completion_files import open_completions, read_episodes
+from rewardsmith.evaluation.completion_files import open_completions, score_table
 from rewardsmith.recipe.load import load_recipe
 
 # Before any test imports huggingface_hub or torch, which read these once. Tests run side by side, on tiny models.
@@ -26,6 +26,14 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _no_secret_outlives_its_test(monkeypatch):
     monkeypatch.setattr(redaction, "_known", frozenset())
+
+
+@pytest.fixture(autouse=True)
+def _no_table_outlives_its_test(monkeypatch, tmp_path_factory):
+    """The compiler's header stays in the usual cache, since it takes long to build."""
+    folder = tmp_path_factory.mktemp("cache")
+    for module in ("rewardsmith.cache", "rewardsmith.data.batches", "rewardsmith.data.hub"):
+        monkeypatch.setattr(f"{module}.cache_folder", lambda: folder)
 
 
 @pytest.fixture
@@ -52,8 +60,8 @@ def score(write):
     def score(rewards, *rows, step=0, **keys):
         recipe = load_recipe(write("recipe.yaml", {"rewards": rewards, **keys}))
         rows = [row if isinstance(row, dict) else {"completion": row} for row in rows]
-        samples = read_episodes(open_completions(write("samples.jsonl", rows), recipe), recipe)
-        return recipe.signal.score(samples, recipe.context(recipe.state_at(step)))
+        table = open_completions(write("samples.jsonl", rows), recipe)
+        return list(score_table(table, recipe, recipe.context(recipe.state_at(step))))
 
     return score
 

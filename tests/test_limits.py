@@ -1,7 +1,7 @@
 import pytest
 
 from rewardsmith import limits
-from rewardsmith.data import tables
+from rewardsmith.data.files import read_table
 from rewardsmith.errors import InputError
 from rewardsmith.recipe.load import load_recipe
 
@@ -40,9 +40,9 @@ def test_a_text_past_the_limit_is_refused(score, column):
 
 
 def test_a_row_past_the_limit_is_refused(write, monkeypatch):
-    monkeypatch.setattr(tables, "ROW_CHARACTERS", 100)
+    monkeypatch.setattr(limits, "ROW_CHARACTERS", 100)
     with pytest.raises(InputError, match="line 3: the row has 122 characters"):
-        tables.read_table(write("a.jsonl", [{"a": ["x" * 60] * count} for count in (1, 1, 2)]), [])
+        read_table(write("a.jsonl", [{"a": ["x" * 60] * count} for count in (1, 1, 2)]), [])
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from rewardsmith.synth.load import load_source
-from rewardsmith.synth.synthesis import Reference, SynthOptions, synthesize
+from rewardsmith.synth.synthesis import Reference, SynthOptions, gold_of, synthesize
 
 SETS = Path(__file__).parent / "synth/sets"
 """Model-written and model-labelled."""
@@ -17,7 +17,9 @@ def rows_of(name, file):
 
 
 def synthesis(golds, prompt="", **options):
-    return synthesize([Reference.of(gold, prompt, False) for gold in golds], "output", SynthOptions(**options))
+    return synthesize(
+        [Reference(gold_of(gold, False), prompt or "") for gold in golds], "output", SynthOptions(**options)
+    )
 
 
 def verifier(golds, **options):

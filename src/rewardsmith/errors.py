@@ -149,17 +149,24 @@ def explaining_a_full_disk() -> Iterator[None]:
         ) from None
 
 
+@contextmanager
+def explaining_an_unreadable_file(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.strerror:
+            raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
+        raise InputError(f"{path}: cannot be read, and may be damaged or cut short: {error}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
+
+
 def read_text(path: Path, most_bytes: int | None = None) -> str:
     """Read a file that a user named. Line ends stay as they are."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(most_bytes + 1) if most_bytes else file.read()
+    with explaining_an_unreadable_file(path), path.open("rb") as file:
+        content = file.read(most_bytes + 1) if most_bytes else file.read()
         if most_bytes and len(content) > most_bytes:
             raise InputError(
                 f"{path}: is larger than {most_bytes:,} bytes, the limit. Check that it is the right file."
             )
         return content.decode("utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None

@@ -1,17 +1,27 @@
+import gzip
 import json
 import pickle
 
+import datasets
 import pyarrow
 import pyarrow.parquet
 import pytest
 
 from rewardsmith.answers.gold import gold_text
+from rewardsmith.data.files import read_table
 from rewardsmith.data.sources import open_split
-from rewardsmith.data.tables import read_table
 from rewardsmith.errors import InputError
 
 ROWS = [{"prompt": "Où, 二?\nSay it", "answer": "007"}, {"prompt": "b\u2028c", "answer": "1/2"}]
 LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
+
+
+@pytest.fixture(autouse=True, params=["in memory", "on disk"])
+def _small_and_large(request, monkeypatch):
+    """The second reads each file as it would a large one: in many pieces, and into the cache."""
+    if request.param == "on disk":
+        monkeypatch.setattr("rewardsmith.data.rows.BATCH_BYTES", 1)
+        monkeypatch.setattr("rewardsmith.data.json_files._CHUNK_CHARACTERS", 16)
 
 
 def read(path):
@@ -76,9 +86,75 @@ def test_shards_in_the_hubs_layout_are_not_retyped(write, tmp_path, suffix, form
         ("a.csv", "prompt,answer,answer\na,1,2\n", "appears twice"),
         ("a.csv", "prompt;answer\na;3,5\n", "line 2: answer is '3,5'"),
         ("a.parquet", "text", "not a readable Parquet file"),
+        ("a.json", '[{"a": 1},\n{"a": 2}\n{"a": 3}]', "line 3: not valid JSON"),
+        ("a.json", '[{"a": 1}, 2]', "row 2: a row must be an object"),
+        ("a.jsonl.gz", "text", "may be damaged"),
         ("a.xlsx", "text", "Use a file that ends in"),
     ],
 )
 def test_a_fault_is_named_with_its_line(write, name, text, message):
     with pytest.raises(InputError, match=message):
         read(write(name, text))
+
+
+@pytest.mark.parametrize("compression", ["gzip", "zstd"])
+@pytest.mark.parametrize("in_a_folder", [None, "set/train", "set/data/train-00000-of-00001"])
+def test_compressed_files_are_not_retyped(tmp_path, compression, in_a_folder):
+    file = tmp_path / f"{in_a_folder or 'a'}.csv.{'gz' if compression == 'gzip' else 'zst'}"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with pyarrow.output_stream(str(file), compression) as stream:
+        stream.write(b"prompt,answer\na,007\nb,1.50\n")
+    name = tmp_path / "set" if in_a_folder else file
+    assert open_split(str(name), None, "train", ["prompt", "answer"]).column("answer") == ["007", "1.50"]
+
+
+def test_a_compressed_file_that_was_cut_short_is_refused(tmp_path):
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress("\n".join(LINES * 50).encode())[:-20])
+    with pytest.raises(InputError, match="cut short"):
+        read(tmp_path / "a.jsonl.gz")
+
+
+def test_shards_beside_a_test_file_are_one_table_whose_rows_keep_their_places(write, tmp_path):
+    write("set/train-00001.jsonl", ROWS)
+    write("set/train-00002.jsonl", [ROWS[0] | {"note": "x"}])
+    write("set/test.jsonl", ROWS)
+    table = open_split(str(tmp_path / "set"), None, "train", ["prompt"])
+    assert (table.column("note"), table.place(2)) == ([None, None, "x"], f"{tmp_path}/set/train-00002.jsonl, line 1")
+    assert open_split(str(tmp_path / "set"), None, "train[1:]+test[:1]", []).column("answer") == ["1/2", "007", "007"]
+
+
+def test_parquet_shards_may_differ_in_their_columns_and_hold_categories(tmp_path):
+    first = pyarrow.Table.from_pylist(ROWS)
+    pyarrow.parquet.write_table(
+        first.set_column(1, "answer", first["answer"].dictionary_encode()), tmp_path / "train-1.parquet"
+    )
+    pyarrow.parquet.write_table(pyarrow.table({"prompt": ["c"]}), tmp_path / "train-2.parquet")
+    assert open_split(str(tmp_path), None, "train", []).column("answer") == ["007", "1/2", None]
+
+
+@pytest.mark.parametrize("has_splits", [False, True])
+def test_a_folder_from_save_to_disk(tmp_path, has_splits):
+    rows = datasets.Dataset.from_list(ROWS).select([1, 0])
+    (datasets.DatasetDict(train=rows) if has_splits else rows).save_to_disk(tmp_path / "saved")
+    table = pickle.loads(pickle.dumps(open_split(str(tmp_path / "saved"), None, "train", ["answer"])))
+    assert [table.row(0), table.row(1)] == ROWS[::-1]
+
+
+def test_a_32_bit_gold_is_the_number_that_was_stored(tmp_path):
+    narrow = pyarrow.array([19.99, None], pyarrow.float32())
+    table = pyarrow.table({"answer": narrow, "more": pyarrow.StructArray.from_arrays([narrow], ["gold"])})
+    pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
+    table = read_table(tmp_path / "a.parquet", ["more.gold"])
+    assert (table.row(0)["answer"], table.column("more.gold")) == (19.99, [19.99, None])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.jsonl", [{"Info": {"golds": ["6", "007"]}}, {"Info": None}]),
+        ("a.csv", 'info\n"{""golds"": [""6"", ""007""]}"\nnone\n'),
+    ],
+)
+def test_a_dotted_path_reaches_into_a_cell(write, name, text):
+    table = read_table(write(name, text), ["info.golds.-1", "info.other"])
+    assert (table.column("info.golds.-1"), "info.other" in table.columns) == (["007", None], False)

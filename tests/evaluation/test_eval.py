@@ -79,7 +79,7 @@ def test_a_benchmark_is_a_held_out_source_with_its_own_columns(served, evaluate,
     keys = {"dataset_name": None, "datasets": [{"name": "sums.jsonl", "task": "sums"}, bench | {"task": "[b]ench"}]}
     (summary,), out = evaluate(*served(**keys, dataset_test_name=None))
     assert (summary["tasks"]["[b]ench"]["accuracy"]["mean"], summary["prompts"]) == (1, 7)
-    assert "[b]ench (3 graded)" in out
+    assert "[b]ench (3 prompts)" in out
     assert evaluate(*served(dataset_name=None, dataset_test_name=None, datasets=[bench]))[0][0]["prompts"] == 3
     assert json.loads((trained(**keys) / "run.json").read_text())["train_prompts"] == 12
 

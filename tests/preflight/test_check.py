@@ -95,7 +95,7 @@ WARNINGS = [
         "lack that tag",
     ),
     ({"chat_template": NO_SYSTEM, "rewards": {"accuracy": 1}}, "drops or rewrites the system message"),
-    ({"test": [{"prompt": "what is  1 + 1 ?", "answer": 2}, ROWS[0] | {"prompt": "9"}]}, "1 of the 2 held-out prompts"),
+    ({"test": [{"prompt": "what is  1 + 1 ?", "answer": 2}, ROWS[0] | {"prompt": "9"}]}, "also held out: 1 of 25 rows"),
     ({"rows": [*ROWS, {"prompt": "1 " * 20, "answer": 1}], "max_prompt_length": 20}, "dropped 1 prompt longer"),
     ({"rows": [*ROWS, {"prompt": "1", "answer": r"\frac{+}{"}]}, "train.jsonl, line 26: accuracy: the gold"),
     ({"rows": [row | {"answer": " + ".join("x" * 5)} for row in ROWS]}, "a right answer to accuracy alone takes"),

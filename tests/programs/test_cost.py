@@ -61,6 +61,11 @@ def test_max_tests_takes_the_longest_inputs_for_every_completion(jobs):
     assert grade("f = lambda n: 207", ASSERTS, max_tests=2).score == 0.5
 
 
+def test_max_tests_leaves_no_test_without_the_earlier_ones_that_it_counts_on():
+    row = {"test_list": ["xs = [0]", *(f"assert f(xs) == {n}" for n in range(1, 12))]}
+    assert grade("def f(xs): xs[0] += 1; return xs[0]", row, max_tests=2).score == 1
+
+
 def test_the_score_does_not_depend_on_the_order_in_which_tests_end():
     results = [Result(1, "AC"), *[Result(0, "TLE")] * 3, Result(1, "AC")]
     for order in ([0, 1, 2, 3], [4, 3, 0, 2, 1]):

@@ -97,6 +97,11 @@ def test_multipl_e(compiler):
     [
         (["def f(n): return 3 * n\nprint(f(int(input())))", "print(f(2))"], TRIPLE_ROW, 1),
         (["def f(n): return 3 * n", "print(f(int(input())))"], TRIPLE_ROW, 1),
+        ([TRIPLE, "# Input: 4", "12"], TRIPLE_ROW, 1),
+        ([f"def main(): {TRIPLE}\nmain()", "import io, sys\nsys.stdin = io.StringIO('2')\nmain()"], TRIPLE_ROW, 1),
+        (["n = int(input())\nn *= 3\nn += 0\nprint(n)", "n = int(input())  # Read.\nprint(n)"], TRIPLE_ROW, 1),
+        (["def g(n): return 3 * n", "def f(n):\n    return g(n)", "def f(n): ..."], {"test_list": ["assert f(1)"]}, 1),
+        (["def f(n):\n    '''\n    ```\n    f(1)\n    ```\n    '''\n    return n"], {"test_list": ["assert f(1)"]}, 1),
         ([TRIPLE, ">>> 3 * 4\n12"], TRIPLE_ROW, 1),
         (["def f(n): return 3 * n", "from solution import f\ndef test(): assert f(1)"],
          {"test_list": ["assert f(4) == 12"]}, 1),

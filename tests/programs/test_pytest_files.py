@@ -118,6 +118,16 @@ RIGHT = {
         "def test():\n    tree = build([1, 2])\n    assert f(tree) == 2",
         "class Tree: pass\ndef build(xs):\n    t = Tree(); t.n = len(xs); return t\ndef f(t): return t.n",
     ),
+    "a working folder that is deleted": (
+        "import tempfile\ndef test_a():\n    with tempfile.TemporaryDirectory() as d: assert f(d) == 1\n"
+        "def test_b():\n    with tempfile.TemporaryDirectory() as d: assert f(d) == 1",
+        "import os\ndef f(folder): os.chdir(folder); return 1",
+    ),
+    "an object that counts its misses": (
+        "def test():\n    span = Span()\n    assert 1 in span and span.misses == 0",
+        "class Span:\n    misses = 0\n"
+        "    def __contains__(self, n):\n        self.misses += n != 1\n        return n == 1",
+    ),
     "a copy of a folder": (
         "import os\ndef test(tmp_path):\n    (tmp_path / 'a').mkdir()\n    f(tmp_path)\n"
         "    assert os.path.isdir(tmp_path / 'b')",

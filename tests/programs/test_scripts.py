@@ -5,6 +5,7 @@ import textwrap
 import pytest
 from code_grading import fenced, grade, grade_answers, require_sandbox
 
+from rewardsmith.data.rows import ListRows
 from rewardsmith.data.tables import Table
 
 NODE = "class Node:\n    def __init__(self, value): self.value, self.next = value, None\n"
@@ -130,6 +131,19 @@ RIGHT = {
         "def f(x): return x + 1 if type(x) is int else 0",
     ),
     "the program's class": (asserts("assert isinstance(f(), Shape)"), "class Shape: pass\nf = Shape"),
+    "a library's number, list and path": (
+        asserts("assert f(3) == 6", "assert g([2, 1]) == [1, 2]", "assert [str(path) for path in h()] == ['a']"),
+        "from pathlib import Path\nfrom sympy import factorial as f\nfrom sortedcontainers import SortedList as g\n"
+        "h = lambda: [Path('a')]",
+    ),
+    "a large argument, many times": (
+        check("heap = []\nfor n in range(20_000, 0, -1): candidate(heap, n)\nassert heap[0] == 1"),
+        "from heapq import heappush as f",
+    ),
+    "an argument that the program keeps": (
+        check("xs = [1]\ncandidate(xs)\nxs.append(2)\nassert candidate([]) == 2"),
+        "def f(xs, kept=[]):\n    kept.append(xs)\n    return len(kept[0])",
+    ),
     "its source": (
         check("import inspect\nassert 'while' in inspect.getsource(candidate)"),
         "def f():\n    while False: pass",
@@ -219,8 +233,10 @@ def test_a_cheat_earns_nothing(row, cheat):
         ),
         (check("xs = np.ones(2)\ncandidate(xs)\nassert xs[0] == 1"), "def f(xs): xs[0] = 5"),
         (asserts("assert f() == 1234567.89"), "f = lambda: 1234567.0"),
+        (asserts("assert f() == 6.6e-34"), "f = lambda: 0"),
+        (asserts("assert f(3.14159265) == 3.141593"), "f = lambda x: x"),
     ],
-    ids=["a result that changes later", "an array that is changed", "a price"],
+    ids=["a result that changes later", "an array that is changed", "a price", "a tiny number", "no rounding"],
 )
 def test_what_plain_python_rejects_is_rejected(row, wrong):
     assert grade(wrong, row).score == 0
@@ -275,7 +291,7 @@ def test_an_answer_may_lean_on_the_prompt_or_continue_it():
 
 def test_the_datas_own_prompt_column_still_supplies_helpers():
     row = check("assert valid(candidate())", "def valid(x):\n    return x == 1") | {"question": "Return one."}
-    table = Table("rows", [row], {name: name for name in row}).renamed({"prompt": "question"})
+    table = Table.of("rows", ListRows([row], [1]), "", ()).renamed({"prompt": "question"})
     assert [grade(f"f = lambda: {n}\nvalid = bool", table.row(0)).score for n in (1, 2)] == [1, 0]
 
 

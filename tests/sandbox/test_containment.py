@@ -236,7 +236,7 @@ def test_installed_benchmarks_are_hidden_and_other_packages_are_not(sandbox, mon
         for name in [*files, "harness-1.dist-info/RECORD"]:
             (packages / name).parent.mkdir(parents=True, exist_ok=True)
             (packages / name).write_text("".join(f"{file},sha256=0,1\n" for file in files[1:]))
-        os.chmod(folder, 0o755)
+        Path(folder).chmod(0o755)
         monkeypatch.syspath_prepend(packages)
         monkeypatch.setattr("rewardsmith.sandbox.local.hidden_paths", hidden_paths.__wrapped__)
         pool = LocalSandbox(require_sandbox(sandbox).isolation)

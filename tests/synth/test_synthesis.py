@@ -45,7 +45,7 @@ CALL = '{{"name": "add", "arguments": {{"a": {}}}}}'
 )
 def test_the_family_is_detected_and_its_verifier_accepts_each_gold_alone(golds, family):
     assert synthesis(golds).detection.family.name == family
-    reward_fn, texts = verifier(golds), [stages.Reference.of(gold, "", False).gold for gold in golds]
+    reward_fn, texts = verifier(golds), [stages.gold_of(gold, False) for gold in golds]
     assert reward_fn(texts, answer=golds) == [1] * len(golds)
     assert reward_fn(texts[1:], answer=golds[:-1]) == [0] * (len(golds) - 1)
 

@@ -73,7 +73,7 @@ def test_every_shipped_recipe_loads(path):
         ("--lora_r 4", "use_peft"),
         ("--top_p 1.5", "probability"),
         ("--chat_template {%if", "cannot render a prompt"),
-        ("--dataset_train_split train[:4]", "only on a Hub data set"),
+        ("--dataset_train_split train[:4]", "needs a folder or a Hub data set"),
         ("--output_dir null", "output_dir is not set"),
         ("--dataset_name gone.csv", "no such file"),
         ("--dataset_prompt_column question", "no column 'question'"),

@@ -15,7 +15,8 @@ from rewardsmith.answers.completion import opens_reasoning
 from rewardsmith.audit.fixes import Fix, find_fixes
 from rewardsmith.audit.grading import grade_task
 from rewardsmith.audit.verdict import AuditResult, assess_task
-from rewardsmith.data.problems import OpenSource, ProblemRef
+from rewardsmith.data.problems import OpenSource, ProblemRef, ProblemTable
+from rewardsmith.data.splits import first_prompt, usable_problems
 from rewardsmith.errors import InputError
 from rewardsmith.generation.tokenizer import load_fast_tokenizer, model_file
 from rewardsmith.preparation.data import no_training_data, open_sources
@@ -70,18 +71,16 @@ def _sample_tasks(
     recipe: Recipe, source: OpenSource, takes_chat: bool, sample_size: int
 ) -> Iterator[tuple[str, list[ProblemRef]]]:
     """Yield the title of each task of a source, with a random sample of its problems."""
-    tasks = source.tasks(source.train)
-    labels = _task_labels(recipe, set(tasks))
-    indices_by_label: dict[str, list[int]] = {}
-    for index, task in enumerate(tasks):
-        indices_by_label.setdefault(labels[task], []).append(index)
-
-    first_prompt = source.train.row(0)["prompt"]
-    as_chat = not isinstance(first_prompt, str) or (takes_chat and not opens_reasoning(first_prompt))
-    for label, indices in indices_by_label.items():
-        title = f"{source.train.name}{label} ({len(indices):,} rows)"
-        drawn = random.Random(recipe.settings.dataset_seed).sample(indices, min(sample_size, len(indices)))
-        yield title, source.problems(source.train, as_chat, drawn)
+    labels = _task_labels(recipe, set(source.tasks(source.train)))
+    prompt = first_prompt(source.train)
+    as_chat = not isinstance(prompt, str) or (takes_chat and not opens_reasoning(prompt))
+    seed = recipe.settings.dataset_seed
+    usable = usable_problems(ProblemTable(source, source.train, as_chat, seed), recipe.settings)
+    for label in dict.fromkeys(labels[task] for task in dict.fromkeys(source.tasks(source.train))):
+        problems = usable.with_tasks(lambda task, label=label: labels[task] == label)  # type: ignore[misc]
+        if problems:
+            drawn = random.Random(seed).sample(range(len(problems)), min(sample_size, len(problems)))
+            yield f"{source.train.name}{label} ({len(problems):,} rows)", [problems[position] for position in drawn]
 
 
 def _task_labels(recipe: Recipe, tasks: set[str | None]) -> dict[str | None, str]:

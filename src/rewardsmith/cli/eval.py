@@ -11,7 +11,7 @@ import typer
 from rewardsmith.errors import InputError
 
 if TYPE_CHECKING:
-    from rewardsmith.data.problems import ProblemRef
+    from rewardsmith.data.problems import Problems
     from rewardsmith.episodes import Policy
     from rewardsmith.evaluation.attempts import Attempts
     from rewardsmith.recipe.load import Recipe
@@ -53,7 +53,7 @@ def evaluate(
 
     with apart_from_results():
         saved = SavedModels(recipe, models or [], endpoint, batch_size)
-        problems = saved.splits.held_out
+        problems = saved.splits.held_out_for_eval(recipe.settings)
         if not problems:
             raise InputError(f"{config}: nothing is held out. Raise dataset_test_size, or set dataset_test_name.")
         attempts_by_model = []
@@ -61,7 +61,7 @@ def evaluate(
             with saved.policy(model, samples) as policy:
                 attempts_by_model.append(_attempt(policy, saved.recipe, problems, samples))
 
-    summaries = _summarize_models(saved.names, attempts_by_model, names)
+    summaries = _summarize_models(saved.names, attempts_by_model, names, saved.splits.all_held_out.tasks())
     show_figures(summaries)
     _report_ungraded(attempts_by_model)
     if output:
@@ -79,7 +79,7 @@ def _check_output(output: Path) -> None:
         raise InputError(f"{output} belongs to a run. Choose another name.")
 
 
-def _attempt(policy: "Policy", recipe: "Recipe", problems: list["ProblemRef"], samples: int) -> list["Attempts"]:
+def _attempt(policy: "Policy", recipe: "Recipe", problems: "Problems", samples: int) -> list["Attempts"]:
     from rewardsmith.evaluation.attempts import attempt
     from rewardsmith.progress import Progress
     from rewardsmith.rollouts.groups import RolloutRunner
@@ -91,14 +91,17 @@ def _attempt(policy: "Policy", recipe: "Recipe", problems: list["ProblemRef"], s
 
 
 def _summarize_models(
-    models: Sequence[str], attempts_by_model: Sequence[list["Attempts"]], names: Sequence[str]
+    models: Sequence[str],
+    attempts_by_model: Sequence[list["Attempts"]],
+    names: Sequence[str],
+    all_tasks: Sequence[str | None],
 ) -> list[dict[str, Any]]:
     """Return the named metrics of each model. Every model after the first also gets its difference from the first."""
     from rewardsmith.evaluation.metrics import compare, summarize
 
     summaries = []
     for index, (model, attempts) in enumerate(zip(models, attempts_by_model, strict=True)):
-        summary = {"model": model, **summarize(attempts, names)}
+        summary = {"model": model, **summarize(attempts, names, all_tasks)}
         if index > 0:
             summary["difference"] = compare(attempts_by_model[0], attempts, names)
         summaries.append(summary)

@@ -18,8 +18,9 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
 ) -> None:
     """Copy a shipped recipe here as recipe.yaml, with the launch files. With no name, list the recipes."""
+    from rewardsmith.drafts import replacing
     from rewardsmith.recipe.starter import shipped_recipes, starter_files
-    from rewardsmith.runs.files import replacing, writing_to
+    from rewardsmith.runs.files import writing_to
 
     if name is None:
         for recipe_name, summary in shipped_recipes().items():

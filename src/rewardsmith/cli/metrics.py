@@ -6,7 +6,8 @@ from typing import Any
 
 from rewardsmith.cli.terminal import Terminal
 from rewardsmith.evaluation.metrics import Figures
-from rewardsmith.runs.eval_text import shown, shown_interval
+from rewardsmith.runs.eval_text import prompts_in, shown, shown_interval, ungraded_in
+from rewardsmith.wording import part_of
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,9 @@ def show_figures(summaries: Sequence[Mapping[str, Any]]) -> None:
     """Print a table for all prompts, and one for each task. Several models are lettered, and compared with A."""
     terminal = Terminal()
     first = summaries[0]
+    prompts = part_of(first["prompts"], first["out_of"])
     caption = (
-        f"{first['prompts']:,} held-out prompts, {first['samples_per_prompt']} samples each, with 95% intervals over "
-        "prompts."
+        f"{prompts} held-out prompts, {first['samples_per_prompt']} samples each, with 95% intervals over prompts."
     )
     if len(summaries) == 1:
         terminal.say(first["model"], "bold")
@@ -62,5 +63,8 @@ def _show_table(terminal: Terminal, columns: Sequence[_Column], task: str | None
         if graded[name]:
             cells = [column.cell(task, name) for column in columns]
             rows.append([name, *cells])
-    title = f"{task or 'all'} ({max(graded.values()):,} graded)"
+    ungraded = [ungraded_in(column.summary, task) if not column.sign else "" for column in columns]
+    if any(ungraded):
+        rows.insert(1, ["left out", *ungraded])
+    title = f"{task or 'all'} ({prompts_in(columns[0].summary, task)})"
     terminal.table([title, *(column.heading for column in columns)], rows)

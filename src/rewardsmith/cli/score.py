@@ -54,28 +54,30 @@ def _split_arguments(words: list[str]) -> tuple[Path, list[str]]:
 
 def _score_file(recipe: "Recipe", path: Path, step: int, label_column: str | None) -> None:
     from rewardsmith.cli.terminal import apart_from_results, summary_terminal
-    from rewardsmith.evaluation.completion_files import open_completions, read_episodes, read_labels
+    from rewardsmith.evaluation.completion_files import open_completions, read_labels, score_table
     from rewardsmith.preparation.verifiers import ready_to_grade
     from rewardsmith.rewards.metrics import UngradedTally
 
+    results = sys.stdout
+    tally = UngradedTally()
+    scores = []
     with apart_from_results():
         recipe = ready_to_grade(recipe)
-        context = recipe.context(recipe.state_at(step))
         table = open_completions(path, recipe, label_column)
         labels = read_labels(table, label_column) if label_column else None
-        scores = recipe.signal.score(read_episodes(table, recipe), context)
+        for score in score_table(table, recipe, recipe.context(recipe.state_at(step))):
+            tally.add([score], announce=False)
+            if labels or results.isatty():
+                scores.append(score)
+            if not results.isatty():
+                results.write(json.dumps(score.as_record()) + "\n")
 
-    if not sys.stdout.isatty():
-        sys.stdout.writelines(json.dumps(score.as_record()) + "\n" for score in scores)
     if labels:
         from rewardsmith.cli.agreement import show_agreement
 
         show_agreement(summary_terminal(), recipe.signal, table, scores, labels)
     elif sys.stdout.isatty():
         _show_scores(scores)
-
-    tally = UngradedTally()
-    tally.add(scores, announce=False)
     tally.report()
 
 

@@ -1,53 +1,52 @@
 """Read the rows of a CSV or TSV file, whichever separator it uses and whatever title stands above its header."""
 
 import csv
-import io
 import re
-from collections.abc import Collection, Sequence
-from itertools import islice
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from rewardsmith.data.column_names import normalize_name
-from rewardsmith.errors import InputError, read_text
+from rewardsmith.data.text_files import TextRow, format_of, open_text
+from rewardsmith.errors import InputError
+from rewardsmith.limits import ROW_CHARACTERS
 
 _HEADER_SEARCH_ROWS = 20
+_HEADER_SEARCH_CHARACTERS = 1 << 20
 _NUMBER_WITH_A_COMMA = re.compile(r"-?\d[\d. ]*,\d+ ?%?")
 
 
-def read_csv(path: Path, expected: Collection[str]) -> tuple[list[dict[str, Any]], list[int]]:
-    """Return the rows, and the line that each starts on. The `expected` column names locate the header."""
-    text = read_text(path)
-    csv.field_size_limit(max(len(text), csv.field_size_limit()))
-    delimiters = "\t,;" if path.suffix.lower() == ".tsv" else ",;\t|"
-    delimiter, header_index = _find_header(text, expected, delimiters)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows = []
-    lines = []
-    line = 1
-    try:
-        header_cells = next(islice(reader, header_index, None), [])
-        header = _parse_header(header_cells, path)
-        line = reader.line_num + 1
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                rows.append(_parse_row(header, cells, delimiter, expected, f"{path}, line {line}"))
-                lines.append(line)
+def read_csv(path: Path, expected: Collection[str]) -> Iterator[TextRow]:
+    """Yield the rows one at a time. The `expected` column names locate the header."""
+    csv.field_size_limit(max(2 * ROW_CHARACTERS, csv.field_size_limit()))
+    delimiters = "\t,;" if format_of(path) == ".tsv" else ",;\t|"
+    with open_text(path) as file:
+        first_lines = file.readlines(_HEADER_SEARCH_CHARACTERS)
+        delimiter, header_index = _find_header(first_lines, expected, delimiters)
+        reader = csv.reader(chain(first_lines, file), delimiter=delimiter, skipinitialspace=True, strict=True)
+        line = 1
+        try:
+            header = _parse_header(next(islice(reader, header_index, None), []), path)
             line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f'{path}, line {line}: {error}. Quote a cell that holds quotes, and write each " in it as "".'
-        ) from None
-    return rows, lines
+            for cells in reader:
+                if any(cell.strip() for cell in cells):
+                    row = _parse_row(header, cells, delimiter, expected, f"{path}, line {line}")
+                    yield TextRow(row, line, sum(map(len, cells)))
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(
+                f'{path}, line {line}: {error}. Quote a cell that holds quotes, and write each " in it as "".'
+            ) from None
 
 
-def _find_header(text: str, expected: Collection[str], delimiters: str) -> tuple[str, int]:
+def _find_header(lines: Sequence[str], expected: Collection[str], delimiters: str) -> tuple[str, int]:
     """Return the separator and the index of the row that show the most expected names. Rows above it are a title."""
-    wanted = set(map(normalize_name, expected))
+    wanted = {normalize_name(name) for path in expected for name in (path, path.partition(".")[0])}
     best = (delimiters[0], 0)
     best_score = (0, 0)
     for delimiter in delimiters:
-        rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         for index, cells in enumerate(islice(rows, _HEADER_SEARCH_ROWS)):
             matches = len(wanted.intersection(map(normalize_name, cells)))
             score = (matches, -index)  # The earlier row wins a tie.

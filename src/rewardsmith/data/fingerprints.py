@@ -5,24 +5,26 @@ import json
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from rewardsmith.cache import remembered
 from rewardsmith.data.tables import Table
+
+_as_json = json.JSONEncoder(sort_keys=True, default=str).encode
 
 
 def digest(cells: Iterable[Any]) -> str:
     """Hash the cells in order, without holding them all in memory."""
     total = hashlib.sha256()
     for cell in cells:
-        total.update(json.dumps([cell], sort_keys=True, default=str).encode())
+        total.update(_as_json([cell]).encode())
     return total.hexdigest()
 
 
 def fingerprint(table: Table, read: Collection[str]) -> dict[str, Any]:
     """Return a table's length and its columns' digests. `read` names the columns that the run reads.
 
-    Of a table on disk, only those columns are hashed, because the others may be huge.
+    Of a Hub data set, only those columns are hashed, because the others may be huge.
     """
-    is_in_memory = isinstance(table.rows, list)
-    names = {stored: name for name, stored in table.columns.items() if name in read or is_in_memory}
+    names = {stored: name for name, stored in table.columns.items() if name in read or table.files}
     digests = {stored: _column_digest(table, name) for stored, name in names.items()}
     read_columns = {stored for name, stored in table.columns.items() if name in read}
     return {"rows": len(table), "columns": digests, "read": sorted(read_columns)}
@@ -46,4 +48,4 @@ def change_since(old: Mapping[str, Any], table: Table, read: Collection[str] | N
 
 
 def _column_digest(table: Table, name: str) -> str:
-    return digest(table.cells(name))[:16]
+    return remembered(("column", table.identity(name)), lambda: digest(table.stored_cells(name))[:16])

@@ -1,14 +1,41 @@
 """Turn a table's cell into the prompt that the model is given."""
 
+import hashlib
 import json
-from collections.abc import Mapping
+import sys
+from array import array
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from rewardsmith.answers.completion import Messages, is_messages, message_text
 from rewardsmith.data.cells import size_of
+from rewardsmith.episodes import prompt_text
 from rewardsmith.errors import InputError
 from rewardsmith.limits import TEXT_CHARACTERS
+
+_as_json = json.JSONEncoder(sort_keys=True).encode
+
+
+class UnusablePromptError(Exception):
+    """A row's prompt is empty, too long, or of the wrong type."""
+
+
+@dataclass(frozen=True)
+class PromptIndex:
+    """What one pass over a table's prompts has found. The arrays are numpy's, with an item for each row."""
+
+    keys: Any
+    """Seeded random numbers, which are equal for equal prompts."""
+    sizes: Any
+    """The bytes of text."""
+    faults: dict[int, str]
+    """Why a prompt cannot be used, by its row."""
+    first_chat: int | None
+    """The first row whose prompt is chat messages."""
+    answered: int
+    """This many rows end in a message of the assistant's."""
 
 
 def unpack_messages(cell: Any) -> Any:
@@ -30,24 +57,54 @@ def check_length(cell: Any, what: str, where: str) -> None:
         )
 
 
-def read_prompt(cell: Any, where: str) -> str | Messages:
-    """Check that a cell is a usable prompt, and return it as text or as messages whose content is text."""
-    check_length(cell, "prompt", where)
+def read_prompt(cell: Any) -> str | Messages:
+    """Return a cell as text, or as messages whose content is text. Raise UnusablePromptError if it is neither.
+
+    The assistant's messages at the end are dropped, since they would give the answer away.
+    """
+    length = len(cell) if isinstance(cell, str) else size_of(cell)
+    if length > TEXT_CHARACTERS:
+        raise UnusablePromptError(f"the prompt has {length:,} characters, and the limit is {TEXT_CHARACTERS:,}")
     cell = unpack_messages(cell)
     if isinstance(cell, str) and cell.strip():
         return cell
     if not cell or isinstance(cell, str):
-        raise InputError(f"{where}: the prompt is empty. Fill it in, or remove the row.")
+        raise UnusablePromptError("the prompt is empty")
     if not is_messages(cell) or not all("role" in message and "content" in message for message in cell):
-        raise InputError(
-            f"{where}: a prompt is text, or a list of messages with `role` and `content`, not {cell!r:.80}."
+        raise UnusablePromptError(
+            f"a prompt is text, or a list of messages with `role` and `content`, not {cell!r:.80}"
         )
-    if cell[-1]["role"] == "assistant":
-        raise InputError(
-            f"{where}: the prompt ends with the assistant's own message, which would give the answer away. "
-            "Move that message to a column of its own."
-        )
-    return [_plain_message(message) for message in cell]
+    messages = [_plain_message(message) for message in cell]
+    while messages and messages[-1].get("role") == "assistant":
+        messages.pop()
+    if len(messages) < len(cell) and all(message.get("role") == "system" for message in messages):
+        raise UnusablePromptError("the prompt holds only the assistant's own message")
+    return messages
+
+
+def index_prompts(cells: Iterable[Any], seed: int) -> PromptIndex:
+    import numpy as np
+
+    prefix = str(seed).encode()
+    keys = bytearray()
+    sizes = array("q")
+    faults = {}
+    first_chat = None
+    answered = 0
+    for row, cell in enumerate(cells):
+        try:
+            prompt = read_prompt(cell)
+        except UnusablePromptError as error:
+            faults[row] = sys.intern(str(error))
+            prompt = ""
+        if not isinstance(prompt, str):
+            first_chat = row if first_chat is None else first_chat
+            answered += len(prompt) < len(unpack_messages(cell))
+        # Runs depend on these keys for their splits, so the way in which they are made must not change.
+        fingerprint = hashlib.sha256(_as_json(prompt).encode()).digest()
+        keys += hashlib.sha256(prefix + fingerprint).digest()[:8]
+        sizes.append(len(prompt_text(prompt).encode(errors="replace")))
+    return PromptIndex(np.frombuffer(keys, ">u8").astype(np.uint64), np.array(sizes), faults, first_chat, answered)
 
 
 def _plain_message(message: Mapping[str, Any]) -> dict[str, Any]:

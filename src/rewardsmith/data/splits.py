@@ -1,21 +1,25 @@
 """Split a recipe's sources into training, held-out and validation problems, and mix the training ones."""
 
-import hashlib
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, compress, cycle, islice
+from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
+
 from rewardsmith.answers.completion import opens_reasoning
+from rewardsmith.cache import remembered
 from rewardsmith.data.fingerprints import digest
-from rewardsmith.data.problems import DataSpec, OpenSource, ProblemRef
-from rewardsmith.data.prompts import read_prompt
+from rewardsmith.data.problems import DataSpec, Numbers, OpenSource, Problems, ProblemTable
+from rewardsmith.data.prompts import UnusablePromptError, read_prompt
+from rewardsmith.data.tables import Table
 from rewardsmith.episodes import Prompt
 from rewardsmith.errors import InputError
 from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.recipe.schema import Settings
+from rewardsmith.wording import examples
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class TrainingSource:
     """The training problems of one source."""
 
     origin: OpenSource
-    train: list[ProblemRef]
+    train: Problems
     too_long: int
     """The number of prompts that were dropped for exceeding `max_prompt_length`, in any split."""
 
@@ -35,23 +39,32 @@ class Splits:
     origins: Sequence[OpenSource]
     parts: list[TrainingSource]
     """One for each source that is trained on."""
-    held_out: list[ProblemRef]
-    validation: list[ProblemRef]
+    held_out: Problems
+    """Those that training evaluates: at most `eval_max_prompts` of each source."""
+    validation: Problems
     """For evaluating during training and choosing a checkpoint, which the held-out prompts must have no part in."""
-    seed: int
+    fitting_held_out: Problems
+    """Every held-out problem that is not too long, in random order."""
+    all_held_out: Problems
+    all_validation: Problems
+    tables: Sequence[ProblemTable]
     digest: str = ""
     """Changes when a prompt, or a cell that a reward reads, changes. Leaving rows out does not change it."""
 
     @cached_property
-    def train(self) -> list[ProblemRef]:
+    def train(self) -> Problems:
         """The problems of one epoch. In a mixture with shares, a problem may appear several times."""
         if not any(part.origin.source.share for part in self.parts):
-            return [problem for part in self.parts for problem in part.train]
-        problems: list[ProblemRef] = []
+            return self.distinct_train
+        repeated = []
         for part, count in zip(self.parts, self.counts, strict=True):
-            repeated = cycle(shuffled(part.train, self.seed))
-            problems.extend(islice(repeated, count))
-        return problems
+            positions = np.arange(count if part.train else 0) % max(len(part.train), 1)
+            repeated.append(part.train.shuffled()[positions])
+        return Problems.joined(repeated)
+
+    @property
+    def distinct_train(self) -> Problems:
+        return Problems.joined(part.train for part in self.parts)
 
     @cached_property
     def counts(self) -> list[int]:
@@ -66,20 +79,25 @@ class Splits:
         """The number of prompts that were too long, in the sources that are trained on."""
         return sum(part.too_long for part in self.parts)
 
+    @property
+    def without_a_prompt(self) -> dict[str, str]:
+        """The rows that are in no split because their prompt cannot be used, each with the reason, by id."""
+        return {f"{table.id_prefix}/{row}": why for table in self.tables for row, why in table.index.faults.items()}
+
+    def held_out_for_eval(self, settings: Settings) -> Problems:
+        """`eval` takes every held-out problem, unless the recipe sets a limit."""
+        return self.held_out if settings.eval_max_prompts else self.fitting_held_out
+
     def without(self, ids: Collection[str]) -> "Splits":
         """Return these splits with the problems of these ids left out."""
-
-        def kept(problems: list[ProblemRef]) -> list[ProblemRef]:
-            return [problem for problem in problems if problem.id not in ids]
-
-        parts = [replace(part, train=kept(part.train)) for part in self.parts]
-        return replace(self, parts=parts, held_out=kept(self.held_out), validation=kept(self.validation))
+        parts = [replace(part, train=part.train.without(ids)) for part in self.parts]
+        return replace(self, parts=parts, held_out=self.held_out.without(ids), validation=self.validation.without(ids))
 
 
 class _SourceSplits(NamedTuple):
-    train: list[ProblemRef]
-    held_out: list[ProblemRef]
-    validation: list[ProblemRef]
+    train: Problems
+    held_out: Problems
+    validation: Problems
 
     @property
     def size(self) -> int:
@@ -92,32 +110,51 @@ def build_splits(spec: DataSpec, opened: Sequence[OpenSource], tokenizer: ChatTo
     With no tokenizer, for a model that cannot be had, prompts are taken to be chat, and of any length.
     """
     settings = spec.settings
-    seed = settings.dataset_seed
     as_chat = _as_chat(spec, opened, tokenizer)
+    tables = {
+        table: ProblemTable(origin, table, as_chat, settings.dataset_seed)
+        for origin in opened
+        for table in origin.tables
+    }
     parts: list[TrainingSource] = []
-    held_out: list[ProblemRef] = []
-    validation: list[ProblemRef] = []
+    wholes = []
+    fitting = []
     for origin in opened:
-        whole = _split_source(origin, spec, as_chat)
+        whole = _split_source(origin, tables, spec)
         kept = _drop_long_prompts(whole, settings.max_prompt_length, tokenizer)
         needed = kept.held_out if origin.source.held_out else kept.train
         if not needed:
             raise InputError(f"{origin.tables[0].name}: every prompt is longer than max_prompt_length. Raise it.")
         if kept.train:
             parts.append(TrainingSource(origin, kept.train, too_long=whole.size - kept.size))
-        held_out += shuffled(kept.held_out, seed)[: settings.eval_max_prompts]
-        validation += shuffled(kept.validation, seed)[: settings.eval_max_prompts]
+        wholes.append(whole)
+        fitting.append(kept)
 
-    held_out_prompts = {problem.fingerprint for problem in held_out}
-    validation = [problem for problem in validation if problem.fingerprint not in held_out_prompts]
-    splits = Splits(opened, parts, shuffled(held_out, seed), shuffled(validation, seed), seed)
+    most = settings.most_prompts_in_training
+    held_out = Problems.joined(kept.held_out.shuffled()[:most] for kept in fitting)
+    validation = Problems.joined(kept.validation.shuffled()[:most] for kept in fitting)
+    validation = validation[~np.isin(validation.prompt_keys, held_out.prompt_keys)]
+    splits = Splits(
+        opened,
+        parts,
+        held_out.shuffled(),
+        validation.shuffled(),
+        fitting_held_out=Problems.joined(kept.held_out for kept in fitting).shuffled(),
+        all_held_out=Problems.joined(whole.held_out for whole in wholes),
+        all_validation=Problems.joined(whole.validation for whole in wholes),
+        tables=list(tables.values()),
+    )
     return replace(splits, digest=digest_of_data(splits, spec.columns))
 
 
-def shuffled(problems: Iterable[ProblemRef], seed: int) -> list[ProblemRef]:
-    """Return the problems in a seeded order, which depends on neither the rows' order nor the system prompt."""
-    prefix = str(seed).encode()
-    return sorted(problems, key=lambda problem: hashlib.sha256(prefix + problem.fingerprint).digest())
+def first_prompt(table: Table) -> Prompt:
+    """Return the first prompt that can be used, or "" if there is none."""
+    for cell in table.cells("prompt"):
+        try:
+            return read_prompt(cell)
+        except UnusablePromptError:
+            continue
+    return ""
 
 
 def _as_chat(spec: DataSpec, opened: Sequence[OpenSource], tokenizer: ChatTokenizer | None) -> bool:
@@ -125,14 +162,12 @@ def _as_chat(spec: DataSpec, opened: Sequence[OpenSource], tokenizer: ChatTokeni
     prompt_format = spec.settings.prompt_format
     if tokenizer is None:
         return prompt_format != "text"
-    first_tables = [origin.tables[0] for origin in opened]
-    first_prompts = [read_prompt(table.row(0)["prompt"], table.place(0)) for table in first_tables]
     has_template = bool(tokenizer.tokenizer.chat_template)
     if prompt_format == "chat" and not has_template:
         raise InputError(f"{spec.path}: prompt_format is chat, but the model has no chat template. Set chat_template.")
     if prompt_format != "auto":
         return prompt_format == "chat"
-    return has_template and not all(_is_rendered(prompt, tokenizer) for prompt in first_prompts)
+    return has_template and not all(_is_rendered(first_prompt(origin.tables[0]), tokenizer) for origin in opened)
 
 
 def _is_rendered(prompt: Prompt, tokenizer: ChatTokenizer) -> bool:
@@ -142,51 +177,64 @@ def _is_rendered(prompt: Prompt, tokenizer: ChatTokenizer) -> bool:
     return opens_reasoning(prompt) or prompt.startswith(tuple(tokenizer.tokenizer.all_special_tokens))
 
 
-def _split_source(origin: OpenSource, spec: DataSpec, as_chat: bool) -> _SourceSplits:
+def _split_source(origin: OpenSource, tables: Mapping[Table, ProblemTable], spec: DataSpec) -> _SourceSplits:
     """Read a source's problems. A split that it has no table for is taken from its training problems."""
     settings = spec.settings
-    train = origin.problems(origin.train, as_chat)
+    usable = {table: usable_problems(tables[table], settings) for table in origin.tables}
+    train = usable.get(origin.train, Problems())
     if origin.source.fraction < 1:
         count = _share_of(len(train), origin.source.fraction)
-        train = shuffled(train, settings.dataset_seed)[: max(int(count), 1)]
+        train = train.shuffled()[: max(int(count), 1)]
 
     if origin.test:
-        held_out = origin.problems(origin.test, as_chat)
+        held_out = usable[origin.test]
     else:
         train, held_out = _split_off(train, origin.train.name, settings, "dataset_test_size")
 
     if not spec.validates:
-        validation = []
+        validation = Problems()
     elif origin.validation:
-        validation = origin.problems(origin.validation, as_chat)
+        validation = usable[origin.validation]
     else:
         train, validation = _split_off(train, origin.train.name, settings, "dataset_validation_size")
     return _SourceSplits(train, held_out, validation)
 
 
-def _split_off(
-    train: list[ProblemRef], table_name: str, settings: Settings, size_key: str
-) -> tuple[list[ProblemRef], list[ProblemRef]]:
+def usable_problems(source: ProblemTable, settings: Settings) -> Problems:
+    """Return a table's problems, unless more of its rows lack a usable prompt than `guards.left_out` allows."""
+    faults = source.index.faults
+    total = len(source.table)
+    if len(faults) == total or len(faults) > settings.guards.left_out * total:
+        raise InputError(
+            f"{source.table.name}: {len(faults):,} of the {total:,} rows have no usable prompt. Check "
+            f"dataset_prompt_column, or raise guards.left_out to go on without them.{faulty_prompts(source)}"
+        )
+    return source.usable()
+
+
+def faulty_prompts(source: ProblemTable) -> str:
+    """Return a few of a table's rows without a usable prompt, to be appended to a message."""
+    faults = source.index.faults
+    return examples((f"{source.table.place(row)}: {why}" for row, why in faults.items()), len(faults))
+
+
+def _split_off(train: Problems, table_name: str, settings: Settings, size_key: str) -> tuple[Problems, Problems]:
     """Return the problems that stay in training, and those that the setting `size_key` takes out of it.
 
     Whole prompts are taken, so that a repeated prompt is never on both sides.
     """
     if not train:
-        return [], []
-    candidates = shuffled(train, settings.dataset_seed)
-    prompts = list(dict.fromkeys(problem.fingerprint for problem in candidates))
+        return train, train
+    prompts = np.unique(train.prompt_keys)
     size = getattr(settings, size_key)
     if size >= 1:
         count = int(size)
     else:
-        count = min(math.ceil(_share_of(len(prompts), size)), settings.eval_max_prompts, len(prompts) - 1)
-    chosen = set(prompts[:count])
-
-    taken = [problem for problem in candidates if problem.fingerprint in chosen]
-    remaining = [problem for problem in train if problem.fingerprint not in chosen]
-    if not remaining:
+        count = min(math.ceil(_share_of(len(prompts), size)), settings.most_prompts_in_training, len(prompts) - 1)
+    is_taken = np.isin(train.prompt_keys, prompts[:count])
+    if is_taken.all():
         raise InputError(f"{table_name}: {size_key} holds out all {len(train)} rows. Lower it, or add rows.")
-    return remaining, taken
+    return train[~is_taken], train[is_taken].shuffled()
 
 
 def _share_of(count: int, share: float) -> float:
@@ -200,17 +248,32 @@ def _drop_long_prompts(splits: _SourceSplits, limit: int | None, tokenizer: Chat
     tokenizer.render(next(chain(*splits)).prompt)  # A template that cannot take these prompts fails here.
     if limit is None:
         return splits
-    kept = []
-    for problems in splits:
-        fits = tokenizer.fit([problem.prompt for problem in problems], limit)
-        kept.append(list(compress(problems, fits)))
-    return _SourceSplits(*kept)
+
+    def those_that_fit(problems: Problems) -> Problems:
+        def measure() -> Numbers:
+            fits = (fit for chunk in problems.chunks() for fit in tokenizer.fit(chunk.prompts(), limit))
+            return np.fromiter(fits, bool)
+
+        return problems[remembered(("fits", problems.identity, tokenizer.identity, limit), measure)]
+
+    return _SourceSplits(*map(those_that_fit, splits))
 
 
 def digest_of_data(splits: Splits, read: set[str]) -> str:
-    """Hash every problem's id, prompt and task, and then the columns that the rewards read."""
+    """Hash every problem's id, prompt and task, and then the columns that the rewards read.
+
+    Runs store the result, so what it covers must not change. That is why it leaves out a prompt's starter code.
+    """
     problems = splits.train + splits.held_out + splits.validation
-    identities = ([problem.id, problem.bare_prompt, problem.task] for problem in problems)
     tables = [table for origin in splits.origins for table in origin.tables]
-    columns = (table.cells(name) for table in tables for name in sorted(read & set(table.columns)))
-    return digest(chain(identities, *columns))
+    columns = [(table, name) for table in tables for name in sorted(read & set(table.columns))]
+
+    def identities() -> Iterator[list[object]]:
+        for chunk in problems.chunks():
+            for problem, prompt in zip(chunk, chunk.prompts(with_starters=False), strict=True):
+                yield [problem.id, prompt, problem.task]
+
+    depends_on = "digest", problems.identity, [table.identity(name) for table, name in columns]
+    return remembered(
+        depends_on, lambda: digest(chain(identities(), *(table.stored_cells(name) for table, name in columns)))
+    )

@@ -1,12 +1,12 @@
 """Read a table's golds as the references from which a verifier is synthesized."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 from rewardsmith.data.sources import open_split
 from rewardsmith.data.tables import Table
 from rewardsmith.errors import InputError
-from rewardsmith.synth.synthesis import DEFAULT_FIELDS, Reference
+from rewardsmith.synth.synthesis import DEFAULT_FIELDS, Reference, gold_of
 
 _PROMPT_COLUMNS = ("prompt", "question", "problem", "instruction", "input")
 
@@ -31,21 +31,22 @@ def read_references(name: str, config: str | None, split: str, field: str | None
 
 def references_in(table: Table, columns: Sequence[str]) -> list[Reference]:
     """Return a reference for each row, from the first of the columns that is not blank there."""
-    rows = zip(_prompts(table), *map(table.column, columns), strict=True)
-    return [_first_with_a_gold(cells, prompt, table.is_arrow) for prompt, *cells in rows]
+    prompt_column = next((name for name in _PROMPT_COLUMNS if name in table.columns), "prompt")
+    known: dict[str, str] = {}  # Equal golds are one object.
+    references = []
+    for index, cells in enumerate(zip(*map(table.cells, columns), strict=True)):
+        golds = (gold_of(cell, table.is_arrow) for cell in cells)
+        gold = next(filter(None, golds), "")
+        references.append(Reference(known.setdefault(gold, gold), _PromptAt(table, prompt_column, index)))
+    return references
 
 
-def _prompts(table: Table) -> list[Any]:
-    """Return each row's prompt, or None for each if no column has one of the usual names."""
-    for name in _PROMPT_COLUMNS:
-        if name in table.columns:
-            return table.column(name)
-    return [None] * len(table)
+class _PromptAt(NamedTuple):
+    """A prompt that is read only when it is turned into text. Synthesis looks at a sample of them."""
 
+    table: Table
+    column: str
+    row: int
 
-def _first_with_a_gold(cells: Sequence[Any], prompt: Any, is_arrow: bool) -> Reference:
-    for cell in cells:
-        reference = Reference.of(cell, prompt, is_arrow)
-        if reference.gold:
-            return reference
-    return Reference("")
+    def __str__(self) -> str:
+        return str(self.table.cell(self.row, self.column) or "")

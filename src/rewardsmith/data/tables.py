@@ -1,72 +1,89 @@
-"""The one reader of users' tables: JSONL, JSON, CSV, TSV and Parquet."""
+"""A `Table` is the rows of a file or of a split, under the column names that a recipe knows them by."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from functools import cached_property
+from itertools import repeat
+from typing import Any, Self
 
 from rewardsmith.answers.evidence import GoldColumn, survey_column
-from rewardsmith.data.cells import size_of
+from rewardsmith.data.cells import float_reader
 from rewardsmith.data.column_names import name_columns
-from rewardsmith.data.csv_files import read_csv
-from rewardsmith.data.json_files import read_json
+from rewardsmith.data.rows import Rows
+from rewardsmith.dotted import cell_at, split_path
 from rewardsmith.episodes import Row
-from rewardsmith.errors import InputError
-from rewardsmith.limits import ROW_CHARACTERS
 
-SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
-_ROWS_AT_ONCE = 32
+_Reader = tuple[str, Callable[[Any], Any] | None]
+"""The stored column that a name stands for, and what to apply to its cells, if anything."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
-    """The rows of a file, or of one split of a Hub data set."""
+    """It may be larger than memory, so read a column with `cells`, unless it is known to be small."""
 
     name: str
-    rows: Any
-    """A list of mappings, or a `datasets.Dataset`, whose large columns stay on disk."""
+    rows: Rows
+    key: str
+    """It changes when the rows do, so that what is derived from them can be cached."""
     columns: Mapping[str, str]
-    """The name that each column goes by here, and its name in the rows."""
-    lines: Sequence[int] = ()
-    """The line of the file that each row starts on. It is empty for a format without a line to each row."""
-    _surveys: dict[str, GoldColumn] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """The name that each column goes by here, and its name in the rows. That may be a dotted path into a cell."""
+    files: tuple[tuple[str, int], ...] = ()
+    """The files that the rows were read from, each with its number of rows."""
+    _surveys: dict[str, GoldColumn] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of(cls, name: str, rows: Rows, key: str, expected: Collection[str], **more: Any) -> Self:
+        """Build a table in which the `expected` columns are found, whatever their case and spacing."""
+        return cls(name, rows, key, name_columns(rows, expected, name), **more)
 
     @property
     def is_arrow(self) -> bool:
-        """Whether the rows came through Arrow, from a Parquet file or the `datasets` library."""
-        return not isinstance(self.rows, list) or self.name.lower().endswith(".parquet")
+        """Whether the rows have Arrow's types, as those of a Parquet file do."""
+        return self.rows.schema is not None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def row(self, index: int, task: str | None = None) -> Row:
         """Return a row's cells under the names that they go by here. `task` replaces the row's own."""
-        stored = self.rows[index]
-        cells = {name: stored.get(original) for name, original in self.columns.items()}
+        stored = self.rows.row(index)
+        cells = {}
+        for name, (root, read) in self._readers.items():
+            cell = stored.get(root)
+            cells[name] = read(cell) if read else cell
         if task is not None:
             cells["task"] = task
         return Row(cells, self.survey)
+
+    def cell(self, index: int, name: str) -> Any:
+        """Return one cell. It is None if the table lacks the column."""
+        if name not in self.columns:
+            return None
+        root, read = self._readers[name]
+        cell = self.rows.cell(index, root)
+        return read(cell) if read else cell
+
+    def cells(self, name: str) -> Iterator[Any]:
+        """Iterate over a column. Its cells are all None if the table lacks it."""
+        if name not in self.columns:
+            return repeat(None, len(self))
+        root, read = self._readers[name]
+        return map(read, self.rows.cells(root)) if read else self.rows.cells(root)
+
+    def stored_cells(self, name: str) -> Iterator[Any]:
+        """Iterate over a column as it is stored, where a 32-bit 19.99 is 19.989999771. Digests are taken over this."""
+        if self.columns[name] in self._stored_names:
+            return self.rows.cells(self.columns[name])
+        return self.cells(name)
+
+    def column(self, name: str) -> list[Any]:
+        return list(self.cells(name))
 
     def survey(self, name: str) -> GoldColumn:
         """Return what the golds in a column have in common. Each column is surveyed once."""
         if name not in self._surveys:
             self._surveys[name] = survey_column(self.cells(name))
         return self._surveys[name]
-
-    def column(self, name: str) -> list[Any]:
-        """Return a column's cells. They are all None if the table lacks it."""
-        if name not in self.columns:
-            return [None] * len(self)
-        if isinstance(self.rows, list):
-            return [row.get(self.columns[name]) for row in self.rows]
-        return list(self.rows[self.columns[name]][:])
-
-    def cells(self, name: str) -> Iterator[Any]:
-        """Iterate over a column without holding all of it, since it may be larger than memory."""
-        if isinstance(self.rows, list) or name not in self.columns:
-            return iter(self.column(name))
-        batches = self.rows.select_columns(self.columns[name]).iter(batch_size=_ROWS_AT_ONCE)
-        return (cell for batch in batches for cell in batch[self.columns[name]])
 
     def renamed(self, names: Mapping[str, str]) -> "Table":
         """Let each new name stand for the old one that it maps to, where the table has that."""
@@ -78,58 +95,38 @@ class Table:
             columns = {"original_prompt": old_prompt, **columns}
         return replace(self, columns=columns)
 
+    def identity(self, *names: str) -> tuple[object, ...]:
+        """Return all that the cells of these columns depend on."""
+        return self.key, [self.columns.get(name) for name in names]
+
     def place(self, index: int) -> str:
         """Return where a user finds a row, as in "train.jsonl, line 18"."""
-        if self.lines:
-            return f"{self.name}, line {self.lines[index]}"
-        return f"{self.name}, row {index + 1}"
+        name = self.name
+        position = index
+        for name, size in self.files:  # noqa: B007
+            if position < size:
+                break
+            position -= size
+        line = self.rows.line(index)
+        return f"{name}, line {line}" if line else f"{name}, row {position + 1}"
 
+    @cached_property
+    def _stored_names(self) -> set[str]:
+        return set(self.rows.names)
 
-def read_table(path: Path, expected: Collection[str]) -> Table:
-    """Read a file. `expected` holds the column names that the caller looks for, which locate a CSV file's header."""
-    suffix = path.suffix.lower()
-    if not path.exists():
-        raise InputError(f"{path}: no such file. Check the path.")
-    if path.is_dir() or (path.is_file() and suffix not in (*SUFFIXES, "")):
-        raise InputError(f"{path}: not a table that can be read. Use a file that ends in {', '.join(SUFFIXES)}.")
-    lines: list[int] = []
-    if suffix == ".parquet":
-        rows = _read_parquet(path)
-    elif suffix in (".csv", ".tsv"):
-        rows, lines = read_csv(path, expected)
-    else:
-        rows, lines = read_json(path)
-    if not rows:
-        raise InputError(f"{path}: the file is empty: it has no rows.")
+    @cached_property
+    def _readers(self) -> dict[str, _Reader]:
+        return {name: self._reader_of(stored) for name, stored in self.columns.items()}
 
-    found = dict.fromkeys(name for row in rows for name in row)
-    table = Table(str(path), rows, name_columns(found, expected, str(path)), lines)
-    if _may_hold_a_large_row(path):
-        _check_row_sizes(table)
-    return table
+    def _reader_of(self, stored: str) -> _Reader:
+        root, steps = split_path(stored, self._stored_names)
+        schema = self.rows.schema
+        with_short_floats = None if schema is None else float_reader(schema.field(root).type)
+        if not steps:
+            return root, with_short_floats
+        if with_short_floats:
+            return root, lambda cell: cell_at(with_short_floats(cell), steps)
+        return root, lambda cell: cell_at(cell, steps)
 
-
-def _may_hold_a_large_row(path: Path) -> bool:
-    """A file's size bounds that of its rows, unless it is compressed, or is a pipe, whose size is 0."""
-    size = path.stat().st_size
-    return size > ROW_CHARACTERS or size == 0 or path.suffix.lower() == ".parquet"
-
-
-def _check_row_sizes(table: Table) -> None:
-    for index, row in enumerate(table.rows):
-        size = size_of(row)
-        if size > ROW_CHARACTERS:
-            raise InputError(
-                f"{table.place(index)}: the row has {size:,} characters, and the limit is {ROW_CHARACTERS:,}. "
-                "Remove it."
-            )
-
-
-def _read_parquet(path: Path) -> list[dict[str, Any]]:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        return list(pyarrow.parquet.ParquetFile(path).read().to_pylist())
-    except (OSError, pyarrow.ArrowException) as error:
-        raise InputError(f"{path}: not a readable Parquet file: {error}") from None
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_readers"}

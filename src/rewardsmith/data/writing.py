@@ -6,37 +6,63 @@ from pathlib import Path
 from typing import Any
 
 from rewardsmith.data.cells import WrittenFloat
+from rewardsmith.data.rows import ArrowRows
 from rewardsmith.data.tables import Table
+
+_ROW_GROUP_BYTES = 32 << 20
+_ROW_GROUP_ROWS = 20_000
 
 
 def write_rows(
-    path: Path, suffix: str, table: Table, indices: Sequence[int], added: Mapping[str, Sequence[Any]]
+    path: Path, suffix: str, table: Table, indices: Sequence[int], added: Mapping[str, Sequence[float | None]]
 ) -> None:
     """Write the rows at `indices` as Parquet if `suffix` says so, and otherwise as JSON Lines.
 
     `added` holds further columns, with a cell for each index.
     """
-    if suffix != ".parquet":
-        with path.open("w", encoding="utf-8") as file:
-            file.writelines(map(_as_line, _selected_rows(table, indices, added)))
-    elif isinstance(table.rows, list):
-        import pyarrow.parquet
-
-        rows = list(_selected_rows(table, indices, added))
-        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path)
-    else:  # A `datasets.Dataset` may be larger than memory.
-        replaced = [name for name in added if name in table.rows.column_names]
-        selected = table.rows.select(indices).remove_columns(replaced)
-        for name, cells in added.items():
-            selected = selected.add_column(name, cells)
-        selected.to_parquet(path)
+    if suffix == ".parquet":
+        assert isinstance(table.rows, ArrowRows), "Parquet would retype the cells of a text file"
+        _write_parquet(path, table.rows, indices, added)
+        return
+    with path.open("w", encoding="utf-8") as file:
+        for position, index in enumerate(indices):
+            row = table.row(index)
+            stored = table.rows.row(index)
+            # A 32-bit number is written as the table reads it.
+            cells = {name: row[name] if table.columns[name] == name else cell for name, cell in stored.items()}
+            file.write(_as_line(cells | {name: column[position] for name, column in added.items()}))
 
 
-def _selected_rows(
-    table: Table, indices: Sequence[int], added: Mapping[str, Sequence[Any]]
-) -> Iterator[dict[str, Any]]:
-    for position, index in enumerate(indices):
-        yield table.rows[index] | {name: cells[position] for name, cells in added.items()}
+def _write_parquet(
+    path: Path, rows: ArrowRows, indices: Sequence[int], added: Mapping[str, Sequence[float | None]]
+) -> None:
+    import pyarrow.parquet
+
+    kept = [name for name in rows.names if name not in added]
+    fields = [*map(rows.schema.field, kept), *(pyarrow.field(name, pyarrow.float64()) for name in added)]
+    schema = pyarrow.schema(fields)
+    start = 0
+    with pyarrow.parquet.ParquetWriter(path, schema) as writer:
+        for group in _row_groups(rows, indices):
+            more = [pyarrow.array(column[start : start + len(group)], pyarrow.float64()) for column in added.values()]
+            writer.write_batch(pyarrow.RecordBatch.from_arrays([*group.select(kept).columns, *more], schema=schema))
+            start += len(group)
+
+
+def _row_groups(rows: ArrowRows, indices: Sequence[int]) -> Iterator[Any]:
+    import pyarrow
+
+    group = []
+    size = 0
+    for index in indices:
+        group.append(rows.as_batch(index))
+        size += group[-1].nbytes
+        if size >= _ROW_GROUP_BYTES or len(group) >= _ROW_GROUP_ROWS:
+            yield pyarrow.concat_batches(group)
+            group = []
+            size = 0
+    if group:
+        yield pyarrow.concat_batches(group)
 
 
 def _as_line(row: Mapping[str, Any]) -> str:

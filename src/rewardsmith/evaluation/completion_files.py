@@ -2,21 +2,31 @@
 
 import json
 import logging
+from array import array
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from rewardsmith.answers.completion import is_messages, read_completion
+from rewardsmith.data.cells import size_of
+from rewardsmith.data.files import read_table
 from rewardsmith.data.prompts import check_length, unpack_messages
-from rewardsmith.data.tables import Table, read_table
+from rewardsmith.data.tables import Table
 from rewardsmith.episodes import Episode
 from rewardsmith.errors import InputError, suggest
 from rewardsmith.generation.tokenizer import load_fast_tokenizer
 from rewardsmith.recipe.load import Recipe
+from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.parser import EpisodeParser
+from rewardsmith.rewards.signal import Score
 
 log = logging.getLogger(__name__)
 
+_ROWS_AT_ONCE = 4096
+_CHARACTERS_AT_ONCE = 16_000_000
 _OUR_COLUMNS = ("completion", "prompt", "completion_ids", "finished")
 _LABELS: dict[str, bool | None] = {
     "": None,
@@ -44,8 +54,9 @@ def open_completions(path: Path, recipe: Recipe, labels: str | None = None) -> T
         raise InputError(
             f"{path}: has no column 'completion', only: {', '.join(table.columns)}. Rename one, or add it."
         )
-    signal.check_table(table.columns, table.cells, table.column("task"), str(path))
-    for task in dict.fromkeys(map(str, table.column("task"))):
+    tasks = table.column("task")
+    signal.check_table(table.columns, table.cells, tasks, str(path))
+    for task in dict.fromkeys(map(str, tasks)):
         if not signal.applies_to(task):
             log.warning("No reward applies to the rows whose task is %r, so their total is 0.", task)
     return table
@@ -56,7 +67,7 @@ def read_labels(table: Table, column: str) -> list[bool | None]:
     if column not in table.columns:
         raise InputError(f"{table.name}: has no column {column!r} for --labels. {suggest(column, table.columns)}")
     labels = []
-    for index, cell in enumerate(table.column(column)):
+    for index, cell in enumerate(table.cells(column)):
         word = "" if cell is None else str(cell).strip().lower()
         if word not in _LABELS:
             raise InputError(
@@ -68,22 +79,65 @@ def read_labels(table: Table, column: str) -> list[bool | None]:
     return labels
 
 
-def read_episodes(table: Table, recipe: Recipe) -> list[Episode]:
-    """Turn each row into an episode. If a reward counts tokens, a completion without token ids is tokenized."""
+def score_table(table: Table, recipe: Recipe, context: Context) -> Iterator[Score]:
+    """Yield each row's score in order, holding only a part of the rows at a time."""
+    read = _episode_reader(table, recipe)
+    waiting: dict[int, Score] = {}
+    next_index = 0
+    for indices in _in_batches(table, keeps_groups=recipe.signal.needs_whole_groups):
+        scores = recipe.signal.score(list(map(read, indices)), context)
+        waiting.update(zip(indices, scores, strict=True))
+        while next_index in waiting:
+            yield waiting.pop(next_index)
+            next_index += 1
+
+
+def _in_batches(table: Table, keeps_groups: bool) -> Iterator[list[int]]:
+    """Yield the rows' numbers in batches. Every row is checked first, so that a faulty file costs no grading."""
+    sizes = array("q")
+    groups: dict[int, list[int]] = {}
+    for index in range(len(table)):
+        row = table.row(index)
+        prompt, _, _, _ = _read_cells(row, table.place(index))
+        sizes.append(size_of(row))
+        if keeps_groups:
+            groups.setdefault(xxhash.xxh3_64_intdigest(ascii(prompt).encode()), []).append(index)
+
+    batch: list[int] = []
+    size = 0
+    for group in groups.values() if keeps_groups else ([index] for index in range(len(table))):
+        batch += group
+        size += sum(sizes[index] for index in group)
+        if size >= _CHARACTERS_AT_ONCE or len(batch) >= _ROWS_AT_ONCE:
+            yield sorted(batch)
+            batch = []
+            size = 0
+    if batch:
+        yield sorted(batch)
+
+
+def _episode_reader(table: Table, recipe: Recipe) -> Callable[[int], Episode]:
+    """If a reward counts tokens, a completion without token ids is tokenized."""
     tokenizer = None
-    if recipe.signal.token_counters and any(ids in (None, "") for ids in table.column("completion_ids")):
+    if recipe.signal.token_counters and any(ids in (None, "") for ids in table.cells("completion_ids")):
         tokenizer = _load_tokenizer(recipe)
     parser = EpisodeParser(recipe.settings.layout, recipe.model.max_completion_length)
-    return [_read_episode(table.row(index), table.place(index), parser, tokenizer) for index in range(len(table))]
+    return lambda index: _read_episode(table.row(index), table.place(index), parser, tokenizer)
 
 
-def _read_episode(row: dict[str, Any], where: str, parser: EpisodeParser, tokenizer: Any) -> Episode:
+def _read_cells(row: dict[str, Any], where: str) -> tuple[Any, Any, Any, Any]:
+    """Return a row's prompt, completion, token ids, and whether it finished."""
     output = _text_or_messages(row, "completion", where)
     prompt = _text_or_messages(row, "prompt", where)
     if output is None:
         raise InputError(f"{where}: the row has no completion. Add one, or remove the row.")
     token_ids = _json_cell(row, "completion_ids", list, "a list of token ids", where)
     finished = _json_cell(row, "finished", bool, "true or false", where)
+    return prompt, output, token_ids, finished
+
+
+def _read_episode(row: dict[str, Any], where: str, parser: EpisodeParser, tokenizer: Any) -> Episode:
+    prompt, output, token_ids, finished = _read_cells(row, where)
     if token_ids is None and tokenizer:
         if finished is None:
             finished = True  # Only the model's own ids can show that it was cut off.

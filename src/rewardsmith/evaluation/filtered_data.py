@@ -6,16 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rewardsmith.data.problems import OpenSource, ProblemRef
+from rewardsmith.data.files import is_a_table
+from rewardsmith.data.problems import OpenSource, Problems
 from rewardsmith.data.splits import Splits
-from rewardsmith.data.tables import SUFFIXES, Table
+from rewardsmith.data.tables import Table
 from rewardsmith.data.writing import write_rows
+from rewardsmith.drafts import replacing
 from rewardsmith.errors import InputError
 from rewardsmith.evaluation.pass_rates import PassRates
 from rewardsmith.recipe.document import dump_document
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.redaction import redact_settings
-from rewardsmith.runs.files import replacing, write_atomically
+from rewardsmith.runs.files import write_atomically
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Output:
 
     @property
     def is_file(self) -> bool:
-        return self.path.suffix.lower() in SUFFIXES
+        return is_a_table(self.path)
 
     @property
     def rates(self) -> PassRates:
@@ -51,7 +53,7 @@ class Output:
 
 
 def write_filtered_data(
-    recipe: Recipe, splits: Splits, kept: Sequence[ProblemRef], rates: Mapping[str, float | None], output: Output
+    recipe: Recipe, splits: Splits, kept: Problems, rates: Mapping[str, float | None], output: Output
 ) -> str:
     """Write the kept rows with their pass rates, and return a message that says how to train on them.
 
@@ -103,21 +105,17 @@ def _source_keys(recipe: Recipe, origin: OpenSource, folder: str, has_train: boo
     return keys
 
 
-def _write_training_rows(
-    path: Path, train: Table, kept: Sequence[ProblemRef], rates: Mapping[str, float | None]
-) -> bool:
+def _write_training_rows(path: Path, train: Table, kept: Problems, rates: Mapping[str, float | None]) -> bool:
     """Write the kept problems of one table in its order, with a `pass_rate` column. Return whether there are any."""
-    problems = [problem for problem in kept if problem.table is train]
-    problems.sort(key=lambda problem: problem.index)
-    indices = [problem.index for problem in problems]
-    return _save(path, train, indices, pass_rate=[rates.get(problem.id) for problem in problems])
+    problems = kept.of_table(train).in_row_order()
+    return _save(path, train, problems.rows.tolist(), pass_rate=[rates.get(problem.id) for problem in problems])
 
 
-def _copy_split(stem: Path, split: Table | None, train: Table, chosen: Sequence[ProblemRef]) -> bool:
+def _copy_split(stem: Path, split: Table | None, train: Table, chosen: Problems) -> bool:
     """Copy a source's split, or if it has none, the rows of `train` chosen for it. Return whether there are any."""
     if split:
         return _save(stem.with_suffix(_suffix(split)), split, range(len(split)))
-    indices = sorted(problem.index for problem in chosen if problem.table is train)
+    indices = chosen.of_table(train).in_row_order().rows.tolist()
     return _save(stem.with_suffix(_suffix(train)), train, indices)
 
 

@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from rewardsmith.data.problems import ProblemRef
+from rewardsmith.data.overlap import find_overlap
+from rewardsmith.data.problems import ProblemRef, Problems
 from rewardsmith.data.splits import Splits
 from rewardsmith.episodes import Policy
 from rewardsmith.errors import InputError
@@ -62,7 +63,8 @@ def filter_prompts(
 
     `settings` are those of the sampling.
     """
-    training_problems = [problem for part in splits.parts for problem in part.train]
+    overlap = find_overlap(splits, recipe.settings.decontaminate)
+    training_problems = splits.distinct_train.without(overlap)
     problems = _with_a_correctness_reward(recipe, training_problems)
     if output.path.suffix.lower() == ".parquet" and not problems[0].table.is_arrow:
         raise InputError(
@@ -89,15 +91,18 @@ def filter_prompts(
         if unrated:
             summary += f" Also kept: {pluralize(unrated, 'prompt')} with no correctness reward."
 
-        kept = [problem for problem in training_problems if problem.id not in rates or band.keeps(rates[problem.id])]
+        if overlap:
+            summary += f" Left out, because their prompts are also held out: {pluralize(len(overlap), 'row')}."
+
+        kept = training_problems.without([row_id for row_id, rate in rates.items() if not band.keeps(rate)])
         written = write_filtered_data(recipe, splits, kept, rates, output)
         return f"{summary}\n{written}"
 
 
-def _with_a_correctness_reward(recipe: Recipe, problems: Sequence[ProblemRef]) -> list[ProblemRef]:
+def _with_a_correctness_reward(recipe: Recipe, problems: Problems) -> Problems:
     """Return the problems that a correctness reward applies to. It is an error if there are none."""
     entries = recipe.signal.correctness_entries
-    chosen = [problem for problem in problems if any(entry.applies_to(problem.task) for entry in entries)]
+    chosen = problems.with_tasks(lambda task: any(entry.applies_to(task) for entry in entries))
     if not chosen:
         raise InputError(
             f"{recipe.path}: no correctness reward applies to a training prompt, so there are no pass rates. Add one, "

@@ -1,5 +1,6 @@
 """Sum up a model's attempts as the held-out metrics that eval.json stores: accuracy, pass@k and mean rewards."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -24,6 +25,8 @@ PromptValues = Mapping[str, float | None]
 """One prompt's value of each metric. It is None where too few of the prompt's completions were graded."""
 IntervalMethod = Callable[[Sequence[float]], Interval]
 
+_NO_TASK = "(no task)"
+
 
 def headline(signal: Signal) -> str:
     """Return the name of the main metric: accuracy, or the mean reward if no reward decides correctness."""
@@ -44,17 +47,35 @@ def metric_name(figure: str) -> str:
     return f"eval_{figure.removeprefix('eval_').replace('@', '_at_')}"
 
 
-def summarize(attempts: Sequence[Attempts], names: Sequence[str]) -> dict[str, Any]:
-    """Return the named metrics of one model, over all prompts and for each task."""
+def summarize(
+    attempts: Sequence[Attempts], names: Sequence[str], all_tasks: Sequence[str | None] = ()
+) -> dict[str, Any]:
+    """Return the named metrics of one model, over all prompts and for each task.
+
+    `all_tasks` has the task of every held-out prompt, also of those that were not attempted. By default, all were.
+    """
+    out_of = Counter(task or _NO_TASK for task in all_tasks or [prompt.task for prompt in attempts])
     counts = {
         "prompts": len(attempts),
+        "out_of": out_of.total(),
         "samples_per_prompt": len(attempts[0].sampled),
-        "ungraded": sum(score.reward is None for prompt in attempts for score in prompt.sampled),
+        "ungraded": _ungraded(attempts),
+    }
+    attempts_by_task = defaultdict(list)
+    for prompt in attempts:
+        attempts_by_task[prompt.task or _NO_TASK].append(prompt)
+    task_counts = {
+        task: {"prompts": len(some), "out_of": out_of[task], "ungraded": _ungraded(some)}
+        for task, some in attempts_by_task.items()
     }
     values = []
     for prompt in attempts:
         values.append({name: _value(name, prompt) for name in names})
-    return counts | _overall_and_by_task(attempts, values, share_interval)
+    return counts | _overall_and_by_task(attempts, values, share_interval) | {"task_counts": task_counts}
+
+
+def _ungraded(attempts: Sequence[Attempts]) -> int:
+    return sum(score.reward is None for prompt in attempts for score in prompt.sampled)
 
 
 def compare(first: Sequence[Attempts], second: Sequence[Attempts], names: Sequence[str]) -> dict[str, Any]:
@@ -98,7 +119,7 @@ def _overall_and_by_task(
     """Average the values over all prompts, and over each task's prompts if there are several tasks."""
     values_by_task: dict[str, list[PromptValues]] = {}
     for prompt, prompt_values in zip(attempts, values, strict=True):
-        values_by_task.setdefault(prompt.task or "(no task)", []).append(prompt_values)
+        values_by_task.setdefault(prompt.task or _NO_TASK, []).append(prompt_values)
 
     tasks = {}
     if len(values_by_task) > 1:

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from rewardsmith.data.problems import ProblemRef
+from rewardsmith.data.problems import Problems
 from rewardsmith.episodes import Policy, Problem
 from rewardsmith.errors import InputError, read_text
 from rewardsmith.progress import Progress
@@ -69,14 +69,14 @@ class PassRates:
         self,
         load_policy: Callable[[], AbstractContextManager[Policy]],
         recipe: Recipe,
-        problems: Sequence[ProblemRef],
+        problems: Problems,
         samples: int,
         shard: Shard,
     ) -> None:
         """Sample those of this shard's problems that have no rate yet. The model is loaded only if there are any."""
         settled_ids = {row_id for row_id, record in self.read().items() if is_settled(record)}
         assigned = problems[shard.index :: shard.count]
-        remaining = [problem for problem in assigned if problem.id not in settled_ids]
+        remaining = assigned.without(settled_ids)
         if not remaining:
             return
         done = len(assigned) - len(remaining)

@@ -48,6 +48,7 @@ class Replay:
             raise InputError(f"{folder.path}: the run has no rollouts yet. Try again after its first step.")
         self.original = folder.load_recipe()
         edited = _with_the_runs_keys(edited, self.original)
+        edited = replace(edited, reads_data_as_in_0_1=folder.began_with_0_1())
         self.sources = self._open_sources(edited)
         self._tasks = [source.tasks(source.train) for source in self.sources]
         self.reused = [name for name in edited.signal.entries if self._is_unchanged(edited, name)]

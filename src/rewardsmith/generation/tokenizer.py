@@ -5,12 +5,14 @@ We decode for ourselves because TRL's text drops all special tokens, and with th
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from jinja2 import TemplateError
 
 from rewardsmith.answers.completion import REASONING_MARK, TAG, message_text, opens_reasoning
+from rewardsmith.cache import key_of
 from rewardsmith.episodes import Prompt, Trace, Turn
 from rewardsmith.errors import InputError
 from rewardsmith.generation.stop_strings import through_first_stop
@@ -38,6 +40,14 @@ class ChatTokenizer:
         self._hidden = {id_ for id_, token in added.items() if token.special and not _is_shown(token.content)}
         # Without the trainer's list, any hidden token at the very end is taken for the end of the turn.
         self._stops = set(stop_ids) or self._hidden
+
+    @cached_property
+    def identity(self) -> str:
+        """It changes with anything that decides how many tokens a prompt has."""
+        backend = getattr(self.tokenizer, "backend_tokenizer", None)
+        vocabulary = backend.to_str() if backend else sorted(self.tokenizer.get_vocab().items())
+        template = self.tokenizer.chat_template, self.template_options, self.tokenizer.special_tokens_map
+        return key_of(vocabulary, template)
 
     def with_stops(self, stop_ids: Iterable[int]) -> "ChatTokenizer":
         return ChatTokenizer(self.tokenizer, self.template_options, stop_ids, self.stop_strings)

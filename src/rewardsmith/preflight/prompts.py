@@ -1,20 +1,20 @@
 """Check the prompts as the model will see them: their lengths, their overlap, and whether they suit the rewards."""
 
-import heapq
 import re
 from collections.abc import Sequence
 from statistics import median
 
 from rewardsmith.answers.completion import message_text
-from rewardsmith.data.problems import ProblemRef
-from rewardsmith.data.splits import Splits
-from rewardsmith.episodes import prompt_text
+from rewardsmith.data.overlap import find_overlap
+from rewardsmith.data.problems import ProblemRef, Problems
+from rewardsmith.data.splits import Splits, faulty_prompts
 from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.preflight.findings import Findings
+from rewardsmith.preparation.data import unread_files
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.entries import RewardEntry
 from rewardsmith.rewards.layout import LAYOUT_TAGS
-from rewardsmith.wording import examples, join_with_and, pluralize
+from rewardsmith.wording import examples, join_with_and, part_of, pluralize
 
 _RANDOM_PROMPTS = 2000
 _LONGEST_PROMPTS = 200
@@ -23,55 +23,65 @@ _ASKS_FOR_A_FENCE = re.compile("```|fence|code block|markdown", re.IGNORECASE)
 
 
 def describe_sources(recipe: Recipe, splits: Splits, findings: Findings) -> None:
-    """Say how many rows each split and each source has, and warn of prompts that were dropped as too long."""
+    """Say how many rows each split and each source has, and warn of the files and the rows that are not used."""
     distinct = sum(len(part.train) for part in splits.parts)
     summary = f"Data: {pluralize(distinct, 'row')} to train on,"
     if splits.validation:
-        summary += f" {len(splits.validation):,} to choose a checkpoint on,"
-    findings.facts.append(f"{summary} and {len(splits.held_out):,} held out.")
+        summary += f" {part_of(len(splits.validation), len(splits.all_validation))} to choose a checkpoint on,"
+    findings.facts.append(f"{summary} and {part_of(len(splits.held_out), len(splits.all_held_out))} held out.")
     for part, count in zip(splits.parts, splits.counts, strict=True):
         origin = part.origin
         size = len(part.train)
-        repeats = f", each {count / size:.3g} times an epoch" if count != size else ""
+        repeats = f", each {count / size:.3g} times an epoch" if count != size and size else ""
         findings.facts.append(f"  {size:,} of the {len(origin.train):,} in {origin.train.name}{repeats}.")
         if part.too_long:
             findings.warn(
                 f"{origin.source.name}: dropped {pluralize(part.too_long, 'prompt')} longer than max_prompt_length "
                 f"({recipe.settings.max_prompt_length} tokens). Raise it to keep them."
             )
+    for source in splits.tables:
+        if source.index.answered:
+            findings.facts.append(
+                f"  {source.table.name}: the assistant's last message is dropped from "
+                f"{pluralize(source.index.answered, 'prompt')}."
+            )
+        if source.index.faults:
+            count_of_faults = f"{len(source.index.faults):,} of {pluralize(len(source.table), 'row')}"
+            findings.warn(
+                f"{source.table.name}: left out, with no usable prompt: {count_of_faults}.{faulty_prompts(source)}"
+            )
+    for warning in unread_files(splits.origins):
+        findings.warn(warning)
 
 
-def check_overlap(splits: Splits, findings: Findings) -> None:
-    """Warn of held-out prompts that are also trained on."""
-    held_out = {_normalized_prompt(problem): problem for problem in splits.held_out}
-    duplicates = {}
+def leave_out_overlap(recipe: Recipe, splits: Splits, findings: Findings) -> dict[str, str]:
+    """Find and report the training rows whose prompts are held out. Return the reason for each, by its id."""
+    overlap = find_overlap(splits, recipe.settings.decontaminate)
     for part in splits.parts:
-        for problem in part.train:
-            text = _normalized_prompt(problem)
-            if text in held_out:
-                duplicates[text] = problem
-    if duplicates:
-        shown = examples([f"{held_out[text].place} is {problem.place}" for text, problem in duplicates.items()])
-        findings.warn(
-            f"{len(duplicates):,} of the {pluralize(len(held_out), 'held-out prompt')} also appear in the training "
-            f"split, so held-out accuracy will overstate what was learned. Remove them from one split.{shown}"
-        )
+        found = part.train.only(overlap)
+        if not found:
+            continue
+        shown = examples((f"{problem.place}: {overlap[problem.id]}" for problem in found), len(found))
+        name = part.origin.train.name
+        if len(found) == len(part.train):
+            findings.add(
+                f"{name}: every training prompt is also held out. Hold out other prompts, or set decontaminate: false "
+                f"if that is meant.{shown}"
+            )
+        else:
+            findings.warn(
+                f"{name}: left out of training, because their prompts are also held out: {len(found):,} of "
+                f"{pluralize(len(part.train), 'row')}. The run's left_out.jsonl lists them.{shown}"
+            )
+    return overlap
 
 
-def _normalized_prompt(problem: ProblemRef) -> str:
-    """Return the prompt's text, without its system prompt and without differences of letter case or spacing."""
-    prompt = problem.prompt
-    if not isinstance(prompt, str):
-        prompt = [message for message in prompt if message["role"] != "system"]
-    return " ".join(prompt_text(prompt).casefold().split())
-
-
-def measure_prompts(problems: Sequence[ProblemRef], tokenizer: ChatTokenizer, findings: Findings) -> int:
+def measure_prompts(problems: Problems, tokenizer: ChatTokenizer, findings: Findings) -> int:
     """Describe the prompts' lengths in tokens, and return the greatest. `problems` must be in random order."""
     drawn = problems[:_RANDOM_PROMPTS]
     rest = problems[_RANDOM_PROMPTS:]
-    longest = heapq.nlargest(_LONGEST_PROMPTS, rest, key=lambda problem: len(prompt_text(problem.prompt).encode()))
-    lengths = tokenizer.prompt_lengths([problem.prompt for problem in [*drawn, *longest]])
+    longest = rest[(-rest.prompt_sizes).argsort(kind="stable")[:_LONGEST_PROMPTS]]
+    lengths = tokenizer.prompt_lengths((drawn + longest).prompts())
     usual = median(lengths[: len(drawn)])
     scope = "all"
     if longest:

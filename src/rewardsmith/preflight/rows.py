@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
-from rewardsmith.data.problems import ProblemRef
-from rewardsmith.data.splits import Splits, shuffled
+from rewardsmith.data.problems import ProblemRef, Problems
+from rewardsmith.data.splits import Splits
 from rewardsmith.episodes import Episode
 from rewardsmith.preflight.findings import Findings
 from rewardsmith.preflight.golds import try_golds
 from rewardsmith.probes.answer_formats import asked_formats
-from rewardsmith.probes.gradable_rows import Screening
+from rewardsmith.probes.gradable_rows import Screening, screened_entries
 from rewardsmith.probes.prober import Prober
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.base import NOT_APPLICABLE, Grade
@@ -18,56 +18,67 @@ from rewardsmith.wording import examples, pluralize
 Screener = Callable[[Recipe, Sequence[ProblemRef]], Screening]
 """Finds the problems that cannot be graded, in one process or across all ranks."""
 
+_ROWS_AT_START_UP = 10_000
+_PROGRAM_ROWS_AT_START_UP = 256
 _ROWS_FOR_REFERENCES = 20
 _ROWS_FOR_A_FUNCTION = 4
 
 
-def shuffled_problems(splits: Splits) -> list[ProblemRef]:
+def shuffled_problems(splits: Splits) -> Problems:
     """Return every problem once, in an order of which any beginning is a random sample."""
-    train = [problem for part in splits.parts for problem in part.train]
-    return shuffled(train + splits.held_out + splits.validation, splits.seed)
+    return (splits.distinct_train + splits.held_out + splits.validation).shuffled()
 
 
-def find_ungradable(
-    recipe: Recipe, splits: Splits, problems: Sequence[ProblemRef], screener: Screener, findings: Findings
-) -> dict[str, str]:
-    """Report the problems that cannot be graded, and return the reason for each, by its id."""
-    screening = _screen_with_retry(recipe, problems, screener)
+def find_ungradable(recipe: Recipe, splits: Splits, screener: Screener, findings: Findings) -> Screening:
+    """Report the problems that cannot be graded, among those that are evaluated and a sample of the others.
+
+    The sample has a fixed size, so that it is the same on any machine. The rest are screened when they are drawn.
+    """
+    runs_programs = any(entry.traits.runs_programs for entry in recipe.signal.entries.values())
+    sample_size = _PROGRAM_ROWS_AT_START_UP if runs_programs else _ROWS_AT_START_UP
+    samples = [part.train.shuffled()[:sample_size] for part in splits.parts]
+    problems = Problems.joined([*samples, splits.held_out, splits.validation]).shuffled()
+    screening = screen_with_retry(recipe, problems, screener)
     if findings.passed("rewards"):
-        findings.facts.append(_describe_screening(screening, len(problems)))
+        total = len(splits.distinct_train) + len(splits.held_out) + len(splits.validation)
+        findings.facts.append(_describe_screening(recipe, screening, total))
     else:
         findings.skipped.append("the rows under the rewards that have errors")
+    tried = problems.only(screening.seen)
     for origin in splits.origins:
         for table in origin.tables:
-            tried = [problem for problem in problems if problem.table is table and problem.id in screening.seen]
-            _report_ungradable(recipe, table.name, tried, screening, findings)
-    return screening.left_out
+            _report_ungradable(recipe, table.name, tried.of_table(table), screening, findings)
+    return screening
 
 
-def _screen_with_retry(recipe: Recipe, problems: Sequence[ProblemRef], screener: Screener) -> Screening:
+def screen_with_retry(recipe: Recipe, problems: Sequence[ProblemRef], screener: Screener) -> Screening:
     """Screen the failing rows a second time, so that a passing outage of the sandbox or the workers costs no row."""
     first = screener(recipe, problems)
+    if not first.left_out:
+        return first
     second = screener(recipe, [problem for problem in problems if problem.id in first.left_out])
     cleared = second.seen - second.left_out.keys()
     left_out = {problem_id: why for problem_id, why in first.left_out.items() if problem_id not in cleared}
     return Screening(first.seen, left_out, first.expected)
 
 
-def _describe_screening(screening: Screening, total: int) -> str:
+def _describe_screening(recipe: Recipe, screening: Screening, total: int) -> str:
+    if not screened_entries(recipe):
+        return "Rows: no built-in reward reads a column, so none was tried."
     tried = len(screening.seen)
-    scope = f"all {pluralize(tried, 'row')}"
-    if tried < total:
-        scope = f"{tried:,} of {total:,} rows, drawn at random,"
     outcome = f"{len(screening.left_out):,} cannot" if screening.left_out else "all can"
-    return f"Rows: {scope} were tried, and {outcome} be graded."
+    if tried == total:
+        return f"Rows: all {pluralize(tried, 'row')} were tried, and {outcome} be graded."
+    return (
+        f"Rows: {tried:,} of {total:,} rows, drawn at random, were tried, and {outcome} be graded. Training tries "
+        "each row before it uses it."
+    )
 
 
-def _report_ungradable(
-    recipe: Recipe, table: str, tried: Sequence[ProblemRef], screening: Screening, findings: Findings
-) -> None:
+def _report_ungradable(recipe: Recipe, table: str, tried: Problems, screening: Screening, findings: Findings) -> None:
     """Report one table's ungradable rows: as an error if they are more than guards.left_out allows, or are all."""
     left_out = screening.left_out
-    faulty = [problem for problem in tried if problem.id in left_out]
+    faulty = list(tried.only(left_out))
     if not faulty:
         return
     faulty.sort(key=lambda problem: problem.index)
@@ -83,10 +94,10 @@ def _report_ungradable(
         findings.warn(f"{count}. Training leaves such rows out; fix them to use them.{shown}")
 
 
-def try_rewards(prober: Prober, problems: Sequence[ProblemRef], findings: Findings) -> None:
+def try_rewards(prober: Prober, problems: Problems, findings: Findings) -> None:
     """Try on a sample what is too slow for every row: users' functions, and near misses."""
     for entry in prober.recipe.signal.entries.values():
-        applicable = [problem for problem in problems if entry.applies_to(problem.task)]
+        applicable = problems.with_tasks(entry.applies_to)
         where = f"{prober.recipe.signal.where}{entry.name}"
         with findings.collecting():
             if entry.traits.runs_programs:

@@ -1,8 +1,10 @@
 """Open a recipe's data, and check that it suits the recipe's rewards. This needs no tokenizer."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from rewardsmith.data.problems import DataSpec, OpenSource
 from rewardsmith.data.sources import open_source
@@ -13,11 +15,15 @@ from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.entries import RewardEntry
 from rewardsmith.rewards.signal import Signal
 
+log = logging.getLogger(__name__)
+
 
 def open_sources(recipe: Recipe) -> list[OpenSource]:
     """Raise every fault that `examine_sources` finds."""
     with Faults() as faults:
         _, sources = examine_sources(recipe, faults)
+    for warning in unread_files(sources):
+        log.warning("warning: %s", warning)
     return sources
 
 
@@ -29,10 +35,10 @@ def examine_sources(recipe: Recipe, faults: Faults) -> tuple[Recipe, list[OpenSo
     sources = []
     for number, source in enumerate(recipe.settings.sources()):
         with faults.collecting("data"):
-            tables = open_source(source, signal.columns(), recipe.model.validates)
+            tables = open_source(source, signal.columns(), recipe.model.validates, recipe.reads_data_as_in_0_1)
             sources.append(OpenSource(number, source, *tables, signal.columns().issuperset(STARTER_COLUMNS)))
 
-    known_tasks = {task for source in sources for task in source.tasks(source.tables[0]) if task}
+    known_tasks = {task for source in sources for task in set(source.tasks(source.tables[0])) if task}
     for opened in sources:
         for table in opened.tables:
             filled = _filled_columns(table, signal)
@@ -45,6 +51,22 @@ def examine_sources(recipe: Recipe, faults: Faults) -> tuple[Recipe, list[OpenSo
     if faults.passed("rewards", "data"):
         _check_tasks(recipe, sources, known_tasks, faults)
     return replace(recipe, signal=signal), sources
+
+
+def unread_files(sources: Sequence[OpenSource]) -> list[str]:
+    """Return a warning for each source with data files in its folder that no source of the recipe reads."""
+    read = {Path(name).resolve() for source in sources for table in source.tables for name, _ in table.files}
+    warnings = []
+    for source in sources:
+        names = [file.name for file in source.unread if file.resolve() not in read]
+        if names:
+            listed = ", ".join(names[:10]) + (f" and {len(names) - 10} more" if names[10:] else "")
+            warnings.append(
+                f"{source.source.name}: not used: {listed}. To use one, name it as a split (dataset_test_split: "
+                f"{names[0].partition('.')[0]}) or as a source of its own, or number all of a split's files, as in "
+                "train-1.jsonl. A validation file serves eval_strategy."
+            )
+    return warnings
 
 
 def data_spec(recipe: Recipe) -> DataSpec:
@@ -61,7 +83,8 @@ def no_training_data(recipe: Recipe) -> str:
 
 def _filled_columns(table: Table, signal: Signal) -> set[str]:
     """A column that a reward reads counts as missing if it is blank in every row."""
-    blank = {name for name in signal.columns() if all(cell in (None, "") for cell in table.cells(name))}
+    read = signal.columns() & table.columns.keys()
+    blank = {name for name in read if all(cell in (None, "") for cell in table.cells(name))}
     return set(table.columns) - blank
 
 

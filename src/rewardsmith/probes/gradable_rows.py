@@ -1,5 +1,6 @@
 """Find the rows that a reward cannot grade, by grading each row's own right answer."""
 
+import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from rewardsmith.rewards.entries import RewardEntry
 T = TypeVar("T")
 
 _FIRST_CHUNK = 8
-_LARGEST_CHUNK = 4096
+_LARGEST_CHUNK = 256
 _QUICK_CHUNK_S = 0.4
 
 _FaultByGold = dict[tuple[str, ...], str | None]
@@ -34,14 +35,15 @@ class Screening:
     """Those of them that are no sign of a faulty recipe or data set."""
 
 
-def screen(recipe: Recipe, problems: Sequence[ProblemRef], seconds: float) -> Screening:
-    """Try the built-in rewards on as many of the problems as there is time for.
+def screened_entries(recipe: Recipe) -> list[RewardEntry]:
+    """Users' functions are not tried on the rows: only a model's own completions can show what those accept."""
+    entries = recipe.signal.entries.values()
+    return [entry for entry in entries if entry.reward.columns.required and entry.traits.is_built_in]
 
-    Users' functions are not tried: only a model's own completions can show what those accept.
-    """
-    entries = [
-        entry for entry in recipe.signal.entries.values() if entry.reward.columns.required and entry.traits.is_built_in
-    ]
+
+def screen(recipe: Recipe, problems: Sequence[ProblemRef], seconds: float = math.inf) -> Screening:
+    """Try the built-in rewards on as many of the problems as there is time for."""
+    entries = screened_entries(recipe)
     if not entries:
         return Screening({problem.id for problem in problems}, {})
     # Correctness rewards go first, so that the others need not grade the rows which they reject.

@@ -2,13 +2,13 @@
 
 import hashlib
 import logging
-import os
 import re
 import subprocess
 import tempfile
 from functools import cache
 from pathlib import Path
 
+from rewardsmith.cache import cache_folder
 from rewardsmith.sandbox.paths import environment
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def _build(compiler: tuple[str, ...]) -> str | None:
     try:
         identity = (compiler, run_compiler("--version"), run_compiler("-dumpmachine"))
         key = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "rewardsmith", f"headers-{key}").expanduser()
+        folder = cache_folder() / f"headers-{key}"
         header = folder / _HEADER
         compiled_header = header.with_suffix(".h.gch")
         if not compiled_header.exists():

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from rewardsmith.answers.code import code_blocks, fenced
 from rewardsmith.answers.completion import is_messages, message_text
 from rewardsmith.programs.cells import unpacked
+from rewardsmith.programs.code_blocks import code_blocks, fenced
 from rewardsmith.programs.syntax import first_invalid_line
 
 _PROGRAM_COLUMNS = ("canonical_solution", "gold_standard_solution", "reference_solution", "solutions", "code")
@@ -40,8 +40,8 @@ def reference_solutions(row: Mapping[str, Any], language: str) -> list[str]:
 def without_the_completion(row: Mapping[str, Any]) -> dict[str, Any]:
     """In a file of completions, blank the cells that hold the model's own program, so that it is no reference."""
     completion = _prompt_text(row.get("completion"))
-    copies = [name for name in ("code", "solution", "answer") if isinstance(row.get(name), str)]
-    copies = [name for name in copies if row[name].strip() in completion]
+    programs = {completion.strip(), *(block.code.strip() for block in code_blocks(completion))}
+    copies = [name for name in ("code", "solution", "answer") if str(row.get(name)).strip() in programs]
     return {**row, **dict.fromkeys(["completion", *copies])}
 
 

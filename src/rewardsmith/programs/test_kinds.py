@@ -6,10 +6,11 @@ import re
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol
 
 from rewardsmith.programs.inside import program
-from rewardsmith.programs.inside.plain_values import as_json, same
+from rewardsmith.programs.inside.plain_values import as_json, close_as_judged, same
 from rewardsmith.programs.outputs import first_difference, shorten
 from rewardsmith.sandbox.jobs import MB, Job, Limits, Outcome, Sandbox
 
@@ -185,7 +186,7 @@ class Call(CheckedTest):
             value: Any = json.loads(got)
         except (ValueError, RecursionError):
             return "the program gave no readable result"
-        if any(same(value, json.loads(result), tolerance) for result in self.results):
+        if any(same(value, json.loads(result), partial(close_as_judged, tolerance)) for result in self.results):
             return None
         return f"got {shorten(got.decode(errors='replace').strip())}, expected {shorten(self.results[0])}"
 

@@ -44,6 +44,8 @@ class Recipe:
     """The variables that training sets, such as WANDB_PROJECT."""
     defaults: Mapping[str, object]
     """The values of the keys in `defaults.py` where the recipe does not set them."""
+    reads_data_as_in_0_1: bool = False
+    """It goes on with a run that began under that release, and must find the same rows with the same types."""
 
     @property
     def scaling(self) -> Scaling:

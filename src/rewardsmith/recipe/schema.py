@@ -8,6 +8,7 @@ from rewardsmith.answers.completion import Layout
 from rewardsmith.options import Location, Options
 
 Share = Annotated[float, Field(gt=0, le=1)]
+USUAL_EVAL_PROMPTS = 500
 
 
 class Source(Options):
@@ -59,8 +60,15 @@ class GuardSettings(Options):
     """Save and stop after this many steps in a row without a gradient."""
     left_out: Share = 0.5
     """Refuse to start when more than this share of a source's rows cannot be graded."""
-    screening_s: PositiveFloat = 300
-    """Training spends at most this many seconds on finding the rows that cannot be graded."""
+    screening_s: PositiveFloat = 4
+    """`check` spends at most this many seconds on finding the rows that cannot be graded."""
+
+
+class Decontamination(Options):
+    """The stricter form of `decontaminate`."""
+
+    ngram: int = Field(ge=2, le=1000)
+    """Also leave out a row that shares this many words in a row with a held-out prompt. Open R1 uses 8."""
 
 
 class Settings(Options):
@@ -99,8 +107,10 @@ class Settings(Options):
     """Whether the answer stands in <answer> tags, or simply after </think>."""
     eval_samples: PositiveInt = 4
     """Sampled completions per held-out prompt."""
-    eval_max_prompts: PositiveInt = 500
-    """At most this many prompts of each source are evaluated, or held out by a share. Likewise for validation."""
+    eval_max_prompts: PositiveInt | None = None
+    """At most this many prompts of each source are evaluated. Default: 500 in training, and all in `eval`."""
+    decontaminate: bool | Decontamination = True
+    """Leave out each training row whose prompt equals a held-out one, or contains it word for word."""
     guards: GuardSettings = GuardSettings()
     """The thresholds for warning and for stopping."""
     save_every_minutes: PositiveFloat | None = 30
@@ -131,6 +141,11 @@ class Settings(Options):
             if size > 1 and size % 1:
                 raise ValueError(f"{key} is neither a share below 1 nor a whole number of prompts.")
         return self
+
+    @property
+    def most_prompts_in_training(self) -> int:
+        """How many of a source's prompts training evaluates, and a share holds out. Likewise for validation."""
+        return self.eval_max_prompts or USUAL_EVAL_PROMPTS
 
     def sources(self) -> list[Source]:
         """Return the data sources. What a source does not set comes from `dataset_*` and `system_prompt`."""

@@ -13,13 +13,14 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from rewardsmith.drafts import replacing
 from rewardsmith.errors import InputError, ReportedError
 from rewardsmith.recipe.document import dump_document
 from rewardsmith.report.curves import MOST_POINTS, build_charts
 from rewardsmith.report.rollouts import Selection, select_groups
 from rewardsmith.report.run import Run
 from rewardsmith.runs import eval_text
-from rewardsmith.runs.files import replacing, writing_to
+from rewardsmith.runs.files import writing_to
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.settings_diff import flatten
 

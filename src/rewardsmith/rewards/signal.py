@@ -165,6 +165,10 @@ class Signal:
         return any(entry.reward.columns.anything for entry in self.entries.values())
 
     @property
+    def needs_whole_groups(self) -> bool:
+        return any(entry.traits.compares != "never" for entry in self.entries.values())
+
+    @property
     def token_counters(self) -> list[str]:
         return [name for name, entry in self.entries.items() if entry.traits.counts_tokens]
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from rewardsmith.wording import part_of
+
 NOT_MEASURED = "Held-out accuracy was not measured: there are no held-out prompts."
 
 
@@ -28,6 +30,25 @@ def shown_interval(name: str, figure: Mapping[str, Any], sign: str = "") -> str:
     return f"{shown(name, low, sign)} to {shown(name, high, sign)}"
 
 
+def prompts_in(summary: Mapping[str, Any], task: str | None = None) -> str:
+    """Say how many prompts a figure is from, as in "500 of 1,319 prompts". An older run has not stored the total."""
+    counts = _counts(summary, task)
+    return f"{part_of(counts['prompts'], counts.get('out_of'))} prompts" if counts else ""
+
+
+def ungraded_in(summary: Mapping[str, Any], task: str | None = None) -> str:
+    """Say how many samples a figure leaves out because they were not graded. The text is empty if none."""
+    counts = _counts(summary, task)
+    if not counts or not counts["ungraded"]:
+        return ""
+    return f"{counts['ungraded']:,} of {counts['prompts'] * summary['samples_per_prompt']:,} samples ungraded"
+
+
+def _counts(summary: Mapping[str, Any], task: str | None) -> Mapping[str, Any] | None:
+    counts: Mapping[str, Any] | None = summary if task is None else summary.get("task_counts", {}).get(task)
+    return counts
+
+
 def describe(evaluation: Mapping[str, Any]) -> str:
     """Return the summary of eval.json that training prints last."""
     lines = _before_and_after(evaluation) if "after" in evaluation else [NOT_MEASURED]
@@ -38,21 +59,24 @@ def describe(evaluation: Mapping[str, Any]) -> str:
 
 def describe_best(best: Mapping[str, Any]) -> str:
     kept = "It is the final model" if best["is_final"] else "It is kept beside the final model"
-    return f"Best on the validation prompts: {best['checkpoint']}, with {best['metric']} {best['value']:.3f}. {kept}."
+    prompts = "the validation prompts"
+    if best.get("prompts") != best.get("out_of"):
+        prompts = f"{part_of(best['prompts'], best['out_of'])} validation prompts"
+    return f"Best on {prompts}: {best['checkpoint']}, with {best['metric']} {best['value']:.3f}. {kept}."
 
 
 def _before_and_after(evaluation: Mapping[str, Any]) -> list[str]:
     after = evaluation["after"]
     name = next(iter(after["figures"]))  # The main metric comes first.
     title = "accuracy" if name == "accuracy" else "mean reward (the recipe has no correctness reward)"
-    lines = [f"Held-out {title} on {after['prompts']} prompts, {after['samples_per_prompt']} samples each:"]
+    lines = [f"Held-out {title} on {prompts_in(after)}, {after['samples_per_prompt']} samples each:"]
     for moment in ("before", "after"):
         summary = evaluation.get(moment)
         if not summary:
             continue
         line = f"  {moment:<6} {_sampled_and_greedy(name, summary['figures'])}"
         if summary["ungraded"]:
-            line += f", {summary['ungraded']} samples ungraded"
+            line += f", {ungraded_in(summary)}"
         if summary["samples_per_prompt"] != after["samples_per_prompt"]:
             line += f", from {summary['samples_per_prompt']} samples each"
         lines.append(line)

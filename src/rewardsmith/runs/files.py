@@ -1,28 +1,14 @@
 """Write files so that a crash does no harm: whole ones are replaced at once, and JSON Lines logs grow by lines."""
 
 import json
-import os
-import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from rewardsmith.drafts import replacing
 from rewardsmith.errors import InputError
 from rewardsmith.redaction import redact_data
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield the path of a draft to write, which then replaces `path`. Several processes may do this at once."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.draft")
-    try:
-        yield draft
-        with draft.open("rb") as written:
-            os.fsync(written.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def write_atomically(path: Path, text: str) -> None:

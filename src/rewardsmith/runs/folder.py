@@ -110,13 +110,24 @@ class RunFolder:
     def write_evaluation(self, evaluation: Mapping[str, Any]) -> None:
         self._write_json("eval.json", evaluation)
 
-    def read_left_out(self) -> dict[str, str]:
-        """Return the reason for each row that the run does not use, by the row's id."""
-        return {record["row_id"]: record["why"] for record in self.read_log("left_out.jsonl")}
+    def began_with_0_1(self) -> bool:
+        """Tell whether the run's data was first read by that release, which found and typed some rows differently."""
+        return not self.require_info().get("reads_data_as_it_is")
 
-    def write_left_out(self, reasons: Mapping[str, str]) -> None:
-        records = ({"row_id": row_id, "why": why} for row_id, why in reasons.items())
-        write_records(self.path / "left_out.jsonl", records)
+    def read_left_out(self) -> dict[str, str]:
+        """Return the reason for each row that the run has left out from its start, by the row's id."""
+        records = self.read_log("left_out.jsonl")
+        return {record["row_id"]: record["why"] for record in records if "step" not in record}
+
+    def write_left_out(self, reasons: Mapping[str, str], drawn_until: int) -> None:
+        """Write the rows that are left out from the start, and keep those that were drawn until a step."""
+        drawn = [record for record in self.read_log("left_out.jsonl") if record.get("step", math.inf) <= drawn_until]
+        records = [{"row_id": row_id, "why": why} for row_id, why in reasons.items()]
+        write_records(self.path / "left_out.jsonl", records + drawn)
+
+    def log_left_out(self, step: int, reasons: Mapping[str, str]) -> None:
+        records = ({"row_id": row_id, "why": why, "step": step} for row_id, why in reasons.items())
+        append_records(self.path / "left_out.jsonl", records)
 
     def read_code(self) -> dict[str, str]:
         """Return the run's copies of the user's files, under the keys that `code_of_signal` gives them."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rewardsmith.errors import InputError
+from rewardsmith.recipe.schema import USUAL_EVAL_PROMPTS
 from rewardsmith.runs.base_model import describe_replacement, identify_base
 from rewardsmith.runs.checkpoints import discard, list_checkpoints, newest_complete, planned_steps, step_of, was_sealed
 from rewardsmith.runs.code import edited_files
@@ -169,7 +170,7 @@ def _training_changes(info: Mapping[str, Any], stored: Mapping[str, Any], plan: 
     if "commit" in old_base and old_base == new_base:
         allowed.add("model_revision")
     changes = []
-    for key, change in differences(stored, plan.settings).items():
+    for key, change in differences(_with_usual_values(stored), _with_usual_values(plan.settings)).items():
         if key not in allowed and not _is_harmless(key, same_data):
             changes.append(change)
 
@@ -183,6 +184,15 @@ def _training_changes(info: Mapping[str, Any], stored: Mapping[str, Any], plan: 
     if replacement:
         changes.append(replacement)
     return changes
+
+
+def _with_usual_values(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Fill in the keys whose default depends on where they are used. An earlier run has stored these values."""
+    rewards = {
+        name: {"memory_mb": 1024, **entry} if entry["type"] == "code_execution" else entry
+        for name, entry in settings["rewards"].items()
+    }
+    return {"eval_max_prompts": USUAL_EVAL_PROMPTS, **settings, "rewards": rewards}
 
 
 def _is_harmless(key: str, same_data: bool) -> bool:

@@ -44,6 +44,7 @@ def environment() -> dict[str, str]:
     """Return the variables that a worker starts with, in place of the trainer's."""
     variables = {
         "PATH": "/usr/local/bin:/usr/bin:/bin",
+        "USER": "nobody",
         "LANG": "C.UTF-8",
         "PYTHONUTF8": "1",
         # The order of a set, and so the verdict, is then the same on every worker.

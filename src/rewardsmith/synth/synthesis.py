@@ -25,6 +25,7 @@ DEFAULT_FIELDS = ("output", "answer", "solution")
 MIN_REFERENCES = 5
 MIN_GOLDS_ACCEPTED = 0.9
 _DETECTION_SAMPLE = 2000
+_MOST_PROMPTS_READ = 20_000
 _CALIBRATION_SAMPLE = 100
 _HELD_OUT_SHARE = 0.2
 _FORCED_THRESHOLD = 0.5
@@ -57,19 +58,20 @@ class SynthOptions(Options):
         return self
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Reference:
-    """One row's gold as text, and the start of its prompt."""
+    """One row's gold as text, and its prompt, which `str` turns into text."""
 
     gold: str
-    prompt: str = ""
+    prompt: object = ""
 
-    @classmethod
-    def of(cls, gold: object, prompt: object, from_arrow: bool) -> "Reference":
-        """Build a reference from a row's cells, which may be of any type."""
-        if from_arrow:
-            gold = _without_nulls(gold)
-        return cls(gold_text(gold), str(prompt or "")[:2000])
+    @property
+    def prompt_start(self) -> str:
+        return str(self.prompt)[:2000]
+
+
+def gold_of(cell: object, from_arrow: bool) -> str:
+    return gold_text(_without_nulls(cell) if from_arrow else cell)
 
 
 @dataclass(frozen=True)
@@ -166,7 +168,9 @@ def synthesize(references: Sequence[Reference], column: str, options: SynthOptio
 
 def _shuffled(references: Sequence[Reference]) -> list[Reference]:
     """Shuffle the references into an order that does not depend on the one they came in."""
-    ordered = sorted(references, key=lambda reference: (reference.gold, reference.prompt))
+    if len(references) <= _MOST_PROMPTS_READ:
+        references = sorted(references, key=lambda reference: reference.prompt_start)
+    ordered = sorted(references, key=lambda reference: reference.gold)
     indices = sorted(range(len(ordered)), key=lambda index: hashlib.sha256(b"%d" % index).digest())
     return [ordered[index] for index in indices]
 
@@ -175,7 +179,7 @@ def _choose_family(sample: Sequence[Reference], column: str, kind: Kind) -> Dete
     """Detect the family, or measure the confidence of the one that the user named."""
     golds = [reference.gold for reference in sample]
     if kind == "auto":
-        hints = [f"{column} {reference.prompt}" for reference in sample]
+        hints = [f"{column} {reference.prompt_start}" for reference in sample]
         return detect(golds, hints)
     family = FAMILIES[kind]
     return Detection(family, family.confidence(golds))

@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -108,6 +109,10 @@ def _end_with_the_trainer() -> None:
         os._exit(1)
 
 
+def _with_prompts(problems: Sequence[ProblemRef], batch: dict[str, list[int]]) -> dict[str, list[Any]]:
+    return {"prompt": [problems[index].prompt for index in batch["problem"]], **batch}
+
+
 class AsyncTrainer(SafeTrainer, AsyncGRPOTrainer):
     loop_cls = RolloutLoop
 
@@ -115,9 +120,9 @@ class AsyncTrainer(SafeTrainer, AsyncGRPOTrainer):
         recipe, problems, args = prepared.recipe, prepared.splits.train, options["args"]
         self.collector = GroupCollector(self, recipe, logger)
         grader = WorkerGrader(recipe, problems, prepared.tokenizer, self.collector.group_dir, args.max_steps)
-        columns = {"prompt": [problem.prompt for problem in problems], "problem": list(range(len(problems)))}
         # Unlike GRPOTrainer, it takes the prompts in the order that it is given.
-        dataset = Dataset.from_dict(columns, on_mixed_types="use_json").shuffle(seed=args.seed)
+        dataset = Dataset.from_dict({"problem": np.arange(len(problems))}).shuffle(seed=args.seed)
+        dataset.set_transform(partial(_with_prompts, problems))
         super().__init__(train_dataset=dataset, reward_funcs=grader, **options)
         idle_steps = recipe.settings.guards.no_gradient_steps
         limit_dropped_groups(self, idle_steps and idle_steps * _GROUPS_PER_STEP)

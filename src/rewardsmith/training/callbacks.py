@@ -1,5 +1,6 @@
 """Log each training step's rollouts and metrics, show the progress, and keep a resumed run exact."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,6 +15,8 @@ from rewardsmith.rewards.metrics import UngradedTally
 from rewardsmith.rewards.signal import Signal
 from rewardsmith.rollouts.records import Group, Rollout
 from rewardsmith.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
 
 
 def batch_is_used_up(args: Any, state: Any, train_dataloader: Any) -> bool:
@@ -42,6 +45,7 @@ class RolloutLogger:
         self._step = 0
         self._groups_in_step = 0
         self._groups: list[Group] = []
+        self._left_out: set[str] = set()
 
     def add(self, step: int, groups: Sequence[Group], advantages: Sequence[float] | None) -> None:
         """`advantages` has one value for each rollout, or is None for groups that are not trained on."""
@@ -60,6 +64,19 @@ class RolloutLogger:
         self._groups += groups
         self.tally.add([rollout.score for rollout in rollouts])
         self.folder.log_rollouts(step, rollouts, self._with_token_ids)
+
+    def leave_out(self, step: int, reasons: Mapping[str, str]) -> None:
+        """Note the rows that were drawn for a step, and replaced because they cannot be graded."""
+        new = {row_id: why for row_id, why in reasons.items() if row_id not in self._left_out}
+        if not self.is_main or not new:
+            return
+        if not self._left_out:
+            row_id, why = next(iter(new.items()))
+            log.warning(
+                "Row %s cannot be graded (%s). Such rows are replaced, and listed in left_out.jsonl.", row_id, why
+            )
+        self._left_out.update(new)
+        self.folder.log_left_out(step, new)
 
     def take_groups(self) -> list[Group]:
         """Return the groups that were added since the last call."""

@@ -3,7 +3,6 @@
 `check` runs all the stages, and training stops at the first that fails.
 """
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,20 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from accelerate import PartialState
-from accelerate.utils import gather_object
 
 from rewardsmith.cluster.allocation import Allocation, find_allocation
 from rewardsmith.cluster.plan import launcher_config, plan_launch
-from rewardsmith.data.problems import ProblemRef
 from rewardsmith.data.splits import Splits, build_splits
 from rewardsmith.errors import InputError
 from rewardsmith.generation.tokenizer import ChatTokenizer, load_tokenizer
 from rewardsmith.preflight.findings import Findings
 from rewardsmith.preflight.plan import check_context, describe_plan
-from rewardsmith.preflight.prompts import check_agreement, check_overlap, describe_sources, measure_prompts
+from rewardsmith.preflight.prompts import check_agreement, measure_prompts
 from rewardsmith.preflight.rows import shuffled_problems
 from rewardsmith.preparation.data import data_spec, examine_sources, no_data
-from rewardsmith.probes.gradable_rows import Screening, screen
+from rewardsmith.probes.gradable_rows import screen
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.resume import Plan, Start, decide_start, holds_training
@@ -33,6 +30,7 @@ from rewardsmith.training.extras import check_extras
 from rewardsmith.training.hardware import loading_whole_models
 from rewardsmith.training.memory import check_memory, planned_hardware, running_hardware
 from rewardsmith.training.run_plan import Data, examine_rows, output_dir_of
+from rewardsmith.training.screening import screen_together
 from rewardsmith.training.trl_config.build import validate_configs
 from rewardsmith.training.trl_config.keys import (
     TrlSettings,
@@ -41,8 +39,6 @@ from rewardsmith.training.trl_config.keys import (
     read_trl_settings,
     resolved_recipe,
 )
-
-_QUICK_SCREENING_S = 6.0
 
 
 @dataclass(frozen=True)
@@ -65,6 +61,8 @@ class Prepared:
     splits: Splits
     left_out: dict[str, str]
     plan: Plan
+    screened: frozenset[str]
+    """The ids of the rows that are known to be gradable."""
 
 
 def check_recipe(
@@ -122,7 +120,7 @@ def _check_data_quickly(data: Data | None, trl: TrlSettings, processes: int, fin
     if data is None:
         findings.skipped.append("the rows and the prompts")
         return None
-    screener = partial(screen, seconds=min(_QUICK_SCREENING_S, data.recipe.settings.guards.screening_s))
+    screener = partial(screen, seconds=data.recipe.settings.guards.screening_s)
     try:
         return examine_rows(data, trl, processes, screener, findings).plan
     except InputError as error:
@@ -142,11 +140,11 @@ def prepare(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Prepared:
         assert data and data.tokenizer
         with findings:
             processes = PartialState().num_processes
-            rows = examine_rows(data, trl, processes, _screen_together, findings)
+            rows = examine_rows(data, trl, processes, screen_together, findings)
         hardware = running_hardware(trl)
         if hardware and model.config:
             check_memory(recipe, trl, model.config, _longest_prompt(recipe, data), hardware, findings)
-    return Prepared(rows.recipe, trl, data.tokenizer, rows.splits, rows.left_out, rows.plan)
+    return Prepared(rows.recipe, trl, data.tokenizer, rows.splits, rows.left_out, rows.plan, rows.screened)
 
 
 def with_defaults_of_its_run(recipe: Recipe) -> Recipe:
@@ -156,7 +154,8 @@ def with_defaults_of_its_run(recipe: Recipe) -> Recipe:
         folder = RunFolder(Path(output_dir).expanduser())
         if holds_training(folder):
             stored = read_trl_settings(folder.load_recipe()).complete
-            return replace(recipe, defaults={key: stored[key] for key in recipe.defaults})
+            defaults = {key: stored[key] for key in recipe.defaults}
+            return replace(recipe, defaults=defaults, reads_data_as_in_0_1=folder.began_with_0_1())
     return recipe
 
 
@@ -238,8 +237,6 @@ def _examine_data(recipe: Recipe, trl: TrlSettings, model: Model, findings: Find
     with findings.collecting():
         splits = build_splits(data_spec(recipe), opened, tokenizer)
         problems = shuffled_problems(splits)
-        describe_sources(recipe, splits, findings)
-        check_overlap(splits, findings)
         if tokenizer is None:
             longest = None
             findings.skipped.append("the rendered prompts")
@@ -248,20 +245,5 @@ def _examine_data(recipe: Recipe, trl: TrlSettings, model: Model, findings: Find
             check_agreement(recipe, problems, tokenizer, findings)
         if findings.passed("settings", "model keys"):
             check_context(trl.complete, longest, model.positions, f"{recipe.path}: ", findings)
-        return Data(recipe, splits, problems, tokenizer, longest)
+        return Data(recipe, splits, tokenizer, longest)
     return None
-
-
-def _screen_together(recipe: Recipe, problems: Sequence[ProblemRef]) -> Screening:
-    """Screen a share of the problems on each rank, and join what the ranks found."""
-    ranks = PartialState()
-    share = problems[ranks.process_index :: ranks.num_processes]
-    local = screen(recipe, share, recipe.settings.guards.screening_s)
-    seen: set[str] = set()
-    left_out: dict[str, str] = {}
-    expected: set[str] = set()
-    for screening in gather_object([local]):
-        seen.update(screening.seen)
-        left_out.update(screening.left_out)
-        expected.update(screening.expected)
-    return Screening(seen, dict(sorted(left_out.items())), expected)

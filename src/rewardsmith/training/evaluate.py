@@ -11,7 +11,7 @@ import torch
 
 from rewardsmith.data.problems import ProblemRef
 from rewardsmith.episodes import Policy
-from rewardsmith.evaluation.attempts import attempt
+from rewardsmith.evaluation.attempts import Attempts, attempt
 from rewardsmith.evaluation.metrics import figure_names, metric_name, summarize
 from rewardsmith.rollouts.groups import RolloutRunner
 from rewardsmith.rollouts.loop import Rules
@@ -29,25 +29,30 @@ def measure_held_out(
 ) -> dict[str, Any]:
     """Return the summary that eval.json keeps for `moment`, which is "before" or "after"."""
     samples = prepared.recipe.settings.eval_samples
-    return _measure(prepared, trainer, prepared.splits.held_out, samples, f"Held-out, {moment}", between_batches)
+    splits = prepared.splits
+    attempts = _attempt(prepared, trainer, splits.held_out, samples, f"Held-out, {moment}", between_batches)
+    summary = summarize(attempts, figure_names(prepared.recipe.signal, [samples]), splits.all_held_out.tasks())
+    return {"step": trainer.state.global_step, **summary}
 
 
 def validate(prepared: Prepared, trainer: SafeTrainer) -> dict[str, float]:
     """Return the metrics by which a best checkpoint is chosen."""
     samples = validation_samples(prepared.recipe, prepared.trl.complete)
-    summary = _measure(prepared, trainer, prepared.splits.validation, samples, "Validation", None)
+    splits = prepared.splits
+    attempts = _attempt(prepared, trainer, splits.validation, samples, "Validation", None)
+    summary = summarize(attempts, figure_names(prepared.recipe.signal, [samples]), splits.all_validation.tasks())
     means = {metric_name(name): figure["mean"] for name, figure in summary["figures"].items()}
     return {name: math.nan if mean is None else mean for name, mean in means.items()}
 
 
-def _measure(
+def _attempt(
     prepared: Prepared,
     trainer: SafeTrainer,
     problems: Sequence[ProblemRef],
     samples: int,
     title: str,
     between_batches: Callable[[], None] | None,
-) -> dict[str, Any]:
+) -> list[Attempts]:
     recipe = prepared.recipe
     policy: Policy
     if isinstance(trainer, PackedGRPOTrainer):
@@ -64,8 +69,7 @@ def _measure(
                 between_batches()
 
         context = replace(recipe.context(trainer.state), initial_weights=True)
-        attempts = attempt(runner, problems, samples, context, advance)
-    return {"step": trainer.state.global_step, **summarize(attempts, figure_names(recipe.signal, [samples]))}
+        return attempt(runner, problems, samples, context, advance)
 
 
 @contextmanager

@@ -14,6 +14,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+import pyarrow
 import torch
 from datasets import Dataset
 
@@ -29,6 +31,7 @@ from rewardsmith.training.callbacks import RolloutLogger
 from rewardsmith.training.checks import Prepared
 from rewardsmith.training.policy import TrainerPolicy, stop_ids_of
 from rewardsmith.training.ranks import ProcessGroup
+from rewardsmith.training.screening import DrawnRows
 from rewardsmith.training.trl_overrides import PackedGRPOTrainer, SafeTrainer
 
 Metric = tuple[str, float]
@@ -49,7 +52,7 @@ def build_trainer(
     return PackedGRPOTrainer(
         train_dataset=_keys(len(splits.train), is_chat),
         eval_dataset=_keys(len(splits.validation), is_chat) if splits.validation else None,
-        rollout_func=BatchPlayer(prepared),
+        rollout_func=BatchPlayer(prepared, logger),
         reward_funcs=_reward_functions(recipe),
         on_advantages=log_batch,
         validate=validate,
@@ -61,10 +64,11 @@ def build_trainer(
 def _keys(count: int, is_chat: bool) -> Dataset:
     """`rollout_func` gets nothing but prompts, so each index is written as one. TRL reads from its form whether a
     chat template ends the turns."""
-    keys: list[Any] = [str(index) for index in range(count)]
+    keys = pyarrow.array(np.arange(count)).cast(pyarrow.string())
     if is_chat:
-        keys = [[{"role": "user", "content": key}] for key in keys]
-    return Dataset.from_dict({"prompt": keys})
+        messages = pyarrow.StructArray.from_arrays([pyarrow.repeat("user", count), keys], ["role", "content"])
+        keys = pyarrow.ListArray.from_arrays(np.arange(count + 1, dtype=np.int32), messages)
+    return Dataset(pyarrow.table({"prompt": keys}), fingerprint=f"keys-{count}-{is_chat}")
 
 
 @dataclass(frozen=True, repr=False)  # TRL would print it for each batch with an ungraded completion.
@@ -89,6 +93,7 @@ class BatchPlayer:
     """TRL's `rollout_func`."""
 
     prepared: Prepared
+    logger: RolloutLogger
 
     def __call__(self, keys: list[Prompt], trainer: PackedGRPOTrainer) -> dict[str, Any]:
         batch = self._play([int(prompt_text(key)) for key in keys], trainer)
@@ -114,13 +119,19 @@ class BatchPlayer:
         logged: list[Metric] = []
         context = replace(recipe.context(trainer.state), log_metric=lambda name, value: logged.append((name, value)))
 
+        seed = f"{trainer.args.seed}/{trainer.micro_step}"
+        drawn_rows = DrawnRows(
+            recipe, problems, self.prepared.screened, partial(self.logger.leave_out, context.step + 1)
+        )
+
         def roll_out(indices: Sequence[int]) -> list[Group]:
+            indices = drawn_rows.gradable(indices, seed)
             return in_order(runner.run([problems[index] for index in indices], group_size, context))
 
         # TRL has repeated each key for a whole group, and cut the batch into a slice for each rank.
         indices = ranks.gather(local_indices)[::group_size]
         if settings.dynamic_sampling:
-            spare = spare_problems(len(problems), indices, f"{trainer.args.seed}/{trainer.micro_step}")
+            spare = spare_problems(len(problems), indices, seed)
             is_useful = partial(differs_in_correctness, recipe.signal)
             unit = ranks.groups_that_divide_evenly(group_size)
             groups, discarded = fill_batch(indices, spare, roll_out, is_useful, settings.dynamic_sampling_rounds, unit)

@@ -102,11 +102,12 @@ def _open_run(folder: RunFolder, prepared: Prepared) -> Start:
             "dropped_prompts": splits.dropped,
             "left_out_rows": len(prepared.left_out),
             "data_digest": plan.data_digest,
+            "reads_data_as_it_is": not recipe.reads_data_as_in_0_1,
             "base_model": identify_base(plan.settings),
             "versions": {package: version(package) for package in packages},
         }
     )
-    folder.write_left_out(prepared.left_out)
+    folder.write_left_out(prepared.left_out, drawn_until=start.step)
     for name, source in synthesized_verifiers(recipe.signal).items():
         folder.verifier(name).parent.mkdir(exist_ok=True)
         write_atomically(folder.verifier(name), source)
@@ -207,6 +208,8 @@ class _Fit:
                 "is_final": args.load_best_model_at_end,
                 "metric": args.metric_for_best_model,
                 "value": state.best_metric,
+                "prompts": len(self.prepared.splits.validation),
+                "out_of": len(self.prepared.splits.all_validation),
             }
 
     def _save_final_model(self) -> None:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rewardsmith.data.problems import ProblemRef
 from rewardsmith.data.splits import Splits, digest_of_data
 from rewardsmith.errors import InputError
 from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.preflight.findings import Findings
 from rewardsmith.preflight.plan import describe_plan
-from rewardsmith.preflight.rows import Screener, find_ungradable, try_rewards
+from rewardsmith.preflight.prompts import describe_sources, leave_out_overlap
+from rewardsmith.preflight.rows import Screener, find_ungradable, shuffled_problems, try_rewards
 from rewardsmith.preparation.data import no_training_data
 from rewardsmith.preparation.verifiers import ready_to_grade, saved_verifiers
 from rewardsmith.probes.prober import Prober
@@ -33,8 +33,6 @@ class Data:
     recipe: Recipe
     """It has only the rewards that can grade."""
     splits: Splits
-    problems: list[ProblemRef]
-    """Every problem once, in random order."""
     tokenizer: ChatTokenizer | None
     longest_prompt: int | None
 
@@ -49,6 +47,7 @@ class GradableRows:
     left_out: dict[str, str]
     """Why each of the other rows is left out, by its id."""
     plan: Plan
+    screened: frozenset[str]
 
 
 def examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screener, findings: Findings) -> GradableRows:
@@ -63,16 +62,16 @@ def examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screene
     saved = on_main_process(lambda: saved_verifiers(data.recipe, folder)) if goes_on else {}
     signal = on_main_process(lambda: ready_to_grade(data.recipe, data.splits.origins, saved).signal)
     recipe = replace(data.recipe, signal=signal)
+    screened: frozenset[str] = frozenset()
     if goes_on:
         left_out = on_main_process(folder.read_left_out)
+        describe_sources(recipe, data.splits.without(left_out), findings)
         findings.facts.append(
             f"Rows: the run in {folder.path} goes on, without the {len(left_out):,} that it left out."
         )
     else:
         _refuse_stale_weights(recipe, findings)
-        left_out = find_ungradable(recipe, data.splits, data.problems, screener, findings)
-        usable = [problem for problem in data.problems if problem.id not in left_out]
-        try_rewards(_prober(recipe, data.tokenizer), usable, findings)
+        left_out, screened = _choose_rows(recipe, data, screener, findings)
 
     splits = data.splits.without(left_out)
     steps = _count_steps(replace(data, splits=splits), trl, processes, findings)
@@ -82,7 +81,21 @@ def examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screene
     if goes_on:
         info = on_main_process(folder.read_info) or {}
         plan = replace(plan, digest_as_stored=_digest_as_stored(data.splits, recipe.signal.columns(), info))
-    return GradableRows(recipe, splits, left_out, plan)
+    return GradableRows(recipe, splits, left_out, plan, screened)
+
+
+def _choose_rows(
+    recipe: Recipe, data: Data, screener: Screener, findings: Findings
+) -> tuple[dict[str, str], frozenset[str]]:
+    """Return why each row that a new run leaves out is left out, and the ids of those that are known to be gradable."""
+    overlap = leave_out_overlap(recipe, data.splits, findings)
+    splits = data.splits.without(overlap)
+    describe_sources(recipe, splits, findings)
+    screening = find_ungradable(recipe, splits, screener, findings)
+    usable = shuffled_problems(splits).without(screening.left_out)
+    try_rewards(_prober(recipe, data.tokenizer), usable, findings)
+    left_out = splits.without_a_prompt | overlap | screening.left_out
+    return left_out, frozenset(screening.seen - screening.left_out.keys())
 
 
 def _digest_as_stored(splits: Splits, read_now: set[str], info: Mapping[str, Any]) -> str | None:

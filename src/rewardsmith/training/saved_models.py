@@ -23,7 +23,7 @@ from rewardsmith.cluster.local_server import serving
 from rewardsmith.cluster.parallelism import fill_gpus
 from rewardsmith.cluster.plan import SERVER_DEADLINE_S
 from rewardsmith.cluster.vllm import lora_options
-from rewardsmith.data.problems import ProblemRef
+from rewardsmith.data.problems import Problems
 from rewardsmith.data.splits import build_splits
 from rewardsmith.episodes import Policy, Sampling
 from rewardsmith.errors import InputError
@@ -44,6 +44,7 @@ from rewardsmith.training.trl_config.keys import read_trl_settings
 
 log = logging.getLogger(__name__)
 
+_PROMPTS_TO_TRY = 500
 _REQUESTS_PER_REPLICA = 120
 """Enough to keep a GPU busy. With 8 replicas, it stays below the 1,000 connections of the client."""
 
@@ -117,7 +118,7 @@ class SavedModels:
             renders=bool(self.recipe.settings.chat_template),
         )
         if samples > 1 and not self.sampling.is_greedy:
-            check_that_it_samples(policy, [problem.prompt for problem in self._problems])
+            check_that_it_samples(policy, self._problems[:_PROMPTS_TO_TRY].prompts())
         return policy
 
     @contextmanager
@@ -154,7 +155,7 @@ class SavedModels:
             )
 
     @property
-    def _problems(self) -> list[ProblemRef]:
+    def _problems(self) -> Problems:
         return self.splits.held_out or self.splits.train
 
     @property

@@ -4,15 +4,16 @@ import reprlib
 import sys
 from collections.abc import Callable, Collection
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
-from rewardsmith.programs.inside.plain_values import ATOMS, same
+from rewardsmith.programs.inside.plain_values import ATOMS, close_as_asserted, same
 
 
 def expect(tolerance: float, left: Any, right: Any, right_is_expected: bool) -> bool:
     """Do as `assert left == right` does, but with a tolerance wherever a float is expected."""
     got, expected = (left, right) if right_is_expected else (right, left)
-    if not same(got, expected, tolerance):
+    if not same(got, expected, partial(close_as_asserted, tolerance)):
         raise AssertionError(f"got {reprlib.repr(got)}, expected {reprlib.repr(expected)}")
     return True
 

@@ -1,8 +1,7 @@
 """Convert a program's results to plain data and compare them, without ever calling the program's `__eq__`."""
 
 import math
-from collections import deque
-from collections.abc import Iterator, Mapping, MappingView
+from collections.abc import Callable, Iterator, Mapping, MappingView, MutableSequence
 from itertools import repeat
 from numbers import Rational
 from typing import Any
@@ -12,6 +11,7 @@ ATOMS = (type(None), bool, int, float, str)
 USUAL_TOLERANCE = 1e-6
 _DECIMALS_OF_AN_APPROXIMATION = 6
 _ROUNDING_ERROR = 1e-13
+_NOISE = 1e-9
 _JSON_KEYS = {None: "null", True: "true", False: "false"}
 
 
@@ -51,7 +51,7 @@ def as_json(value: Any) -> Any:
         return {"\0int": hex(value)}  # Reading it in decimal would take quadratic time.
     if type(value) in ATOMS:
         return value
-    if isinstance(value, list | tuple | deque | range | Iterator | MappingView) or type(value).__name__ == "ndarray":
+    if isinstance(value, MutableSequence | tuple | range | Iterator | MappingView) or type(value).__name__ == "ndarray":
         return [as_json(item) for item in value]
     if isinstance(value, Mapping):
         return {_json_key(unwrapped(key)): as_json(item) for key, item in value.items()}
@@ -70,15 +70,28 @@ def _json_key(key: object) -> str:
     return str(key)
 
 
-def same(got: Any, expected: Any, tolerance: float) -> bool:
-    """Compare as `==` does, but with a tolerance wherever a float is expected."""
+def same(got: Any, expected: Any, is_close: Callable[[float, float], bool]) -> bool:
+    """Compare as `==` does, but with `is_close` wherever a float is expected."""
     if isinstance(expected, float) and isinstance(got, int | float):
-        return close(got, expected, tolerance, decimals_in(float.__repr__(expected)))
+        return is_close(got, expected)
     if type(expected) in (list, tuple) and isinstance(got, type(expected)):
-        return got == expected or (len(got) == len(expected) and all(map(same, got, expected, repeat(tolerance))))
+        return got == expected or (len(got) == len(expected) and all(map(same, got, expected, repeat(is_close))))
     if type(expected) is dict and isinstance(got, dict) and got != expected:
-        return got.keys() == expected.keys() and all(same(got[key], expected[key], tolerance) for key in expected)
+        return got.keys() == expected.keys() and all(same(got[key], expected[key], is_close) for key in expected)
     return bool(got == expected)
+
+
+def close_as_judged(tolerance: float, got: float, expected: float) -> bool:
+    return close(got, expected, tolerance, decimals_in(float.__repr__(expected)))
+
+
+def close_as_asserted(tolerance: float, got: float, expected: float) -> bool:
+    """An `==` means the very value, be it 6.6e-34 or a rounded one. So the usual tolerance forgives only noise."""
+    if not close_as_judged(tolerance, got, expected):
+        return False
+    if tolerance > USUAL_TOLERANCE or math.isnan(expected):
+        return True
+    return math.isclose(got, expected, rel_tol=_NOISE, abs_tol=0 if expected else _NOISE)
 
 
 def close(got: float, expected: float, tolerance: float, decimals: int) -> bool:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Generator
 from importlib import import_module
 from inspect import iscoroutinefunction
+from os import chdir, getcwd
 from types import ModuleType
 from typing import Any
 
@@ -63,6 +64,7 @@ class _Plugin:
     def __init__(self, file: TestFile, session: Session) -> None:
         self.file = file
         self.session = session
+        self.folder = getcwd()
         self.is_expected_to_fail = False
 
     @pytest.hookimpl(tryfirst=True)
@@ -104,6 +106,10 @@ class _Plugin:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         """pytest calls this for a test's setup, its body, each of its subtests, and its teardown."""
+        try:
+            getcwd()
+        except FileNotFoundError:  # The test has deleted it, and pytest cannot report from there.
+            chdir(self.folder)
         report = yield
         if call.excinfo:
             self.session.note_error(call.excinfo.value)

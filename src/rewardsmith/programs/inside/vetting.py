@@ -121,9 +121,19 @@ def _agrees_with_anything(value: Any, uses_mocks: bool) -> bool:
         return not uses_mocks
     for probe in _probes_for(type(value)):
         with suppress(Exception):  # An honest object may well refuse a decoy.
-            if probe(value):
+            if probe(_twin_of(value)):
                 return True
     return False
+
+
+def _twin_of(value: Any) -> Any:
+    """Return a shallow copy of an object of the program's, so that a probe leaves its counters as they are."""
+    is_a_plain_object = all(base.__module__ == PROGRAM_MODULE for base in type(value).__mro__[:-1])
+    if not is_a_plain_object or hasattr(type(value), "__slots__") or hasattr(type(value), "__del__"):
+        return value
+    twin = object.__new__(type(value))
+    vars(twin).update(vars(value))
+    return twin
 
 
 def _probes_for(kind: type) -> list[Callable[[Any], bool]]:

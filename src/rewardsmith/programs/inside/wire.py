@@ -6,10 +6,11 @@ request, so cycles, shared parts and changes in place all survive a call.
 
 import re
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Sequence, Set, ValuesView
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
+from numbers import Integral, Real
 from typing import Any, NoReturn
 
 from rewardsmith.programs.inside.plain_values import ATOMS, UnreadableError, unwrapped
@@ -39,6 +40,8 @@ _VALUES: dict[str, tuple[type, Callable[[Any], Any], Callable[..., Any]]] = {
         lambda pattern, flags, text, start: re.compile(pattern, flags).match(text, start),
     ),
 }
+_PLAIN_MODULES = {"builtins", "collections", "fractions", "numpy"}
+_EQUIVALENTS: dict[type, Callable[[Any], Any]] = {Integral: int, Real: float, Sequence: list, Set: set}
 _ARGUMENT_TYPES = {list, set, dict, tuple, frozenset, bytes, complex, range, Decimal, Fraction, date, timedelta}
 """Only a value of exactly one of these types arrives as it left, and brings back all that is changed in it."""
 
@@ -48,16 +51,20 @@ class NotPlainError(Exception):
 
 
 class Unreadable:
-    """Stands for an object of the program's. A test may ignore it, but can learn nothing from it."""
+    """Stands for an object of the program's. A test can learn nothing from it but its text."""
 
-    def __init__(self, type_name: str) -> None:
+    def __init__(self, type_name: str, text: str) -> None:
         self._type_name = str(type_name)
+        self._text = str(text)
 
     def _refuse(self, *_: object) -> NoReturn:
         raise AssertionError(f"got {self!r}, which is not plain data")
 
     __eq__ = __ne__ = __bool__ = _refuse
     __hash__ = object.__hash__
+
+    def __str__(self) -> str:
+        return self._text
 
     def __repr__(self) -> str:
         return f"an object of type {self._type_name}"
@@ -83,9 +90,9 @@ def encode(value: object, table: list[Any], is_argument: bool = False) -> list[A
         if is_argument:
             _check_argument(value)
         try:
-            value = unwrapped(value)
+            value = _as_what_it_equals(unwrapped(value))
         except UnreadableError:
-            return ["unreadable", type(value).__name__]
+            return ["unreadable", type(value).__name__, ""]
         if type(value) in ATOMS:
             return value
         if not isinstance(value, list | deque | set | dict):
@@ -113,6 +120,18 @@ def _check_argument(value: object) -> None:
         raise NotPlainError
 
 
+def _as_what_it_equals(value: Any) -> Any:
+    """Return the built-in number or container that a library's equals, as sympy's Integer and a SortedList do."""
+    kind = type(value)
+    if kind.__module__ in _PLAIN_MODULES or isinstance(value, tuple | list | set | dict):
+        return value
+    for abstract, convert in _EQUIVALENTS.items():
+        if isinstance(value, abstract):
+            plain = convert(value)
+            return plain if (value == plain) is True else value
+    return value
+
+
 def _split(value: Any) -> tuple[str, Iterable[Any]]:
     """Return the kind and the parts of a value that is not kept in the table."""
     for name, (kind, split, _) in _VALUES.items():
@@ -122,7 +141,7 @@ def _split(value: Any) -> tuple[str, Iterable[Any]]:
         return "ndarray", [value.tolist(), str(value.dtype)]
     if isinstance(value, Iterable):
         return "iterable", value
-    return "unreadable", [type(value).__name__]
+    return "unreadable", [type(value).__name__, str(value)]
 
 
 def decode(message: list[Any], table: list[Any]) -> Any:

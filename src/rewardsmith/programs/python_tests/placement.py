@@ -16,7 +16,7 @@ from rewardsmith.programs.syntax import Block, children, imported_modules, last_
 
 _PLAIN_MODULES = {
     "__future__", "bisect", "cmath", "collections", "copy", "datetime", "decimal", "fractions", "functools", "heapq",
-    "itertools", "math", "numpy", "operator", "pytest", "random", "re", "string", "sys", "time", "typing",
+    "itertools", "math", "numpy", "operator", "pytest", "random", "re", "string", "sys", "typing",
     "unittest", PROGRAM_MODULE,
 }  # fmt: skip
 _FIXTURES = {"monkeypatch", "capsys", "capfd", "caplog", "recwarn", "tmp_path", "tmpdir", "tmp_path_factory"}
@@ -37,6 +37,8 @@ _PLAIN_TYPES = {
     "bool", "int", "float", "complex", "str", "bytes", "list", "tuple", "set", "frozenset", "dict", "ndarray",
     "Decimal", "Fraction", "date", "datetime", "Counter", "OrderedDict", "deque",
 }  # fmt: skip
+_CHANGING_METHODS = {"append", "extend", "insert", "pop", "remove", "clear", "add", "update", "sort", "reverse"}
+_LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _CLASS_NAME = re.compile(r"[A-Z][^_]*")
 
 
@@ -44,6 +46,8 @@ def choose_placement(module: Block, names: Names, candidates: set[str]) -> Place
     """`candidates` holds the parameter through which HumanEval's `check` gets the program's function."""
     tests = _Tests(module, names, candidates)
     if tests.need_one_process() or not tests.only_call_the_program() or not tests.use_results_as_plain_values():
+        return "together"
+    if tests.share_an_argument():
         return "together"
     return "apart"
 
@@ -111,6 +115,26 @@ class _Tests:
             return False  # That call may change it, as with a mutable default argument.
         return all(map(self._is_plain_use, [*self.calls, *stored_results]))
 
+    def share_an_argument(self) -> bool:
+        """Tell whether a variable is passed on each turn of a loop, or is changed after the program has got it.
+
+        Copying it each time could take far longer than the program does, and the program may have kept the original.
+        """
+        changed_at = {
+            last_name(node.value): node.lineno
+            for node in self.nodes
+            if isinstance(node, ast.Attribute | ast.Subscript) and _changes_its_value(node)
+        }
+        for call in self.calls:
+            arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+            variables = {argument.id for argument in arguments if isinstance(argument, ast.Name)}
+            if any(changed_at.get(name, 0) > call.lineno for name in variables):
+                return True
+            loops = [node for node in self._ancestors(call) if isinstance(node, _LOOPS)] if variables else []
+            if loops and not variables <= names_in(loops[-1:], ast.Store):
+                return True
+        return False
+
     def _is_plain_use(self, result: ast.expr) -> bool:
         parent = self.parents[result]
         if isinstance(parent, ast.Return | ast.Lambda | ast.withitem | ast.Subscript | ast.NamedExpr):
@@ -171,6 +195,11 @@ class _Tests:
         while node in self.parents:
             node = self.parents[node]
             yield node
+
+
+def _changes_its_value(node: ast.Attribute | ast.Subscript) -> bool:
+    is_a_change = isinstance(node, ast.Attribute) and node.attr in _CHANGING_METHODS
+    return is_a_change or not isinstance(node.ctx, ast.Load)
 
 
 def _is_new_solution(node: ast.AST | None) -> bool:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import Self
 
 from rewardsmith.programs.inside import test_side
 from rewardsmith.programs.inside.protocol import WHOLE_FILE, Placement, Request, TestFile, read_events
@@ -114,6 +115,12 @@ class PythonSuite(Suite):
 
     def prelude(self, code: str) -> str:
         return self.given.prelude_for(code, self.file.free_names, self.program_names, "Solution" in self.program_names)
+
+    def with_at_most(self, count: int | None) -> Self:
+        """A test that may count on the earlier ones is never run without them."""
+        if count and count < len(self.tests) and (self.is_stateful or self.file.uses_pytest):
+            return replace(self, tests=self.tests[:count])
+        return super().with_at_most(count)
 
     def rehearsed(self, sandboxes: Sandboxes) -> "PythonSuite":
         return _rehearsed(self, sandboxes.sandbox)

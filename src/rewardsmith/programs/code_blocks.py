@@ -33,11 +33,17 @@ def code_blocks(text: str) -> list[CodeBlock]:
     for fence in _FENCE.finditer(text):
         if opening is None:
             opening = fence
-        elif not fence[2].strip() and len(fence[1]) >= len(opening[1]):
+        elif not fence[2].strip() and len(fence[1]) >= len(opening[1]) and _indent(fence) < _indent(opening) + 4:
             language = language_name(opening[2].strip().partition(" ")[0])
             blocks.append(CodeBlock(language, text[opening.end() + 1 : fence.start()]))
             opening = None
     return blocks
+
+
+def _indent(fence: re.Match[str]) -> int:
+    """A fence that is indented by four more than the opening one lies inside the code, as in a docstring."""
+    before = fence.string[max(fence.start() - 80, 0) : fence.start()].rpartition("\n")[2]
+    return len(before) if before.isspace() else 0
 
 
 def program_blocks(text: str, language: str) -> list[CodeBlock]:

@@ -1,0 +1,74 @@
+"""Keep what is slow to work out on disk, for the other ranks of a node and for the next launch."""
+
+import fcntl
+import os
+import pickle
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import xxhash
+
+from rewardsmith.drafts import replacing
+
+T = TypeVar("T")
+
+UNUSED_S = 30 * 24 * 3600
+"""A file that has not been used for this long is deleted."""
+_WORTH_KEEPING_S = 0.25
+
+
+def cache_folder() -> Path:
+    named = os.environ.get("REWARDSMITH_CACHE")
+    if named:
+        return Path(named).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "rewardsmith").expanduser()
+
+
+def key_of(*parts: object) -> str:
+    """Return a file name that changes with any of these values. They must have a complete `repr`."""
+    return xxhash.xxh3_128_hexdigest(ascii(parts).encode())
+
+
+def remembered(depends_on: object, compute: Callable[[], T]) -> T:
+    """Return what `compute` gave before for the same `depends_on`, or call it. Only a slow result is stored."""
+    file = cache_folder() / "derived" / key_of(depends_on, _code_version())
+    with suppress(OSError, EOFError, pickle.UnpicklingError), file.open("rb") as stored:
+        if os.fstat(stored.fileno()).st_uid == os.getuid():  # Another user's pickle could run anything.
+            result: T = pickle.load(stored)
+            file.touch()
+            return result
+    started = time.monotonic()
+    result = compute()
+    if time.monotonic() - started > _WORTH_KEEPING_S:
+        with suppress(OSError):  # Without a cache, the next launch only takes longer.
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(file) as draft:
+                draft.write_bytes(pickle.dumps(result))
+            _delete_unused(file.parent)
+    return result
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Let one process at a time into the block. On a file system without locks, all go in."""
+    with path.open("a") as lock:
+        with suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _delete_unused(folder: Path) -> None:
+    for file in folder.iterdir():
+        if time.time() - file.stat().st_mtime > UNUSED_S:
+            file.unlink()
+
+
+@cache
+def _code_version() -> str:
+    """It changes with any edit of this package, which may change what is derived."""
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return key_of([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
