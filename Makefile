@@ -78,6 +78,7 @@ bench-report: install
 
 bench-scaling: install
 	$(BIN)/python scripts/bench_scaling.py
+	$(BIN)/python scripts/bench_data.py
 
 bench-memory: install
 	$(BIN)/python scripts/bench_memory.py $(ARGS)

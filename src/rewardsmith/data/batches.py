@@ -94,6 +94,7 @@ class MappedBatches(Batches):
                 log.info("Reading %s into %s. The next launch will reuse that.", sources[0], path.parent)
                 _delete_stale(path)
                 _write(path, sources, batches, notes)
+                pyarrow.default_memory_pool().release_unused()  # One page of a Parquet file may take 100 MB.
                 return cls(path)
         except OSError as error:
             raise StorageError(

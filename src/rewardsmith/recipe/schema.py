@@ -60,7 +60,7 @@ class GuardSettings(Options):
     """Save and stop after this many steps in a row without a gradient."""
     left_out: Share = 0.5
     """Refuse to start when more than this share of a source's rows cannot be graded."""
-    screening_s: PositiveFloat = 4
+    screening_s: PositiveFloat = 6
     """`check` spends at most this many seconds on finding the rows that cannot be graded."""
 
 
