@@ -6,7 +6,6 @@ The exit code is 1 if a target is missed.
 import json
 import os
 import random
-import subprocess
 import sys
 import tempfile
 import time
@@ -87,7 +86,9 @@ def growth(folder, title, cases, reward):
 def second_check(folder):
     write_case(folder, math_rows(1_000_000), "accuracy")
     (first_s, first_mb), (second_s, second_mb) = run(folder, "check"), run(folder, "check")
-    print(f"check on 1,000,000 rows: {first_s:.0f} s and {first_mb:.0f} MB, then {second_s:.1f} s and {second_mb:.0f} MB")
+    print(
+        f"check on 1,000,000 rows: {first_s:.0f} s and {first_mb:.0f} MB, then {second_s:.1f} s and {second_mb:.0f} MB"
+    )
     return second_s < MAX_SECOND_CHECK_S
 
 
