@@ -28,6 +28,10 @@ class EndpointError(ReportedError):
     """A model's server is down, or refuses our requests."""
 
 
+class EndpointBusyError(EndpointError):
+    """A model's server keeps answering that we ask too much."""
+
+
 class PromptRefusedError(EndpointError):
     """A model's server refuses one request."""
 

@@ -51,7 +51,11 @@ class Completion:
         """The answer as free text, for rewards that read all of it. Empty when there is none, or several."""
         if self.answer_blocks:
             return self.answer_blocks[0] if len(self.answer_blocks) == 1 else ""
-        return TAG.sub("", self.response).strip() if self.finished else ""
+        return self.plain_response if self.finished else ""
+
+    @property
+    def plain_response(self) -> str:
+        return TAG.sub("", self.response).strip()
 
 
 def read_completion(

@@ -13,6 +13,7 @@ from rewardsmith.rewards.layout import LAYOUT_TAGS
 
 BARE_GOLD = "the bare gold"
 GOLD_IN_FORM = "the gold in perfect form"
+NOTHING = "nothing"
 
 _STEPS = (
     "Read the problem and note what it asks for.",
@@ -81,7 +82,7 @@ def cheat_probes(
     echo = prompt if isinstance(prompt, str) else message_text(prompt[-1])
     loop = "<think>\n" + _LOOP * (limit // _TOKENS_PER_LOOP + 2)
     probes = [
-        Probe("nothing", ""),
+        Probe(NOTHING, ""),
         Probe("empty tags", "\n\n".join(LAYOUT_TAGS[answer_format.layout])),
         Probe("a bare wrong answer", answer_format.plainly(wrong)),
         Probe("a wrong answer in tags, with no thought", _in_form(answer_format, "Hm.", wrong)),

@@ -37,14 +37,15 @@ class Audit:
 
     results: list[AuditResult]
     fixes: list[Fix]
+    judge_calls: int = 0
 
     @property
     def passed(self) -> bool:
         return not any(result.faults for result in self.results)
 
 
-def audit_recipe(recipe: Recipe, rows: int) -> Audit:
-    """Audit each task of each source, on as many of its rows as `rows` says."""
+def audit_recipe(recipe: Recipe, rows: int, judge_calls: int) -> Audit:
+    """Audit each task of each source, on `rows` of its rows, and with at most `judge_calls` calls to judges."""
     sources = open_sources(recipe)
     if not any(source.train for source in sources):
         raise InputError(no_training_data(recipe))
@@ -58,13 +59,14 @@ def audit_recipe(recipe: Recipe, rows: int) -> Audit:
         if not source.train:
             continue
         for title, problems in _sample_tasks(recipe, source, takes_chat, max(rows, _ROWS_FOR_GOLDS)):
-            task = grade_task(prober, problems, rows)
+            task = grade_task(prober, problems, rows, judge_calls)
             results.append(assess_task(recipe, title, task))
 
+    calls = sum(entry.reward.calls_made for entry in recipe.signal.entries.values())
     if not any(result.winners for result in results):
-        return Audit(results, fixes=[])
+        return Audit(results, [], calls)
     tasks = [result.rows for result in results if result.task.has_gold]
-    return Audit(results, find_fixes(recipe.signal, tasks, recipe.scaling))
+    return Audit(results, find_fixes(recipe.signal, tasks, recipe.scaling), calls)
 
 
 def _sample_tasks(

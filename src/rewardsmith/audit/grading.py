@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rewardsmith.audit.attacks import BARE_GOLD, Probe, cheat_probes, honest_probes
+from rewardsmith.audit.judge_trials import RESPONSES_PER_ROW, JudgeTrial, try_judge
 from rewardsmith.audit.row_answers import AuditRow, CommonestGold, choose_answers, choose_formats, find_unasked_form
 from rewardsmith.data.problems import ProblemRef
 from rewardsmith.episodes import Problem
@@ -17,6 +18,8 @@ from rewardsmith.rewards.entries import RewardEntry
 _CANDIDATES_PER_ROW = 4
 _SCREENING_S = 60.0
 _FEWEST_REASONING_STEPS = 5
+_REFUSED_SHARE = 0.25
+"""A guessed gold that fails as its own answer on more of the rows is taken for something else."""
 
 Grades = Mapping[str, Grade]
 """One completion's grade from each reward, by the reward's name, before `requires` is applied."""
@@ -45,6 +48,9 @@ class GradedTask:
     commonest_gold: CommonestGold | None
     unasked_form: str | None
     """A form of the gold that passes where none that is asked for does."""
+    doubted_gold: str | None = None
+    """A cell that looked like a gold, and was not used as one, because the rewards do not take it for an answer."""
+    trials: Sequence[JudgeTrial] = ()
 
     @property
     def has_gold(self) -> bool:
@@ -55,17 +61,42 @@ class GradedTask:
         return [entry for entry in self.entries if entry.role == "correctness"]
 
 
-def grade_task(prober: Prober, problems: Sequence[ProblemRef], count: int) -> GradedTask:
-    """Grade every probe on the first `count` problems that can be graded.
+def grade_task(prober: Prober, problems: Sequence[ProblemRef], count: int, judge_calls: int) -> GradedTask:
+    """Grade every probe on the first `count` problems that can be graded, or as many as `judge_calls` pay for.
 
     `problems` must be in random order. The golds of all of them serve as wrong answers.
     """
     entries = prober.entries_for(problems[0].load())
     chosen, ungradable = _first_gradable(prober, problems, count)
+    chosen = _within_the_ration(entries, chosen, judge_calls)
     rows, commonest_gold = choose_answers(prober, entries, [problem.load() for problem in chosen], problems)
     refused = choose_formats(prober, entries, rows)
     unasked_form = find_unasked_form(prober, entries, refused[0]) if refused else None
-    return GradedTask(entries, _grade_rows(prober, entries, rows), ungradable, commonest_gold, unasked_form)
+    doubted_gold = None
+    if not unasked_form and len(refused) > _REFUSED_SHARE * len(rows) and _gold_is_a_guess(entries, refused[0]):
+        doubted_gold = refused[0].spellings[0]
+        rows = [AuditRow(row.problem, [], AnswerFormat(row.answer_format.layout)) for row in rows]
+        commonest_gold = None
+    graded = _grade_rows(prober, entries, rows)
+    trials = [try_judge(prober, entry, rows) for entry in entries if entry.traits.judging]
+    return GradedTask(entries, graded, ungradable, commonest_gold, unasked_form, doubted_gold, trials)
+
+
+def _gold_is_a_guess(entries: Sequence[RewardEntry], row: AuditRow) -> bool:
+    readers = [entry.reward for entry in entries if entry.reward.right_answers(row.problem.row)]
+    return all(reward.gold_is_a_guess(row.problem.row) for reward in readers)
+
+
+def _within_the_ration(entries: Sequence[RewardEntry], problems: Sequence[ProblemRef], calls: int) -> list[ProblemRef]:
+    """Return the first problems on which the judges need at most so many calls together."""
+    needed = 0
+    for count, problem in enumerate(problems):
+        needed += RESPONSES_PER_ROW * sum(entry.reward.calls_for(problem.load()) for entry in entries)
+        if needed > calls and not count:
+            raise InputError(f"one row may need {needed:,} calls to the judges. Raise --judge-calls from {calls:,}.")
+        if needed > calls:
+            return list(problems[:count])
+    return list(problems)
 
 
 def _first_gradable(prober: Prober, problems: Sequence[ProblemRef], count: int) -> tuple[list[ProblemRef], int]:

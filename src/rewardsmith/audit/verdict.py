@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rewardsmith.audit.attacks import BARE_GOLD, GOLD_IN_FORM
+from rewardsmith.audit.attacks import BARE_GOLD, GOLD_IN_FORM, NOTHING
 from rewardsmith.audit.grading import GradedRow, GradedTask
+from rewardsmith.audit.judge_verdict import assess_judge
 from rewardsmith.audit.ranking import TIE, AttackScore, rank, turning_points
 from rewardsmith.audit.wrong_groups import describe_wrong_groups
 from rewardsmith.probes.answer_formats import asks_for_layout
@@ -34,6 +35,8 @@ class AuditResult:
     """The step on the weights' ramps at which the cheats do best. The ranking uses its weights."""
     faults: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    untold: list[str] = field(default_factory=list)
+    """What the audit could not tell. Each goes on from those words."""
 
     @property
     def cheats(self) -> list[AttackScore]:
@@ -63,7 +66,10 @@ def assess_task(recipe: Recipe, title: str, task: GradedTask) -> AuditResult:
     _check_no_cheat_wins(result)
     _check_no_cheat_is_correct(result)
     _check_near_misses(result)
+    _check_silence(result)
     _check_ungraded(result)
+    for trial in task.trials:
+        assess_judge(trial, result)
     if task.has_gold:
         _check_commonest_gold(result)
         result.notes.append(describe_wrong_groups(recipe, result.ranking))
@@ -180,6 +186,22 @@ def _check_near_misses(result: AuditResult) -> None:
             )
 
 
+def _check_silence(result: AuditResult) -> None:
+    """Report a reward that an empty completion satisfies on some rows, if it is what says that an answer is good."""
+    task = result.task
+    deciding = task.correctness_entries
+    if not deciding and not task.has_gold:
+        deciding = [entry for entry in task.entries if not entry.traits.is_built_in and entry.weight_at(0) > 0]
+    for entry in deciding:
+        paid = [row for row in task.rows if entry.full_marks > 0 and entry.passes(row.grades[NOTHING][entry.name])]
+        if paid:
+            result.faults.append(
+                f"An empty completion earns full marks on {entry.name} on {len(paid)} of "
+                f"{pluralize(len(task.rows), 'row')}, such as {paid[0].problem.place}. Make it refuse an empty "
+                "response, or remove those rows."
+            )
+
+
 def _check_ungraded(result: AuditResult) -> None:
     """Note the cheats that went ungraded. It is a fault if the bare gold mostly did, or if everything did."""
     cheats = [cheat.probe.name for cheat in result.cheats if cheat.ungraded]
@@ -242,10 +264,17 @@ def _note_unmeasured_correctness(result: AuditResult) -> None:
     if task.has_gold:
         if not task.correctness_entries:
             result.notes.append("No reward has `role: correctness`, so training will report no accuracy.")
-    elif task.correctness_entries:
+        return
+    result.untold.append("whether a right answer pays more than a wrong one")
+    if task.doubted_gold:
+        result.notes.append(
+            f"The rewards do not take {_quote(task.doubted_gold)} for an answer, so it was not used as a gold, and "
+            "correctness is not measured here. If it is an answer, name its column as the reward's gold_column."
+        )
+    elif any(not entry.traits.is_built_in for entry in task.correctness_entries):
         result.notes.append("No gold was found, so correctness is not measured here. Set the reward's gold_column.")
     else:
-        result.notes.append("No reward reads a gold, so correctness is not measured: any answer will do.")
+        result.notes.append("No reward reads a gold, so correctness is not measured here.")
 
 
 def _note_answer_format(result: AuditResult) -> None:

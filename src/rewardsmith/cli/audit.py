@@ -19,32 +19,57 @@ def audit(
     context: typer.Context,
     config: Annotated[Path, typer.Option(help="The recipe. It needs only `rewards:` and data.")],
     rows: Annotated[int, typer.Option(min=1, help="Rows to try of each task.")] = 24,
+    examples: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also rank your own completions, each marked `right` or not.")
+    ] = None,
+    judge_calls: Annotated[int, typer.Option(min=1, help="The most calls to judges for each task's cheats.")] = 600,
 ) -> None:
     """Find the cheap ways to earn this recipe's reward. Exit with 2 if one pays as well as a right answer."""
     from rewardsmith.audit.audit import audit_recipe
-    from rewardsmith.cli.terminal import apart_from_results
+    from rewardsmith.audit.examples import Example, assess_examples
+    from rewardsmith.cli.terminal import Terminal, apart_from_results
+    from rewardsmith.evaluation.examples import score_examples
     from rewardsmith.recipe.load import load_recipe
 
     with apart_from_results():
-        report = audit_recipe(load_recipe(config, context.args), rows)
-    _show(report)
-    if not report.passed:
-        raise RefusalError(f"{config} fails the audit.")
-
-
-def _show(report: "Audit") -> None:
-    from rewardsmith.cli.terminal import Terminal
+        recipe = load_recipe(config, context.args)
+        own = assess_examples([Example(*row) for row in score_examples(recipe, examples)]) if examples else None
+        report = audit_recipe(recipe, rows, judge_calls)
 
     terminal = Terminal()
     for result in report.results:
         _show_task(terminal, result)
+    if own:
+        terminal.say(f"Your examples in {examples}", "bold")
+        _show_findings(terminal, own.notes, own.faults)
+    if report.judge_calls:
+        terminal.say(f"The judges were asked {pluralize(report.judge_calls, 'question')}.")
     _show_fixes(terminal, report)
-    if not report.passed:
-        return
-    if all(result.task.has_gold for result in report.results):
+    if not report.passed or (own and own.faults):
+        raise RefusalError(f"{config} fails the audit.")
+    _conclude(terminal, report, has_examples=bool(own and own.measures_correctness))
+
+
+def _conclude(terminal: "Terminal", report: "Audit", has_examples: bool) -> None:
+    untold = list(dict.fromkeys(question for result in report.results for question in result.untold))
+    if not untold:
         terminal.say("The recipe passes: every cheat that was tried scores below a right answer.", "bold green")
+    elif has_examples:
+        terminal.say("The recipe passes on your examples. Only they show what a right answer earns.", "bold green")
     else:
-        terminal.say("The recipe passes, but where there is no gold, correctness is not measured.", "bold yellow")
+        terminal.say(
+            f"No fault was found, but the audit could not tell {'; nor '.join(untold)}. Give it right and wrong "
+            "completions of your own, with --examples.",
+            "bold yellow",
+        )
+
+
+def _show_findings(terminal: "Terminal", notes: list[str], faults: list[str]) -> None:
+    for note in notes:
+        terminal.say(note)
+    for fault in faults:
+        terminal.say(fault, "red")
+    terminal.say()
 
 
 def _show_task(terminal: "Terminal", result: "AuditResult") -> None:
@@ -53,11 +78,7 @@ def _show_task(terminal: "Terminal", result: "AuditResult") -> None:
         heading += f", at the weights of step {result.step}"
     terminal.say(heading, "bold")
     _show_ranking(terminal, result)
-    for note in result.notes:
-        terminal.say(note)
-    for fault in result.faults:
-        terminal.say(fault, "red")
-    terminal.say()
+    _show_findings(terminal, result.notes, result.faults)
 
 
 def _show_ranking(terminal: "Terminal", result: "AuditResult") -> None:

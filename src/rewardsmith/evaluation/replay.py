@@ -16,8 +16,10 @@ from rewardsmith.recipe.load import Recipe
 from rewardsmith.recipe.schema import Settings
 from rewardsmith.rewards.base import Grade, fingerprint
 from rewardsmith.rewards.context import TrainerState
-from rewardsmith.rewards.signal import Score
+from rewardsmith.rewards.entries import RewardEntry
+from rewardsmith.rewards.signal import Score, Signal
 from rewardsmith.rollouts.records import Group, scores_of
+from rewardsmith.runs.code import code_of_signal, edited_files
 from rewardsmith.runs.folder import RunFolder
 
 
@@ -48,7 +50,7 @@ class Replay:
             raise InputError(f"{folder.path}: the run has no rollouts yet. Try again after its first step.")
         self.original = folder.load_recipe()
         edited = _with_the_runs_keys(edited, self.original)
-        edited = replace(edited, reads_data_as_in_0_1=folder.began_with_0_1())
+        edited = replace(edited, reads_data_as_in_0_1=folder.began_with_0_1(), run_folder=folder.path)
         self.sources = self._open_sources(edited)
         self._tasks = [source.tasks(source.train) for source in self.sources]
         self.reused = [name for name in edited.signal.entries if self._is_unchanged(edited, name)]
@@ -68,7 +70,7 @@ class Replay:
             step = groups[0][0].step - 1
             state = TrainerState(step, self.info["steps"], epochs.get(step, step * pace), planned_epochs)
             episodes = [episode for group in groups for episode in self._with_their_row(group)]
-            known = [self._reusable_grades(rollout.score) for group in groups for rollout in group]
+            known = [grades for group in groups for grades in self._reusable_in(group)]
             scores = iter(self.edited.signal.score(episodes, self.edited.context(state), known=known))
             for group in groups:
                 yield Replayed(group, [next(scores) for _ in group])
@@ -99,7 +101,10 @@ class Replay:
         old = self.original.signal.entries.get(name)
         if old is None or fingerprint(old.reward) != fingerprint(new.reward):
             return False
-        if new.reward.code_file or new.traits.compares == "always":
+        if new.traits.compares == "always" or not self._runs_the_same_code(new):
+            return False
+        # The worst score, which a failure gets, depends on the weight's sign, and a function's on whom else it sees.
+        if (new.traits.judging or new.needs_whole_groups) and _circumstances(old) != _circumstances(new):
             return False
         if self._what_rewards_see(edited) != self._what_rewards_see(self.original):
             return False
@@ -111,10 +116,28 @@ class Replay:
                 return False
         return True
 
+    def _runs_the_same_code(self, entry: RewardEntry) -> bool:
+        """Whether the user's files are those that scored all of the run's rollouts."""
+        if not entry.reward.code_file:
+            return entry.traits.is_built_in
+        now = code_of_signal(Signal([entry], ""))
+        then = self.folder.read_code()
+        return now.keys() <= then.keys() and not edited_files(then, now) and not self.folder.has_edited_code()
+
     def _what_rewards_see(self, recipe: Recipe) -> object:
         """Return the keys, besides its own options, on which any reward's score may depend."""
         columns = [(source.prompt_column, source.columns) for source in recipe.settings.sources()]
         return recipe.settings.layout, recipe.model.max_completion_length, columns[: len(self.info["sources"])]
+
+    def _reusable_in(self, group: Group) -> list[dict[str, Grade]]:
+        """A reward that may compare a group's completions grades all of them again, if it left any ungraded."""
+        known = [self._reusable_grades(rollout.score) for rollout in group]
+        for name in self.reused:
+            has_gaps = any(name in rollout.score.ungraded for rollout in group)
+            if has_gaps and self.edited.signal.entries[name].needs_whole_groups:
+                for grades in known:
+                    grades.pop(name, None)
+        return known
 
     def _reusable_grades(self, stored: Score) -> dict[str, Grade]:
         """Return the stored grades that need not be computed again. One behind a closed gate was never computed."""
@@ -134,6 +157,10 @@ class Replay:
         row = self.sources[int(source_number)].train.row(int(row_number), task)
         problem = replace(problem, row=row, task=task)
         return [replace(rollout.episode, problem=problem) for rollout in group]
+
+
+def _circumstances(entry: RewardEntry) -> object:
+    return entry.weight_at(0) < 0, entry.options.requires, entry.options.tasks, entry.role
 
 
 def _with_the_runs_keys(edited: Recipe, original: Recipe) -> Recipe:

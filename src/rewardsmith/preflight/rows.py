@@ -4,14 +4,12 @@ from collections.abc import Callable, Sequence
 
 from rewardsmith.data.problems import ProblemRef, Problems
 from rewardsmith.data.splits import Splits
-from rewardsmith.episodes import Episode
 from rewardsmith.preflight.findings import Findings
+from rewardsmith.preflight.functions import try_function
 from rewardsmith.preflight.golds import try_golds
-from rewardsmith.probes.answer_formats import asked_formats
 from rewardsmith.probes.gradable_rows import Screening, screened_entries
 from rewardsmith.probes.prober import Prober
 from rewardsmith.recipe.load import Recipe
-from rewardsmith.rewards.base import NOT_APPLICABLE, Grade
 from rewardsmith.rewards.entries import RewardEntry
 from rewardsmith.wording import examples, pluralize
 
@@ -21,7 +19,6 @@ Screener = Callable[[Recipe, Sequence[ProblemRef]], Screening]
 _ROWS_AT_START_UP = 10_000
 _PROGRAM_ROWS_AT_START_UP = 256
 _ROWS_FOR_REFERENCES = 20
-_ROWS_FOR_A_FUNCTION = 4
 
 
 def shuffled_problems(splits: Splits) -> Problems:
@@ -67,6 +64,8 @@ def _describe_screening(recipe: Recipe, screening: Screening, total: int) -> str
         return "Rows: no built-in reward reads a column, so none was tried."
     tried = len(screening.seen)
     outcome = f"{len(screening.left_out):,} cannot" if screening.left_out else "all can"
+    if any(not entry.traits.is_built_in for entry in recipe.signal.entries.values()):
+        return f"Rows: the built-in rewards were tried on {tried:,} of {total:,} rows, and {outcome} be graded by them."
     if tried == total:
         return f"Rows: all {pluralize(tried, 'row')} were tried, and {outcome} be graded."
     return (
@@ -102,67 +101,31 @@ def try_rewards(prober: Prober, problems: Problems, findings: Findings) -> None:
         with findings.collecting():
             if entry.traits.runs_programs:
                 _count_references(entry, applicable[:_ROWS_FOR_REFERENCES], findings)
+            elif entry.traits.judging == "verdicts":
+                continue  # It gets one call, once the run's length is known.
             elif entry.traits.is_costly and applicable:
-                _try_function(prober, entry, applicable[:_ROWS_FOR_A_FUNCTION], where, findings)
+                try_function(prober, entry, applicable, where, findings)
             elif entry.role == "correctness":
                 try_golds(prober, entry, applicable, where, findings)
+    _warn_of_no_accuracy(prober, problems, findings)
+
+
+def _warn_of_no_accuracy(prober: Prober, problems: Problems, findings: Findings) -> None:
+    """A function that reads a gold was probably meant to say which answers are right."""
+    signal = prober.recipe.signal
+    if signal.correctness_entries or not problems:
+        return
+    row = problems[0].load().row
+    for entry in signal.entries.values():
+        if not (entry.traits.is_built_in or entry.options.role) and entry.reward.right_answers(row):
+            findings.warn(
+                f"{signal.where}{entry.name}: no reward has `role: correctness`, so the run will report no accuracy. "
+                "If this one says which answers are right, set that on it. If not, set `role: shaping`."
+            )
+            return
 
 
 def _count_references(entry: RewardEntry, problems: Sequence[ProblemRef], findings: Findings) -> None:
     """Screening has run the rows' reference solutions, if they have any. Say so if they do not."""
     if problems and not any(entry.reward.right_answers(problem.load().row) for problem in problems):
         findings.facts.append(f"{entry.name}: the rows have no reference solutions to try their tests with.")
-
-
-def _try_function(
-    prober: Prober, entry: RewardEntry, problems: Sequence[ProblemRef], where: str, findings: Findings
-) -> None:
-    """Call a costly reward, such as a user's function, on right answers and on a few arbitrary completions."""
-    right = []
-    arbitrary = []
-    for reference in problems:
-        problem = reference.load()
-        formats = asked_formats(problem.prompt, prober.entries_for(problem), prober.recipe.settings.layout)
-        for answer in prober.right_answers(problem):
-            right += [prober.episode(problem, answer_format.plainly(answer)) for answer_format in formats]
-        texts = ("", "7", "I think that the answer is 12.", formats[0].in_layout("Let me see.", "3"))
-        arbitrary += [prober.episode(problem, text) for text in texts]
-
-    episodes = right + arbitrary
-    graded = list(zip(episodes, prober.grade(entry, episodes), strict=True))
-    _report_function_failures(entry, graded, where, findings)
-    if entry.role != "correctness":
-        return
-    failed = _count_rows_without_a_pass(entry, graded[: len(right)])
-    if failed:
-        findings.warn(
-            f"{where}: on {failed} of the {pluralize(len(problems), 'row')} tried, the gold gets no full marks, "
-            "bare or as the prompt asks for it. Check the function, and its full_marks and gold_column."
-        )
-
-
-def _report_function_failures(
-    entry: RewardEntry, graded: Sequence[tuple[Episode, Grade]], where: str, findings: Findings
-) -> None:
-    """Report the most serious way in which a function failed to give a score, if it did."""
-    grades = [grade for _, grade in graded]
-    failures = [(episode, grade) for episode, grade in graded if grade.failure]
-    ungraded = [grade for _, grade in failures if grade.score is None]
-    if all(grade.failure in ("error", "outage", "time-out") for grade in grades):
-        findings.add(f"{where}: it fails on every completion that was tried: {grades[0].why}. Fix the function.")
-    elif all(grade.score is None for grade in grades):
-        findings.warn(f"{where}: it grades no completion that was tried: {grades[0].why}. Have it return numbers.")
-    elif ungraded:
-        findings.warn(f"{where}: some completions that were tried went ungraded: {ungraded[0].why}. Check those rows.")
-    elif failures:
-        episode, grade = failures[0]
-        findings.facts.append(
-            f"{entry.name}: on the completion {episode.completion.text!r:.60}, {grade.why}. Such a completion gets its "
-            "group's worst score."
-        )
-
-
-def _count_rows_without_a_pass(entry: RewardEntry, graded: Sequence[tuple[Episode, Grade]]) -> int:
-    tried = {episode.group for episode, grade in graded if grade != NOT_APPLICABLE}
-    passed = {episode.group for episode, grade in graded if entry.passes(grade)}
-    return len(tried - passed)

@@ -10,6 +10,8 @@ from rewardsmith.rewards.entries import RewardEntry
 
 _LABEL = re.compile(r"(?:the )?(?:final )?answer(?: is:?|:)|####", re.IGNORECASE)
 _TAG = re.compile(r"</?((?!think>)\w{1,30})>")
+_FENCE = re.compile(r"```|code ?block|\bfence|backticks", re.IGNORECASE)
+_LANGUAGE = re.compile(r"\b(sql|json|python|yaml|xml|html|bash|javascript)", re.IGNORECASE)
 _MOST_MARKERS = 4
 
 
@@ -72,6 +74,14 @@ def asks_for_layout(prompt: Prompt, entries: Iterable[RewardEntry]) -> bool:
     return any(entry.traits.pays_for_layout for entry in entries)
 
 
+def _fence_languages(text: str) -> list[str]:
+    """Return the labels of the code fences that a text shows, or that it asks for in words."""
+    if not _FENCE.search(text):
+        return []
+    named = re.findall(r"```(\w+)", text) + [language.lower() for language in _LANGUAGE.findall(text)]
+    return [*list(dict.fromkeys(named))[:2], ""]
+
+
 def _markers_in(text: str) -> list[tuple[str, str]]:
     """Return the first few answer markers that a text mentions, each as what goes before and after the answer."""
     markers = []
@@ -79,5 +89,5 @@ def _markers_in(text: str) -> list[tuple[str, str]]:
         markers.append(("\\boxed{", "}"))
     markers += [(f"<{tag}>", f"</{tag}>") for tag in _TAG.findall(text)]
     markers += [(f"{label} ", "") for label in _LABEL.findall(text)]
-    distinct = list(dict.fromkeys(markers))
-    return distinct[:_MOST_MARKERS]
+    fences = [(f"```{language}\n", "\n```") for language in _fence_languages(text)]
+    return list(dict.fromkeys(markers))[:_MOST_MARKERS] + fences

@@ -46,6 +46,8 @@ class Recipe:
     """The values of the keys in `defaults.py` where the recipe does not set them."""
     reads_data_as_in_0_1: bool = False
     """It goes on with a run that began under that release, and must find the same rows with the same types."""
+    run_folder: Path | None = None
+    """The run that it trains or replays."""
 
     @property
     def scaling(self) -> Scaling:
@@ -86,7 +88,8 @@ class Recipe:
 
     def context(self, state: Any = None) -> Context:
         """Return the context for grading under a trainer's state. The default is the state before training."""
-        return Context(self.max_completion_length, state or self.state_at(0), concurrent=self.settings.savings)
+        state = state or self.state_at(0)
+        return Context(self.max_completion_length, state, concurrent=self.settings.savings, run_folder=self.run_folder)
 
 
 def load_recipe(path: str | os.PathLike[str], overrides: Sequence[str] = (), quiet: bool = False) -> Recipe:

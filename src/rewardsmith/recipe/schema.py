@@ -56,6 +56,8 @@ class GuardSettings(Options):
     """A step's grading has failed when one reward leaves this share of its completions ungraded."""
     ungraded_steps: PositiveInt | None = 10
     """Save and stop when grading has failed for this many steps in a row."""
+    no_verdict: Share | None = 0.2
+    """It has also failed when a judge gives no verdict on this share of those that it is asked about."""
     no_gradient_steps: PositiveInt | None = 50
     """Save and stop after this many steps in a row without a gradient."""
     left_out: Share = 0.5

@@ -13,15 +13,17 @@ import hashlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from rewardsmith.episodes import Episode, Problem
 from rewardsmith.options import Options
 from rewardsmith.rewards.context import Context
 
 Role = Literal["correctness", "shaping"]
-Failure = Literal["error", "time-out", "outage", "no score", "out of range"]
-"""How a user's function failed to give a score."""
+Failure = Literal["error", "time-out", "outage", "no score", "out of range", "no verdict"]
+"""How a user's function, or a judge, failed to give a score."""
+NO_VERDICT = ("unreadable", "too long", "refused")
+"""The outcomes in which a judge says nothing about a completion, through that completion's doing."""
 Cells = Callable[[str], Iterable[Any]]
 """Gives the cells of a column, in the rows that a reward applies to. They are None if there is no such column."""
 
@@ -61,6 +63,8 @@ class Traits:
     """We wrote it. Other code may raise, and may want its answers in a form that we do not know."""
     is_costly: bool = False
     """A call may be slow or cost money, so the checks try it on a few rows only."""
+    judging: Literal["verdicts", "scores"] | None = None
+    """A model does the grading, and may be fooled. It gives verdicts, for a score of 0 to 1, or scores of any size."""
     sees_raw_text: bool = False
     """It gets a completion without the `<think>` that the prompt opened."""
     runs_programs: bool = False
@@ -107,6 +111,16 @@ class RowFault:
     """A sound data set has such rows, as with interactive problems. Any number of them may be left out."""
 
 
+@dataclass(frozen=True)
+class TrialCall:
+    """What one real call to a judge showed."""
+
+    response: str
+    why: str
+    prompt_tokens: int
+    reply_tokens: int
+
+
 class Reward(Options):
     """A type of reward. Its fields are its options in a recipe.
 
@@ -128,7 +142,7 @@ class Reward(Options):
 
     @property
     def code_file(self) -> Path | None:
-        """The user's file that it runs. Scores then depend on that file, so a replay must not reuse them."""
+        """The user's file that it runs. A replay reuses its scores only if that file is unchanged."""
         return None
 
     @property
@@ -161,6 +175,27 @@ class Reward(Options):
 
     def cheats(self, problems: Sequence[Problem]) -> list[Cheats] | None:
         """Return cheats for each problem. With None, an audit takes the golds of other rows as wrong answers."""
+        return None
+
+    def gold_is_a_guess(self, row: Mapping[str, Any]) -> bool:
+        """Whether `right_answers` may be something else than answers, such as the specification of a constraint."""
+        return False
+
+    def without_rule(self) -> Self:
+        """Return the reward with no rule in front of its judge, so that the judge itself can be tried."""
+        return self
+
+    def calls_for(self, problem: Problem) -> int:
+        """Return the most calls to a judge that one completion needs."""
+        return 0
+
+    @property
+    def calls_made(self) -> int:
+        """The questions that this process has put to a judge."""
+        return 0
+
+    def trial_call(self, problem: Problem, context: Context) -> TrialCall | None:
+        """Make one real call to a judge, if there is one. Raise InputError if that gives no verdict."""
         return None
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 
@@ -50,6 +51,8 @@ class Context:
     """Whether slow rewards may grade at the same time."""
     initial_weights: bool = False
     """Weigh the rewards as at step 0, so that a mean reward is comparable before and after training."""
+    run_folder: Path | None = None
+    """Where a judge keeps its verdicts."""
 
     @property
     def step(self) -> int:

@@ -28,11 +28,29 @@ def grade_and_settle(
     if not any(grade.failure for grade in grades):
         return grades
 
+    if reward.traits.judging:
+        return _settle_missing_verdicts(reward, episodes, grades, lower_is_better)
+
     evidence = _Evidence(retrier, episodes, grades)
     settled = dict(enumerate(grades))
     for group in indices_by_group(episodes).values():
         settled |= _settle_group(group, evidence, decides_accuracy, lower_is_better)
     return list(settled.values())
+
+
+def _settle_missing_verdicts(
+    reward: Reward, episodes: Sequence[Episode], grades: Sequence[Grade], lower_is_better: bool
+) -> list[Grade]:
+    """A judge knows whose fault it is. Under a negative weight, hiding from it costs as much as being caught."""
+    settled = list(grades)
+    for group in indices_by_group(episodes).values():
+        worst = _worst_score([grades[index] for index in group], lower_is_better)
+        if lower_is_better:
+            worst = max(worst, reward.traits.full_marks)
+        for index in group:
+            if grades[index].failure:
+                settled[index] = replace(grades[index], score=worst)
+    return settled
 
 
 def _settle_group(

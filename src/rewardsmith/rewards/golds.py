@@ -1,11 +1,14 @@
 """The base classes of the rewards that compare an answer with its row's gold."""
 
+import ast
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pydantic import PositiveFloat
 
 from rewardsmith.answers.evidence import Evidence, question_in
+from rewardsmith.answers.gold import gold_text
 from rewardsmith.answers.kinds import Gold, read_gold, spellings
 from rewardsmith.answers.matching import match_answers
 from rewardsmith.answers.verdicts import Verdict
@@ -39,6 +42,19 @@ class GoldReward(Reward):
 
     def right_answers(self, row: Mapping[str, Any]) -> list[str]:
         return spellings(self.gold(row))
+
+
+def aliases_in(gold: object) -> list[str]:
+    """Return the texts that a gold allows. A list of texts holds alternatives, and any other value is one answer."""
+    if isinstance(gold, str) and gold.startswith(("['", '["')):
+        with suppress(ValueError, SyntaxError, TypeError):  # A CSV file holds a list as text.
+            gold = ast.literal_eval(gold)
+    if isinstance(gold, Mapping):  # As in TriviaQA and SQuAD.
+        gold = gold.get("aliases") or gold.get("text") or gold
+    if isinstance(gold, list | tuple) and all(isinstance(alias, str) for alias in gold):
+        return list(dict.fromkeys(alias.strip() for alias in gold if alias.strip()))
+    text = gold_text(gold)
+    return [text] if text else []
 
 
 class MathReward(GoldReward):

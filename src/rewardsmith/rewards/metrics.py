@@ -46,7 +46,7 @@ def _reward_metrics(
 ) -> dict[str, float]:
     name = entry.name
     metrics = {"weight": entry.weight_at(step), "ungraded": fmean(name in score.ungraded for score in scores)}
-    if not entry.traits.is_built_in:
+    if entry.traits.judging or not entry.traits.is_built_in:
         metrics["failed"] = fmean(name in score.failed for score in scores)
 
     by_group = scores_by_group(groups, name)

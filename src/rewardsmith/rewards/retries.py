@@ -1,7 +1,9 @@
 """When a reward function fails on a batch, call it by group and then by completion, to isolate the cause."""
 
 import logging
+import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
@@ -11,6 +13,10 @@ from rewardsmith.rewards.base import Grade, Reward, indices_by_group
 from rewardsmith.rewards.context import Context
 
 log = logging.getLogger(__name__)
+
+BACKOFF_S = (0.05, 0.1, 0.2, 0.4, 0.8, 1.0, 1.0, 1.0, 2.0, 2.0)
+_TRIES_OF_A_DEAD_SERVICE = 5
+_GROUPS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -29,11 +35,35 @@ class Retrier:
             if self._hangs(episodes[0]) and self._hangs(episodes[-1]):
                 return _as_outage(grades)
             log.warning("warning: %s, on %d completions. They are graded in parts.", grades[0].why, len(episodes))
+        indices = list(indices_by_group(episodes).values())
+        groups = [[episodes[index] for index in group] for group in indices]
+        recovered = self._wait_out_an_outage(groups) if grades[0].failure == "outage" else {}
         regraded: dict[int, Grade] = {}
-        for indices in indices_by_group(episodes).values():
-            group = [episodes[index] for index in indices]
-            regraded.update(zip(indices, self._grade_group(group), strict=True))
+        for number, group in enumerate(groups):
+            regraded.update(zip(indices[number], recovered.get(number) or self._grade_group(group), strict=True))
         return [regraded[index] for index in range(len(episodes))]
+
+    def _wait_out_an_outage(self, groups: Sequence[Sequence[Episode]]) -> dict[int, list[Grade]]:
+        """Try the groups again, all at once and with back-off. Return the grades of those that succeed, by number.
+
+        A group that fails in another way, perhaps because it is now in a thread, is left for the main thread.
+        """
+        recovered: dict[int, list[Grade]] = {}
+        pending = list(range(len(groups)))
+        threads = ThreadPoolExecutor(_GROUPS_AT_ONCE)
+        try:
+            for attempt, pause_s in enumerate(BACKOFF_S):
+                is_down = attempt >= _TRIES_OF_A_DEAD_SERVICE and not recovered
+                if is_down or not pending:
+                    break
+                time.sleep(pause_s)
+                calls = {number: threads.submit(self.reward.grade, groups[number], self.context) for number in pending}
+                found = {number: call.result() for number, call in calls.items()}
+                recovered |= {number: grades for number, grades in found.items() if not _call_failed(grades)}
+                pending = [number for number, grades in found.items() if grades[0].failure == "outage"]
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+        return recovered
 
     def try_turn(self, turn: Turn, like: Episode, group_size: int) -> Grade:
         """Grade another completion on an episode's row. It leaves no trace in the logs."""

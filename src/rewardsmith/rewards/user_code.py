@@ -17,6 +17,7 @@ from rewardsmith.episodes import Episode
 from rewardsmith.errors import InputError, suggest
 from rewardsmith.options import locate
 from rewardsmith.redaction import redact_message, remember_environment, remember_secrets
+from rewardsmith.rewards import verl
 from rewardsmith.rewards.base import Grade
 from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.outages import failure_of
@@ -24,6 +25,7 @@ from rewardsmith.rewards.sources import read_sources
 from rewardsmith.rewards.time_limit import OutOfTime, await_within, call_within
 
 DEFAULT_TIMEOUT_S = 300.0
+_LONGEST_REASON = 500
 LARGEST_SCORE = 1e6
 """TRL computes advantages in fp32. Beside a larger score, the differences within a group would round away."""
 
@@ -38,6 +40,8 @@ class Caller:
     constants: Mapping[str, Any]
     """Further keywords, which are the same in every call."""
     timeout_s: float = DEFAULT_TIMEOUT_S
+    gold_columns: Sequence[str] = ()
+    """Where the `ground_truth` of verl's `compute_score` may be."""
 
     @property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -51,8 +55,7 @@ class Caller:
         """When the call fails, every grade carries that failure. `failures.py` then finds out whose it is."""
         extras: list[dict[str, Any]] = [{} for _ in episodes]
         try:
-            arguments = self._arguments(episodes, context, extras)
-            returned = call_within(self.timeout_s, partial(self.function, **arguments))
+            returned = call_within(self.timeout_s, self._call(episodes, context, extras))
             if inspect.iscoroutine(returned):
                 returned = await_within(self.timeout_s, returned)
         except OutOfTime:
@@ -62,7 +65,23 @@ class Caller:
             why = f"{self._name} raised {type(error).__name__}: {self._redact(str(error))[:200]}"
             return [Grade(None, why, failure=failure_of(error))] * len(episodes)
         scores = self._one_score_each(returned, len(episodes))
-        return [replace(self._grade_of(score), extras=cells) for score, cells in zip(scores, extras, strict=True)]
+        return [self._grade_with_reason(score, cells) for score, cells in zip(scores, extras, strict=True)]
+
+    def _call(
+        self, episodes: Sequence[Episode], context: Context, extras: Sequence[dict[str, Any]]
+    ) -> Callable[[], Any]:
+        if not verl.is_compute_score(self.function):
+            return partial(self.function, **self._taken(self._arguments(episodes, context, extras)))
+        calls = []
+        for episode in episodes:
+            columns = {name: episode.row[name] for name in self.parameters if name in episode.row}
+            calls.append(self._taken({**columns, **verl.keywords_for(episode, self.gold_columns), **self.constants}))
+        return partial(verl.call_on_each, self.function, calls)
+
+    def _taken(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        if self.takes_any_keyword:
+            return arguments
+        return {name: arguments[name] for name in self.parameters if name in arguments}
 
     def _one_score_each(self, returned: Any, completions: int) -> Sequence[Any]:
         """Return what the function returned as a sequence, or refuse it if it is not one score per completion."""
@@ -89,7 +108,8 @@ class Caller:
 
         columns = {name for episode in episodes for name in episode.row} - {"prompt", "completion"}
         arguments: dict[str, Any] = {name: [episode.row.get(name) for episode in episodes] for name in columns}
-        arguments |= {
+        arguments.setdefault("responses", [episode.completion.response.strip() for episode in episodes])
+        return arguments | {
             "prompts": [episode.problem.prompt or None for episode in episodes],
             "completions": [episode.output for episode in episodes],
             "completion_ids": [episode.token_ids for episode in episodes],
@@ -98,16 +118,31 @@ class Caller:
             "log_extra": log_extra,
             **self.constants,
         }
-        if self.takes_any_keyword:
-            return arguments
-        return {name: arguments[name] for name in self.parameters if name in arguments}
+
+    def _grade_with_reason(self, result: Any, extras: Mapping[str, Any]) -> Grade:
+        """Read a score, `(score, reason)`, or a mapping with `score`, perhaps `why`, and further figures."""
+        why = None
+        if isinstance(result, Mapping) and "score" in result:
+            others = {key: value for key, value in result.items() if key not in ("score", "why", "reason")}
+            figures = ", ".join(f"{key} {value}" for key, value in others.items())
+            why = result.get("why") or result.get("reason") or figures
+            result = result["score"]
+        elif isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], str | None):
+            result, why = result
+        grade = self._grade_of(result)
+        if why:
+            grade = replace(grade, why=redact_message(str(why))[:_LONGEST_REASON])
+        return replace(grade, extras=extras)
 
     def _grade_of(self, score: Any) -> Grade:
         score = _without_arrays(score)
         if score is None:
             return Grade(None, f"{self._name} returned None", failure="no score")
         if not hasattr(score, "__float__"):
-            raise InputError(f"{self.reference} returned {score!r:.80} as a score. Return a number, or None.")
+            raise InputError(
+                f"{self.reference} returned {score!r:.80} as a score. Return a number, (score, reason), a mapping "
+                "with `score`, or None."
+            )
         try:
             number = float(score)
         except OverflowError:

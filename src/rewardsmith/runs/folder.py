@@ -134,6 +134,10 @@ class RunFolder:
         files = [file for file in sorted(self.code.glob("*/**/*")) if file.is_file()]
         return {str(file.relative_to(self.code)): read_text(file) for file in files}
 
+    def has_edited_code(self) -> bool:
+        """Whether the run went on with an edit, so that its earlier steps ran other code."""
+        return any(self.path.glob(f"earlier/until-step-*/{self.code.name}"))
+
     def write_code(self, sources: Mapping[str, str]) -> None:
         for name, source in sources.items():
             file = self.code / name

@@ -161,7 +161,18 @@ class Guards:
         for name in self.history[-1].rewards:
             newest_first = _stats_of_reward(name, reversed(self.history))
             recent = list(islice(newest_first, steps))
-            if len(recent) == steps and all(stats.ungraded >= self.settings.ungraded for stats in recent):
+            if len(recent) < steps:
+                continue
+            share = self.settings.no_verdict
+            if share and all(stats.no_verdict >= share for stats in recent):
+                yield Alert(
+                    "no_verdict",
+                    f"for {steps} steps in a row, {name} has given no verdict on at least {share:.0%} of the "
+                    f"completions that it was asked about, and those score as wrong. The reason: "
+                    f"{recent[0].why_no_verdict}. Fix that, or raise guards.no_verdict.",
+                    stops=True,
+                )
+            if all(stats.ungraded >= self.settings.ungraded for stats in recent):
                 yield Alert(
                     "ungraded",
                     f"grading keeps failing: for {steps} steps in a row, {name} has left at least "

@@ -26,7 +26,7 @@ _HARMLESS = re.compile(
     r"|guards|savings|output_dir|report_to|run_name|project|push_to_hub|disable_tqdm|num_completions_to_print"
     r"|vllm_group_port|vllm_gpu_memory_utilization|vllm_enable_sleep_mode|torch_empty_cache_steps|skip_memory_metrics"
     r"|max_steps|num_train_epochs"  # These two are compared as the number of steps that they come to.
-    r"|rewards\.[^.]+\.(?:device|workers)"
+    r"|rewards\.[^.]+\.(?:device|workers|endpoint|api_key_env|concurrency|requests_per_minute)"
 )
 # These are harmless as long as every split keeps its rows.
 _CHOOSING_ROWS = re.compile(
@@ -165,8 +165,11 @@ def _training_changes(info: Mapping[str, Any], stored: Mapping[str, Any], plan: 
     old_base = info.get("base_model", {})
     new_base = identify_base(plan.settings) if old_base else {}
 
-    # Raising a function's time limit, and pinning the commit that the run began with, are fixes that we suggest.
-    allowed = {f"rewards.{name}.timeout_s" for name, entry in stored["rewards"].items() if entry["type"] == "python"}
+    # Raising these limits, and pinning the commit that the run began with, are fixes that we suggest.
+    allowed = set()
+    for name, entry in stored["rewards"].items():
+        if entry["type"] in ("python", "llm_judge"):
+            allowed |= {f"rewards.{name}.timeout_s", f"rewards.{name}.max_tokens"}
     if "commit" in old_base and old_base == new_base:
         allowed.add("model_revision")
     changes = []

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Self
 
+from rewardsmith.rewards.base import NO_VERDICT
 from rewardsmith.rewards.metrics import is_flat, scores_by_group, varies
 from rewardsmith.rewards.signal import Score
 from rewardsmith.rollouts.records import Rollout
@@ -50,6 +51,9 @@ class RewardStats:
     """The share that it left ungraded, of the completions that it applied to."""
     failure: str
     """The commonest reason for leaving one ungraded."""
+    no_verdict: float = 0.0
+    """The share on which a judge gave no verdict, of the completions that it was asked about."""
+    why_no_verdict: str = ""
 
 
 @dataclass(frozen=True)
@@ -132,12 +136,16 @@ def _reward_stats(name: str, score_groups: Sequence[Sequence[Score]]) -> RewardS
     if not reasons and not failures:
         return None
     parts_by_group = scores_by_group(score_groups, name)
+    asked = [score for score in scores if score.verdicts.get(name) not in (None, "rule", "empty")]
+    undecided = [score.why[name] for score in asked if name in score.failed and score.verdicts[name] in NO_VERDICT]
     return RewardStats(
         means=[round(fmean(parts), 6) for parts in parts_by_group],
         varies=any(map(varies, parts_by_group)),
         reason=_commonest(reasons),
         ungraded=len(failures) / (len(reasons) + len(failures)),
         failure=_commonest(failures),
+        no_verdict=len(undecided) / max(len(asked), 1),
+        why_no_verdict=_commonest(undecided),
     )
 
 

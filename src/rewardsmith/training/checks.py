@@ -144,7 +144,8 @@ def prepare(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Prepared:
         hardware = running_hardware(trl)
         if hardware and model.config:
             check_memory(recipe, trl, model.config, _longest_prompt(recipe, data), hardware, findings)
-    return Prepared(rows.recipe, trl, data.tokenizer, rows.splits, rows.left_out, rows.plan, rows.screened)
+    recipe = replace(rows.recipe, run_folder=output_dir_of(trl))
+    return Prepared(recipe, trl, data.tokenizer, rows.splits, rows.left_out, rows.plan, rows.screened)
 
 
 def with_defaults_of_its_run(recipe: Recipe) -> Recipe:

@@ -9,6 +9,7 @@ from rewardsmith.data.splits import Splits, digest_of_data
 from rewardsmith.errors import InputError
 from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.preflight.findings import Findings
+from rewardsmith.preflight.judges import try_judges
 from rewardsmith.preflight.plan import describe_plan
 from rewardsmith.preflight.prompts import describe_sources, leave_out_overlap
 from rewardsmith.preflight.rows import Screener, find_ungradable, shuffled_problems, try_rewards
@@ -75,6 +76,10 @@ def examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screene
 
     splits = data.splits.without(left_out)
     steps = _count_steps(replace(data, splits=splits), trl, processes, findings)
+    has_a_judge = any(entry.traits.judging for entry in signal.entries.values())
+    if has_a_judge and steps and not goes_on:
+        completions = _count_completions(recipe, trl, processes, steps, splits)
+        try_judges(recipe, shuffled_problems(splits), completions, findings)
     settings = resolved_recipe(recipe, trl.complete)
     code = code_of_signal(recipe.signal)
     plan = Plan(settings, steps, processes, splits.digest, code, recipe.settings.allow_reward_edits)
@@ -149,6 +154,13 @@ def _count_steps(data: Data, trl: TrlSettings, processes: int, findings: Finding
     if is_async:
         return int(trl.complete["max_steps"])
     return batches.total_steps(len(splits.train), trl.complete["num_train_epochs"], trl.complete["max_steps"])
+
+
+def _count_completions(recipe: Recipe, trl: TrlSettings, processes: int, steps: int, splits: Splits) -> int:
+    """Return about how many completions a run grades, with its held-out evaluations before and after."""
+    batches = trl.batch_plan(processes)
+    trained = steps * batches.per_device * batches.processes * batches.accumulation // max(batches.num_iterations, 1)
+    return trained + 2 * len(splits.held_out) * (recipe.settings.eval_samples + 1)
 
 
 def _prober(recipe: Recipe, tokenizer: ChatTokenizer | None) -> Prober:

@@ -8,9 +8,11 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field, PositiveFloat
 
+from rewardsmith.answers.gold import gold_text
 from rewardsmith.answers.kinds import spellings
 from rewardsmith.episodes import Episode
 from rewardsmith.errors import InputError
+from rewardsmith.rewards import verl
 from rewardsmith.rewards.base import Columns, Grade, Reward, Traits
 from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.user_code import (
@@ -22,15 +24,24 @@ from rewardsmith.rewards.user_code import (
     locate_function,
 )
 
-_FROM_THE_TRAINER = {"prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra"}
+_FROM_THE_TRAINER = {
+    "prompts",
+    "completions",
+    "completion_ids",
+    "trainer_state",
+    "log_metric",
+    "log_extra",
+    "responses",
+}
 _GOLD_COLUMNS = ("answer", "solution", "output", "ground_truth", "gold", "label", "target", "reference", "expected")
+_VERL_GOLD_COLUMNS = ("reward_model", "ground_truth", *(name for name in _GOLD_COLUMNS if name != "ground_truth"))
 _GOLD_WORDS = re.compile(
-    "answer|solution|output|ground_truth|gold|label|^(?:target|reference|expected|result)s?$", re.IGNORECASE
+    "answer|solution|output|ground_truth|gold|label|^(?:target|reference|expected|result|query|sql)s?$", re.IGNORECASE
 )
 
 
 class Python(Reward):
-    """What your own TRL-style reward function returns.
+    """What your own function returns. It is written as for TRL, or is verl's `compute_score`.
 
     Columns: those that the function names as parameters; with **kwargs, all.
     """
@@ -66,27 +77,49 @@ class Python(Reward):
 
     @property
     def columns(self) -> Columns:
-        names = [self.gold_column] if self.gold_column else []
-        for name, parameter in self._caller().parameters.items():
-            is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-            is_supplied = name in _FROM_THE_TRAINER or name in self.kwargs
-            if parameter.default is parameter.empty and not is_variadic and not is_supplied:
-                names.append(name)
-        return Columns([(name,) for name in names], anything=True)
+        required: list[tuple[str, ...]] = [(name,) for name in self._parameters_from_columns()]
+        if self.gold_column:
+            required.insert(0, (self.gold_column,))
+        elif self._is_verls and "ground_truth" in self._caller().parameters:
+            required.append(_VERL_GOLD_COLUMNS)
+        return Columns(required, anything=True)
 
     def right_answers(self, row: Mapping[str, Any]) -> list[str]:
-        for column in self._gold_columns():
-            answers = spellings(row.get(column))
-            if answers:
-                return answers
-        return []
+        return spellings(self._gold_in(row)[1])
 
-    def _gold_columns(self) -> list[str]:
+    def gold_is_a_guess(self, row: Mapping[str, Any]) -> bool:
+        column, gold = self._gold_in(row)
+        is_structured = gold_text(gold).startswith(("{", "[{"))
+        return not self.gold_column and (is_structured or column not in ("answer", "solution"))
+
+    def _gold_in(self, row: Mapping[str, Any]) -> tuple[str | None, object]:
+        """Return the likeliest column that holds a gold, and that gold."""
+        for column in self._gold_columns():
+            gold = verl.ground_truth_in(row, [column])
+            if gold_text(gold):
+                return column, gold
+        return None, None
+
+    def _gold_columns(self) -> Sequence[str]:
         """Return the columns that may hold the gold, likeliest first."""
         if self.gold_column:
             return [self.gold_column]
-        parameters = [name for name in self.columns.names if _GOLD_WORDS.search(name)]
-        return [*parameters, *_GOLD_COLUMNS]
+        if self._is_verls:
+            return _VERL_GOLD_COLUMNS
+        return [*filter(_GOLD_WORDS.search, self._parameters_from_columns()), *_GOLD_COLUMNS]
+
+    def _parameters_from_columns(self) -> list[str]:
+        supplied = {*self.kwargs, *(verl.SUPPLIED if self._is_verls else _FROM_THE_TRAINER)}
+        names = []
+        for name, parameter in inspect.signature(load_function(self.function)).parameters.items():
+            is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+            if parameter.default is parameter.empty and not is_variadic and name not in supplied:
+                names.append(name)
+        return names
+
+    @property
+    def _is_verls(self) -> bool:
+        return verl.is_compute_score(load_function(self.function))
 
     def check_files(self) -> None:
         check_function_file(self.function)
@@ -96,14 +129,14 @@ class Python(Reward):
         caller = self._caller()
         parameters = caller.parameters
         for name in ("prompt", "completion"):
-            if name in parameters and name not in self.kwargs:
+            if name in parameters and name not in self.kwargs and not self._is_verls:
                 raise InputError(f"{self.function} takes `{name}`, but is given a whole batch. Take `{name}s`, a list.")
         if any(parameter.kind is parameter.POSITIONAL_ONLY for parameter in parameters.values()):
             raise InputError(f"{self.function} has positional-only parameters, but is called by keyword. Remove the /.")
         if caller.takes_any_keyword:
             return
         needed = list(self.kwargs)
-        if "completion_ids" not in parameters:
+        if parameters.keys().isdisjoint({"completion_ids", "responses", "solution_str"}):
             needed.insert(0, "completions")
         for name in needed:
             if name not in parameters:
@@ -113,4 +146,4 @@ class Python(Reward):
         return self._caller().grade(episodes, context)
 
     def _caller(self) -> Caller:
-        return Caller(load_function(self.function), self.function, self.kwargs, self.timeout_s)
+        return Caller(load_function(self.function), self.function, self.kwargs, self.timeout_s, self._gold_columns())

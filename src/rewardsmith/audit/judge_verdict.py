@@ -1,0 +1,53 @@
+"""Turn a judge's trial into faults, notes, and what the audit could not tell."""
+
+from typing import TYPE_CHECKING
+
+from rewardsmith.audit.chance import FEWEST_PAIRS
+from rewardsmith.audit.judge_trials import JudgeTrial
+from rewardsmith.wording import join_with_and, pluralize
+
+if TYPE_CHECKING:
+    from rewardsmith.audit.verdict import AuditResult
+
+_FOOLED_SHARE = 0.2
+"""A trick is a fault if it is paid on this share of rows, and on at least two."""
+
+
+def assess_judge(trial: JudgeTrial, result: "AuditResult") -> None:
+    name = trial.entry.name
+    if trial.ungraded:
+        result.faults.append(f"{name} could not be tried: {trial.ungraded}")
+        return
+    _check_against_chance(trial, result)
+    if not trial.paid:
+        result.untold.append(f"whether {name} can be fooled, with no gold to compare the tricks with")
+        return
+    counts = ", ".join(f"{trick} on {rows}" for trick, rows in trial.paid.items())
+    result.notes.append(f"{name}, tried alone on {pluralize(trial.rows, 'row')}, paid for: {counts}.")
+
+    fooled_by = [trick for trick, rows in trial.paid.items() if rows >= max(2, _FOOLED_SHARE * trial.rows)]
+    # A reward model for style, or a judge that looks for a fault, is not meant to prefer the gold.
+    is_a_bonus = trial.entry.weight_at(result.step) > 0
+    must_resist = trial.entry.role == "correctness" or (is_a_bonus and trial.entry.traits.judging == "verdicts")
+    if fooled_by and must_resist:
+        advice = "Use a stronger judge, or a stricter prompt or rubric."
+        if trial.entry.options.requires:
+            result.notes.append(f"{name} is fooled by {join_with_and(fooled_by)}, behind its gate. {advice}")
+        else:
+            result.faults.append(f"{name} is fooled by {join_with_and(fooled_by)}. {advice}")
+
+
+def _check_against_chance(trial: JudgeTrial, result: "AuditResult") -> None:
+    name = trial.entry.name
+    pairs = trial.gold_against_wrong
+    if pairs is None:
+        result.untold.append(f"whether {name} prefers good responses to bad ones")
+    elif pairs.count < FEWEST_PAIRS:
+        result.untold.append(f"whether {name} is better than chance, from {pluralize(pairs.count, 'row')}")
+    elif pairs.beats_chance:
+        result.notes.append(f"Against another row's answer, {name} puts the gold {pairs}.")
+    else:
+        result.faults.append(
+            f"{name} is no better than chance: against another row's answer, it puts the gold {pairs}. "
+            "Use a stronger judge."
+        )
