@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: install quickstart lint test test-cluster test-vllm test-install test-gpu reference bench bench-learning bench-rewards \
-	bench-answers bench-sandbox bench-synth bench-contests bench-checks bench-report bench-scaling bench-memory
+	bench-judge bench-answers bench-sandbox bench-synth bench-contests bench-checks bench-report bench-scaling bench-memory
 
 install: $(INSTALLED)
 
@@ -60,6 +60,9 @@ bench-answers: install
 
 bench-rewards: install
 	$(BIN)/python scripts/bench_rewards.py $(ARGS)
+
+bench-judge: install
+	$(BIN)/python scripts/bench_judge.py
 
 bench-sandbox: install
 	$(BIN)/python scripts/bench_sandbox.py $(ARGS)

@@ -27,6 +27,8 @@ class Server(ThreadingHTTPServer):
         """Whether its replies vary at temperature 2, as the check for sampling asks."""
         self.fault = lambda request: None
         """Returns a status and a body, or `drop` to close the connection."""
+        self.delay = lambda: None
+        """Called for each request, outside the lock."""
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
 
@@ -39,6 +41,7 @@ class _Handler(BaseHTTPRequestHandler):
         if request.get("temperature") == 2:
             text = str(request.get("seed", id(request)) * self.server.samples)
             return self._reply(200, json.dumps({"choices": [{"finish_reason": "stop", "text": text}]}))
+        self.server.delay()
         with self.server.lock:
             self.server.requests.append(
                 request | {"path": self.path, "key": self.headers["Authorization"], "headers": str(self.headers)}

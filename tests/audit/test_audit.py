@@ -249,6 +249,7 @@ SAMPLES = {
     "mawps": [[{"question": f"Add 5 to {n}.", "answer": str(n + 5)} for n in range(12)]],
     "mixed": [GSM8K, CODE],
     "quickstart": [],
+    "rubric": [],
     "tool_calls": [],
 }
 
@@ -264,7 +265,8 @@ def test_every_shipped_recipe_passes_on_rows_in_its_data_sets_shape(cli, write, 
     status, out, err = cli(
         "audit", "--config", path, *words, "--dataset_test_name", "null", "--model_name_or_path", model
     )
-    assert (status, "The recipe passes" in out) == (0, True), out + err
+    has_no_gold = path.stem in ("instruction", "rubric")
+    assert (status, "could not tell" in out, "The recipe passes" in out) == (0, has_no_gold, not has_no_gold), out + err
 
 
 def test_humaneval_passes_with_its_reference_solutions(audit, public_rows):

@@ -15,6 +15,13 @@ Reference answer: {reference}
 Does the response give the same answer as the reference? The wording may differ. Several guesses, or no answer, do not \
 count."""
 
+BRIEFLY_AGAINST_A_REFERENCE = """\
+Question: {question}
+Reference answer: {reference}
+{response}
+Does the response give the reference answer?"""
+"""For a local judge, which is small and does worse with every further sentence."""
+
 AGAINST_A_CRITERION = """\
 Request: {question}
 
@@ -65,10 +72,10 @@ def placeholders_in(template: str) -> list[str]:
     return list(dict.fromkeys(_PLACEHOLDER.findall(template)))
 
 
-def write_question(template: str, response: str, fields: Mapping[str, str]) -> Question:
+def write_question(template: str, quoted_response: str, fields: Mapping[str, str]) -> Question:
     """Fill the template in one pass, so that a placeholder inside a response or a cell stays text."""
     filling = {name: as_plain_text(text) for name, text in fields.items()}
-    filling["response"] = _quoted(response)
+    filling["response"] = quoted_response
     return Question(_PLACEHOLDER.sub(lambda found: filling[found[1]], template))
 
 
@@ -77,7 +84,13 @@ def as_plain_text(text: str) -> str:
     return _CONTROL_TOKEN.sub(r"\g<0> ", text.encode(errors="replace").decode())
 
 
-def _quoted(response: str) -> str:
+def in_quotation_marks(response: str) -> str:
+    """A fence confuses a small judge. Its response keeps no double quotation mark that could end the quotation."""
+    text = re.sub('["\u201c\u201d\u201e\uff02]', "'", as_plain_text(response))
+    return f'Response: "{text}"'
+
+
+def in_a_fence(response: str) -> str:
     """The fence holds the response's own hash, so no response can contain the line that ends its quotation."""
     text = _VERDICT_LABEL.sub(r"\1 -", as_plain_text(response))
     mark = hashlib.sha256(text.encode()).hexdigest()[:8]

@@ -11,13 +11,13 @@ from typing import Any
 
 from rewardsmith.errors import EndpointBusyError, EndpointError, PromptRefusedError, PromptTooLongError
 from rewardsmith.generation.client import Client, ClientOptions
-from rewardsmith.judges.questions import AGAINST_A_REFERENCE, Question, write_question
+from rewardsmith.judges.questions import AGAINST_A_REFERENCE, Question, in_a_fence, write_question
 from rewardsmith.judges.verdicts import Keeper, Verdict, read_reply
 
 BACKOFF_S = (0.1, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 """It starts short, because the whole step waits for the last verdict."""
 
-_HARMLESS = write_question(AGAINST_A_REFERENCE, "2", {"question": "What is 1 + 1?", "reference": "2"})
+_HARMLESS = write_question(AGAINST_A_REFERENCE, in_a_fence("2"), {"question": "What is 1 + 1?", "reference": "2"})
 _FILTERED = re.compile(r"content.?(?:filter|policy|management)|moderation|flagged", re.IGNORECASE)
 _ONLY_A_VERDICT = {"structured_outputs": {"choice": ["Verdict: yes", "Verdict: no"]}}
 """vLLM then lets the judge write nothing else."""

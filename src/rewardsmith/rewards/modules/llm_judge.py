@@ -15,8 +15,11 @@ from rewardsmith.errors import InputError
 from rewardsmith.judges.questions import (
     AGAINST_A_CRITERION,
     AGAINST_A_REFERENCE,
+    BRIEFLY_AGAINST_A_REFERENCE,
     OUR_PLACEHOLDERS,
     Question,
+    in_a_fence,
+    in_quotation_marks,
     placeholders_in,
     write_question,
 )
@@ -155,7 +158,8 @@ class LlmJudge(JudgeReward, GoldReward):
         fields["question"] = _as_a_question(problem.prompt)
         fields["reference"] = " OR ".join(self.right_answers(problem.row))
         criteria = [criterion.text for criterion in self._criteria(problem.row)] or [""]
-        return [write_question(self._template, response, fields | {"criterion": text}) for text in criteria]
+        quoted = in_a_fence(response) if self.endpoint else in_quotation_marks(response)
+        return [write_question(self._template, quoted, fields | {"criterion": text}) for text in criteria]
 
     def _criteria(self, row: Mapping[str, Any]) -> list[Criterion]:
         shared = [] if self.rubric is None else read_rubric(self.rubric)
@@ -182,7 +186,11 @@ class LlmJudge(JudgeReward, GoldReward):
 
     @property
     def _template(self) -> str:
-        return self.prompt or (AGAINST_A_CRITERION if self._has_a_rubric else AGAINST_A_REFERENCE)
+        if self.prompt:
+            return self.prompt
+        if self._has_a_rubric:
+            return AGAINST_A_CRITERION
+        return AGAINST_A_REFERENCE if self.endpoint else BRIEFLY_AGAINST_A_REFERENCE
 
     @property
     def _columns_in_prompt(self) -> list[str]:

@@ -1,0 +1,131 @@
+"""A user's function as users of TRL and verl write them, through every command."""
+
+import pytest
+
+SQL = """
+import re, sqlite3
+from pathlib import Path
+
+def run(database, query):
+    with sqlite3.connect(f"file:{Path(__file__).with_name(database)}?mode=ro", uri=True) as connection:
+        return connection.execute(query).fetchall()
+
+def f(responses, database, query, **kwargs):
+    scores = []
+    for response, name, gold in zip(responses, database, query):
+        fenced = re.findall(r"```sql\\n(.*?)```", response, re.S)
+        if len(fenced) != 1:
+            scores.append((0, "no single query"))
+            continue
+        expected = run(name, gold)
+        try:
+            scores.append(float(run(name, fenced[0]) == expected))
+        except sqlite3.Error as error:
+            scores.append((0, str(error)))
+    return scores
+"""
+CONSTRAINTS = """
+import json
+
+def f(responses, ground_truth):
+    specifications = map(json.loads, ground_truth)
+    return [float(s["word"] in r.split() if s["wanted"] else s["word"] not in r) for r, s in zip(responses, specifications)]
+"""
+VERL = """
+{}def compute_score(data_source, solution_str, ground_truth, extra_info=None):
+    return {{"score": float(solution_str.endswith("#### " + ground_truth)), "from": data_source, "n": extra_info["n"]}}
+"""
+OWN = {"type": "python", "function": "own.py:f"}
+
+
+def test_a_function_may_give_reasons_and_take_responses(score, write):
+    write("own.py", "def f(responses):\n    return [(1, responses[0]), {'score': 0.5, 'why': 'half'}, {'score': 0}]")
+    scores = score({"own": OWN}, "<think>Hm.</think>\nSeven", "b", "c")
+    assert [(found.reward, found.why["own"]) for found in scores] == [(1, "Seven"), (0.5, "half"), (0, "f returned 0")]
+
+
+def test_a_column_named_responses_keeps_its_place(score, write):
+    write("own.py", "def f(completions, responses):\n    return responses")
+    assert score({"own": OWN}, {"completion": "a", "responses": 3})[0].reward == 3
+
+
+@pytest.mark.parametrize("prefix", ["", "async "])
+def test_verls_compute_score_needs_no_shim(score, write, prefix):
+    write("own.py", VERL.format(prefix))
+    row = {"data_source": "gsm8k", "reward_model": {"style": "rule", "ground_truth": "72"}, "extra_info": {"n": 4}}
+    rows = [row | {"completion": text} for text in ("#### 72", "#### 7")]
+    scores = score({"own": OWN | {"function": "own.py:compute_score"}}, *rows)
+    assert [(found.reward, found.why["own"]) for found in scores] == [(1, "from gsm8k, n 4"), (0, "from gsm8k, n 4")]
+
+
+def test_groups_that_meet_a_busy_service_are_tried_again_together(score, write):
+    code = """
+import collections, threading, rewardsmith
+calls, all_groups = collections.Counter(), threading.Barrier(8, timeout=30)
+
+def f(prompts, completions):
+    if len(set(prompts)) > 1:
+        raise rewardsmith.Unavailable("busy")
+    calls[prompts[0]] += 1
+    if calls[prompts[0]] == 1:
+        all_groups.wait()
+    if calls[prompts[0]] <= int(prompts[0]):
+        raise rewardsmith.Unavailable("busy")
+    return [len(completions)] * len(completions)
+"""
+    write("own.py", code)
+    rows = [{"prompt": str(group), "completion": str(number)} for group in range(8) for number in range(8)]
+    assert {found.reward for found in score({"own": OWN}, *rows)} == {8}
+
+
+def test_replay_calls_a_function_again_only_after_an_edit(cli, tiny_recipe, tmp_path):
+    recipe = tiny_recipe()
+    counting = "def sevens(completions, **_):\n    open(__file__ + '.called', 'w').close()\n    return {}"
+    (tmp_path / "own.py").write_text(counting.format("[len(c[0]['content']) for c in completions]"))
+    called = tmp_path / "own.py.called"
+    assert cli("train", "--config", recipe)[0] == 0
+    called.unlink()
+    assert cli("score", "--config", recipe, tmp_path / "run", "--rewards.sevens.weight", "2")[0] == 0
+    assert not called.exists()
+    (tmp_path / "own.py").write_text(counting.format("[0 for c in completions]"))
+    assert (cli("score", "--config", recipe, tmp_path / "run")[0], called.exists()) == (0, True)
+
+
+@pytest.fixture
+def sql_rows(write):
+    write("own.py", SQL), write("shop.db", "")
+    ask = "Write a query for {} squared, in a ```sql block."
+    return [{"prompt": ask.format(n), "database": "shop.db", "query": f"SELECT {n} * {n}"} for n in range(3, 43)]
+
+
+def test_audit_writes_the_fence_that_the_prompt_asks_for(cli, write, sql_rows):
+    recipe = {"dataset_name": str(write("rows.jsonl", sql_rows)), "rewards": {"own": OWN | {"role": "correctness"}}}
+    status, out, err = cli("audit", "--config", write("recipe.yaml", recipe))
+    assert (status, "The recipe passes" in out) == (0, True), out + err
+
+
+def test_check_finds_the_rows_that_a_function_cannot_grade(cli, write, tiny_recipe, sql_rows, monkeypatch):
+    monkeypatch.setattr("rewardsmith.preflight.functions._QUICK_S", 600)
+    monkeypatch.setattr("rewardsmith.preflight.functions._LONGEST_S", 600)
+    rows = [row | {"database": "missing.db"} if number % 8 == 0 else row for number, row in enumerate(sql_rows)]
+    recipe = tiny_recipe(dataset_name=str(write("rows.jsonl", rows)), rewards={"own": OWN})
+    write("own.py", SQL)
+    _, out, err = cli("check", "--config", recipe)
+    assert ("own: tried on 40 of its 40 rows." in out, "it cannot grade 5 of the 40 rows" in err) == (True, True), err
+    assert "no reward has `role: correctness`" in err
+
+
+@pytest.mark.parametrize("empty_passes", [False, True])
+def test_audit_takes_no_specification_for_an_answer_and_tries_silence(cli, write, empty_passes):
+    write("own.py", CONSTRAINTS)
+    wanted = ["false" if empty_passes and number % 3 == 0 else "true" for number in range(12)]
+    rows = [
+        {"prompt": f"Write poem {number}.", "ground_truth": f'{{"word": "zebra{number}", "wanted": {flag}}}'}
+        for number, flag in enumerate(wanted)
+    ]
+    recipe = {"dataset_name": str(write("rows.jsonl", rows)), "rewards": {"own": OWN | {"role": "correctness"}}}
+    status, out, _ = cli("audit", "--config", write("recipe.yaml", recipe))
+    out = " ".join(out.split())
+    assert ("A right answer fails" in out, "passes" in out, "not used as a gold" in out) == (False, False, True)
+    assert (status == 2, "An empty completion earns full marks on own on 4 of 12" in out) == (empty_passes,) * 2
+    assert ("could not tell whether a right answer pays more" in out) != empty_passes
