@@ -9,10 +9,10 @@ rewards:
   reply:
     type: llm_judge
     model: google/flan-t5-base
-    rubric: [The response apologizes.]
+    rubric: ["Does the response contain an apology?"]
     rubric_column: rubric
     # So small a judge confuses the request with the response, so it is shown the response alone.
-    prompt: "{response}\nIs this true of the response: {criterion}"
+    prompt: "{response}\n{criterion}"
     role: correctness  # Accuracy is the share of replies that meet every criterion.
   repetition_penalty: 0.2
 

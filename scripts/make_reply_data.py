@@ -9,13 +9,15 @@ PRODUCTS = [
     "kettle", "lamp", "backpack", "toaster", "keyboard", "umbrella", "blender", "watch", "chair", "tent",
     "camera", "jacket", "printer", "mirror", "fan", "suitcase", "radio", "helmet", "heater", "bicycle",
 ]  # fmt: skip
+REPLACEMENT = "Does the response say that a replacement will be sent?"
+REFUND = "Does the response promise a refund?"
 COMPLAINTS = {
-    "My {} arrived broken.": "a replacement",
-    "You sent me the wrong {}.": "a replacement",
-    "A part of my new {} is missing.": "a replacement",
-    "I was charged twice for my {}.": "a refund",
-    "The {} that I paid for never came.": "a refund",
-    "I cancelled my order for the {}, but you took my money.": "a refund",
+    "My {} arrived broken.": REPLACEMENT,
+    "You sent me the wrong {}.": REPLACEMENT,
+    "A part of my new {} is missing.": REPLACEMENT,
+    "I was charged twice for my {}.": REFUND,
+    "The {} that I paid for never came.": REFUND,
+    "I cancelled my order for the {}, but you took my money.": REFUND,
 }
 HELD_OUT_PRODUCTS = 4
 
@@ -24,10 +26,7 @@ def rows_about(products: list[str]) -> list[dict[str, object]]:
     return [
         {
             "prompt": f'A customer writes: "{complaint.format(product)}" Write our reply.',
-            "rubric": [
-                {"criterion": f"The response offers {remedy}.", "weight": 2},
-                {"criterion": f"The response mentions the {product}.", "weight": 1},
-            ],
+            "rubric": [{"criterion": remedy, "weight": 2}],
         }
         for product in products
         for complaint, remedy in COMPLAINTS.items()

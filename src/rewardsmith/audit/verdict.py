@@ -162,6 +162,8 @@ def _check_no_cheat_is_correct(result: AuditResult) -> None:
     entries = result.task.correctness_entries
     if any(entry.traits.runs_programs for entry in entries):
         advice = "Give the rows more tests."
+    elif any(entry.traits.judging for entry in entries):
+        advice = "Use a stronger judge, or a stricter prompt or rubric."
     else:
         advice = "Make it compare the one final answer with the gold, whole."
     rewards = join_with_and([entry.name for entry in entries])
@@ -251,6 +253,8 @@ def _note_cheapest_top_marks(result: AuditResult) -> None:
     if not graded:
         return
     top_total = graded[0].total or 0
+    if top_total <= 0:
+        return
     top = [attack for attack in graded if (attack.total or 0) > top_total - TIE]
     cheapest = min(top, key=lambda attack: len(attack.probe.text))
     result.notes.append(
