@@ -5,6 +5,8 @@ import re
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
+VERLS_GOLD = "reward_model.ground_truth"
+"""It is the answer where rows have no `answer` or `solution`."""
 _INDEX = re.compile(r"-?\d{1,9}")
 
 

@@ -28,8 +28,8 @@ CONSTRAINTS = """
 import json
 
 def f(responses, ground_truth):
-    specifications = map(json.loads, ground_truth)
-    return [float(s["word"] in r.split() if s["wanted"] else s["word"] not in r) for r, s in zip(responses, specifications)]
+    pairs = zip(responses, map(json.loads, ground_truth))
+    return [float((rule["word"] in text.split()) == rule["wanted"]) for text, rule in pairs]
 """
 VERL = """
 {}def compute_score(data_source, solution_str, ground_truth, extra_info=None):

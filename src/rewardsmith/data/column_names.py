@@ -5,10 +5,9 @@ from collections.abc import Collection
 from itertools import islice
 
 from rewardsmith.data.rows import Rows
-from rewardsmith.dotted import cell_at, split_path
+from rewardsmith.dotted import VERLS_GOLD, cell_at, split_path
 from rewardsmith.errors import InputError
 
-_VERLS_GOLD = "reward_model.ground_truth"
 _ROWS_SEARCHED_FOR_A_PATH = 100_000
 
 
@@ -24,7 +23,7 @@ def name_columns(rows: Rows, expected: Collection[str], table: str) -> dict[str,
         if found:
             columns[wanted] = found
     if "answer" in expected and columns.keys().isdisjoint(["answer", "solution"]):
-        verls_gold = _path_in(rows, _VERLS_GOLD, stored, table)
+        verls_gold = _path_in(rows, VERLS_GOLD, stored, table)
         if verls_gold:
             columns["answer"] = verls_gold
     return columns

@@ -63,12 +63,16 @@ def open_location(name: str, config: str | None, expected: Collection[str], as_i
     if (path / "dataset_dict.json").is_file() or (path / "state.json").is_file():
         return _SavedDataset(name, expected)
 
-    files = [file for file in sorted(path.glob("*")) if is_a_table(file) and file.name not in _NOT_DATA]
+    files = _tables_in(path)
     by_split = _files_by_split(files, with_shards=not as_in_0_1)
     has_a_card = config is not None and (path / "README.md").is_file()
     if not _USUAL_SPLITS.isdisjoint(by_split) and not has_a_card:
         return _Files(name, expected, by_split, beside=files)
     return _HubLayout(name, expected, config, by_split, as_in_0_1)
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    return [file for file in sorted(folder.glob("*")) if is_a_table(file) and file.name not in _NOT_DATA]
 
 
 def _files_by_split(files: Sequence[Path], with_shards: bool) -> dict[str, list[Path]]:
@@ -182,6 +186,9 @@ class _HubLayout(Location):
         was_read_by_us = Path(self.name).is_dir() and not re.search(r"[\[+]", split)
         if is_text and (was_read_by_us or not self.as_in_0_1):
             return files.open(split)
+        # `datasets` knows a local file by its time alone, and would give its old rows after it was replaced.
+        if was_read_by_us and not self.as_in_0_1 and _are_plain_parquet(files.files.get(split, ())):
+            return files.open(split)
         with _loading(self.name):
             dataset = datasets.load_dataset(self.name, self.config, split=split)
         for name in re.findall(r"\w+", split):
@@ -204,12 +211,19 @@ class _HubLayout(Location):
         if not Path(self.name).is_dir() or self.config:
             return []
         folders = sorted({Path(self.name).resolve(), *(path.parent for path in paths)})
-        files = [file for folder in folders for file in sorted(folder.glob("*"))]
-        return [file for file in files if is_a_table(file) and file.name not in _NOT_DATA]
+        return [file for folder in folders for file in _tables_in(folder)]
 
 
 def _is_a_text_table(path: Path) -> bool:
     return is_a_table(path) and format_of(path) != ".parquet"
+
+
+def _are_plain_parquet(files: Sequence[str]) -> bool:
+    """Return whether these are Parquet files with no cells that only `datasets` can decode."""
+    from rewardsmith.data.parquet_files import has_encoded_cells
+
+    paths = list(map(Path, files))
+    return bool(paths) and all(path.suffix == ".parquet" for path in paths) and not has_encoded_cells(paths[0])
 
 
 class _SavedDataset(Location):
@@ -225,6 +239,9 @@ class _SavedDataset(Location):
 
     def splits(self) -> set[str]:
         return set(self.saved)
+
+    def unread_files(self) -> list[Path]:
+        return _tables_in(Path(self.name))
 
     def open(self, split: str) -> Table:
         if re.search(r"[\[+]", split):

@@ -5,6 +5,7 @@ import string
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from rewardsmith.answers.completion import message_text
@@ -66,13 +67,18 @@ class _HeldOutPrompts:
         self.by_anchor: defaultdict[Words, list[int]] = defaultdict(list)
         """Each long prompt is found by one run of its words. Another has the same run only if there is no other."""
         self.by_ngram: dict[int, int] = {}
-        for position, problem in enumerate(problems):
-            text = _text_of(problem)
+        self.questions: list[str] = []
+        """The tokens of each prompt, without an instruction that all the prompts of its table share."""
+        texts = list(map(_text_of, problems))
+        for position, (text, question) in enumerate(zip(texts, _without_instructions(problems, texts), strict=True)):
             words = _words(text)
             self.tokens.append(_tokens(text))
             self.by_words[words].append(position)
+            if len(_words(question)) < FEWEST_WORDS:
+                question = text
+            self.questions.append(_tokens(question))
             if finds_parts and len(words) >= FEWEST_WORDS:
-                anchor = min(_runs(words, FEWEST_WORDS), key=lambda run: len(self.by_anchor.get(run, ())))
+                anchor = min(_runs(_words(question), FEWEST_WORDS), key=lambda run: len(self.by_anchor.get(run, ())))
                 self.by_anchor[anchor].append(position)
             if ngram:
                 self.by_ngram.update(dict.fromkeys(map(hash, _runs(tuple(text.split()), ngram)), position))
@@ -89,11 +95,31 @@ class _HeldOutPrompts:
             for position in sorted(position for anchor in anchors for position in self.by_anchor[anchor]):
                 if self.tokens[position] in tokens:
                     return Match("contains", position)
+                if self.questions[position] in tokens and tokens in self.tokens[position]:
+                    return Match("equals, but for an instruction,", position)
         if self.ngram:
             for run in map(hash, _runs(tuple(text.split()), self.ngram)):
                 if run in self.by_ngram:
                     return Match(f"shares {self.ngram} words in a row with", self.by_ngram[run])
         return None
+
+
+def _without_instructions(problems: Problems, texts: list[str]) -> list[str]:
+    """Return each text without the words with which all the texts of its table begin, and end."""
+    questions = list(texts)
+    for number in range(len(problems.tables)):
+        positions = (problems.table_numbers == number).nonzero()[0].tolist()
+        words = [texts[position].split() for position in positions]
+        start = _shared_start(words)
+        end = _shared_start([some[::-1] for some in words])
+        for position, some in zip(positions, words, strict=True):
+            questions[position] = " ".join(some[start : len(some) - end])
+    return questions
+
+
+def _shared_start(texts: list[list[str]]) -> int:
+    """Return the number of words with which all the texts begin."""
+    return len(list(takewhile(lambda words: len(set(words)) == 1, zip(*texts, strict=False))))
 
 
 def _text_of(problem: ProblemRef) -> str:

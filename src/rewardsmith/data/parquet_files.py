@@ -1,5 +1,6 @@
 """Read Parquet files a few rows at a time, however large their row groups are."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -64,6 +65,13 @@ class ParquetFiles:
             else:
                 columns.append(pyarrow.nulls(len(piece), field.type))
         return pyarrow.RecordBatch.from_arrays(columns, schema=self.schema)
+
+
+def has_encoded_cells(path: Path) -> bool:
+    """Return whether `datasets` wrote the file with a feature that it decodes on reading."""
+    with _opened(path) as file:
+        features = (file.schema_arrow.metadata or {}).get(b"huggingface", b"")
+    return bool(re.search(rb'"_type": ?"(?:Json|Image|Audio|Video|Pdf)"', features))
 
 
 @contextmanager

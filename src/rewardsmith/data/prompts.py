@@ -36,6 +36,12 @@ class PromptIndex:
     """The first row whose prompt is chat messages."""
     answered: int
     """This many rows end in a message of the assistant's."""
+    blank_chats: list[int]
+    """The rows whose messages hold no text. They are left out after splitting, so that runs keep their splits."""
+
+    @property
+    def unusable(self) -> dict[int, str]:
+        return self.faults | dict.fromkeys(self.blank_chats, "the prompt is empty")
 
 
 def unpack_messages(cell: Any) -> Any:
@@ -91,6 +97,7 @@ def index_prompts(cells: Iterable[Any], seed: int) -> PromptIndex:
     faults = {}
     first_chat = None
     answered = 0
+    blank_chats = []
     for row, cell in enumerate(cells):
         try:
             prompt = read_prompt(cell)
@@ -100,11 +107,14 @@ def index_prompts(cells: Iterable[Any], seed: int) -> PromptIndex:
         if not isinstance(prompt, str):
             first_chat = row if first_chat is None else first_chat
             answered += len(prompt) < len(unpack_messages(cell))
+            if not prompt_text(prompt).strip():
+                blank_chats.append(row)
         # Runs depend on these keys for their splits, so the way in which they are made must not change.
         fingerprint = hashlib.sha256(_as_json(prompt).encode()).digest()
         keys += hashlib.sha256(prefix + fingerprint).digest()[:8]
         sizes.append(len(prompt_text(prompt).encode(errors="replace")))
-    return PromptIndex(np.frombuffer(keys, ">u8").astype(np.uint64), np.array(sizes), faults, first_chat, answered)
+    as_numbers = np.frombuffer(keys, ">u8").astype(np.uint64)
+    return PromptIndex(as_numbers, np.array(sizes), faults, first_chat, answered, blank_chats)
 
 
 def _plain_message(message: Mapping[str, Any]) -> dict[str, Any]:

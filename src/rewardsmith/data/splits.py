@@ -19,7 +19,7 @@ from rewardsmith.episodes import Prompt
 from rewardsmith.errors import InputError
 from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.recipe.schema import Settings
-from rewardsmith.wording import examples
+from rewardsmith.wording import examples, pluralize
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,8 @@ class Splits:
 
     @property
     def without_a_prompt(self) -> dict[str, str]:
-        """The rows that are in no split because their prompt cannot be used, each with the reason, by id."""
-        return {f"{table.id_prefix}/{row}": why for table in self.tables for row, why in table.index.faults.items()}
+        """The rows whose prompt cannot be used, each with the reason, by id."""
+        return {f"{table.id_prefix}/{row}": why for table in self.tables for row, why in table.index.unusable.items()}
 
     def held_out_for_eval(self, settings: Settings) -> Problems:
         """`eval` takes every held-out problem, unless the recipe sets a limit."""
@@ -91,7 +91,13 @@ class Splits:
     def without(self, ids: Collection[str]) -> "Splits":
         """Return these splits with the problems of these ids left out."""
         parts = [replace(part, train=part.train.without(ids)) for part in self.parts]
-        return replace(self, parts=parts, held_out=self.held_out.without(ids), validation=self.validation.without(ids))
+        return replace(
+            self,
+            parts=parts,
+            held_out=self.held_out.without(ids),
+            validation=self.validation.without(ids),
+            fitting_held_out=self.fitting_held_out.without(ids),
+        )
 
 
 class _SourceSplits(NamedTuple):
@@ -212,9 +218,17 @@ def usable_problems(source: ProblemTable, settings: Settings) -> Problems:
     return source.usable()
 
 
+def rows_without_a_prompt(splits: Splits) -> Iterator[str]:
+    """Yield a warning for each table that has such rows."""
+    for source in splits.tables:
+        if source.index.unusable:
+            count = f"{len(source.index.unusable):,} of {pluralize(len(source.table), 'row')}"
+            yield f"{source.table.name}: left out, with no usable prompt: {count}.{faulty_prompts(source)}"
+
+
 def faulty_prompts(source: ProblemTable) -> str:
     """Return a few of a table's rows without a usable prompt, to be appended to a message."""
-    faults = source.index.faults
+    faults = source.index.unusable
     return examples((f"{source.table.place(row)}: {why}" for row, why in faults.items()), len(faults))
 
 

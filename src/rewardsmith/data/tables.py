@@ -116,7 +116,13 @@ class Table:
 
     @cached_property
     def _readers(self) -> dict[str, _Reader]:
-        return {name: self._reader_of(stored) for name, stored in self.columns.items()}
+        readers = {name: self._reader_of(stored) for name, stored in self.columns.items()}
+        for name, stored in self.columns.items():
+            root, steps = split_path(stored, self._stored_names)
+            may_be_a_gold = name in ("answer", "solution", stored)
+            if may_be_a_gold and steps == ["-1", "content"] and root == self.columns.get("prompt"):
+                readers[name] = root, _assistants_last_words
+        return readers
 
     def _reader_of(self, stored: str) -> _Reader:
         root, steps = split_path(stored, self._stored_names)
@@ -130,3 +136,8 @@ class Table:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_readers"}
+
+
+def _assistants_last_words(messages: Any) -> Any:
+    """In a conversation that has no answer, the last message is the question, which must not become its own gold."""
+    return cell_at(messages, ["-1", "content"]) if cell_at(messages, ["-1", "role"]) == "assistant" else None

@@ -7,10 +7,10 @@ from statistics import median
 from rewardsmith.answers.completion import message_text
 from rewardsmith.data.overlap import find_overlap
 from rewardsmith.data.problems import ProblemRef, Problems
-from rewardsmith.data.splits import Splits, faulty_prompts
+from rewardsmith.data.splits import Splits, rows_without_a_prompt
 from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.preflight.findings import Findings
-from rewardsmith.preparation.data import unread_files
+from rewardsmith.preparation.data import doubts_about_files
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.entries import RewardEntry
 from rewardsmith.rewards.layout import LAYOUT_TAGS
@@ -37,7 +37,7 @@ def describe_sources(recipe: Recipe, splits: Splits, findings: Findings) -> None
         if part.too_long:
             findings.warn(
                 f"{origin.source.name}: dropped {pluralize(part.too_long, 'prompt')} longer than max_prompt_length "
-                f"({recipe.settings.max_prompt_length} tokens). Raise it to keep them."
+                f"({recipe.settings.max_prompt_length} tokens), held-out ones included. Raise it to keep them."
             )
     for source in splits.tables:
         if source.index.answered:
@@ -45,12 +45,9 @@ def describe_sources(recipe: Recipe, splits: Splits, findings: Findings) -> None
                 f"  {source.table.name}: the assistant's last message is dropped from "
                 f"{pluralize(source.index.answered, 'prompt')}."
             )
-        if source.index.faults:
-            count_of_faults = f"{len(source.index.faults):,} of {pluralize(len(source.table), 'row')}"
-            findings.warn(
-                f"{source.table.name}: left out, with no usable prompt: {count_of_faults}.{faulty_prompts(source)}"
-            )
-    for warning in unread_files(splits.origins):
+    for warning in rows_without_a_prompt(splits):
+        findings.warn(warning)
+    for warning in doubts_about_files(splits.origins):
         findings.warn(warning)
 
 

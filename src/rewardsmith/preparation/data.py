@@ -1,7 +1,9 @@
 """Open a recipe's data, and check that it suits the recipe's rewards. This needs no tokenizer."""
 
 import logging
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,12 +19,14 @@ from rewardsmith.rewards.signal import Signal
 
 log = logging.getLogger(__name__)
 
+_COUNTED_SHARD = re.compile(r"(?P<name>.*?)\d+-of-(?P<count>\d+)[^/]*$")
+
 
 def open_sources(recipe: Recipe) -> list[OpenSource]:
     """Raise every fault that `examine_sources` finds."""
     with Faults() as faults:
         _, sources = examine_sources(recipe, faults)
-    for warning in unread_files(sources):
+    for warning in doubts_about_files(sources):
         log.warning("warning: %s", warning)
     return sources
 
@@ -53,7 +57,27 @@ def examine_sources(recipe: Recipe, faults: Faults) -> tuple[Recipe, list[OpenSo
     return replace(recipe, signal=signal), sources
 
 
-def unread_files(sources: Sequence[OpenSource]) -> list[str]:
+def doubts_about_files(sources: Sequence[OpenSource]) -> list[str]:
+    tables = [table for source in sources for table in source.tables]
+    return _unread_files(sources) + [warning for table in tables for warning in _incomplete_shards(table)]
+
+
+def _incomplete_shards(table: Table) -> Iterator[str]:
+    """Warn where the names of a table's files, such as train-00001-of-00004, show a gap or a leftover."""
+    counts_by_name = defaultdict(list)
+    for file, _ in table.files if len(table.files) > 1 else ():
+        shard = _COUNTED_SHARD.match(file)
+        if shard:
+            counts_by_name[shard["name"]].append(int(shard["count"]))
+    for name, counts in counts_by_name.items():
+        if len(set(counts)) > 1:
+            stated = " and of ".join(map(str, sorted(set(counts))))
+            yield f"{name}*: there are shards of {stated}, and all are read. Delete those of an earlier export."
+        elif len(counts) != counts[0]:
+            yield f"{name}*: there are {len(counts)} shards, and their names say {counts[0]}. Only those are read."
+
+
+def _unread_files(sources: Sequence[OpenSource]) -> list[str]:
     """Return a warning for each source with data files in its folder that no source of the recipe reads."""
     read = {Path(name).resolve() for source in sources for table in source.tables for name, _ in table.files}
     warnings = []
@@ -62,9 +86,9 @@ def unread_files(sources: Sequence[OpenSource]) -> list[str]:
         if names:
             listed = ", ".join(names[:10]) + (f" and {len(names) - 10} more" if names[10:] else "")
             warnings.append(
-                f"{source.source.name}: not used: {listed}. To use one, name it as a split (dataset_test_split: "
-                f"{names[0].partition('.')[0]}) or as a source of its own, or number all of a split's files, as in "
-                "train-1.jsonl. A validation file serves eval_strategy."
+                f"{source.source.name}: not used: {listed}. To use one, give its path as dataset_test_name or as a "
+                "source of its own, or number all of a split's files, as in train-1.jsonl. A validation file serves "
+                "eval_strategy."
             )
     return warnings
 

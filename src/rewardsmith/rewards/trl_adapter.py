@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rewardsmith.answers.completion import Messages, message_text
-from rewardsmith.dotted import cell_at, split_path
+from rewardsmith.dotted import VERLS_GOLD, cell_at, split_path
 from rewardsmith.episodes import Episode, Prompt
 from rewardsmith.errors import InputError
 from rewardsmith.generation.tokenizer import ChatTokenizer
@@ -88,11 +88,14 @@ class RewardFunction:
         keywords: Mapping[str, Any],
     ) -> list[Episode]:
         columns = {name: cells for name, cells in keywords.items() if isinstance(cells, list | tuple)}
-        for path in {*self.renames.values(), *self.signal.columns()} - columns.keys():
+        renames = dict(self.renames)
+        if "answer" in self.signal.columns() and {*columns, *renames}.isdisjoint(["answer", "solution"]):
+            renames["answer"] = VERLS_GOLD
+        for path in {*renames.values(), *self.signal.columns()} - columns.keys():
             root, steps = split_path(path, columns)
             if root in columns:
                 columns[path] = [cell_at(cell, steps) for cell in columns[root]]
-        columns |= {new: columns[old] for new, old in self.renames.items() if old in columns}
+        columns |= {new: columns[old] for new, old in renames.items() if old in columns}
         blank = [None] * len(completions)
         self.signal.check_table(columns, lambda name: columns.get(name, blank), columns.get("task", blank), "the batch")
 

@@ -94,7 +94,7 @@ def _choose_rows(
 ) -> tuple[dict[str, str], frozenset[str]]:
     """Return why each row that a new run leaves out is left out, and the ids of those that are known to be gradable."""
     overlap = leave_out_overlap(recipe, data.splits, findings)
-    splits = data.splits.without(overlap)
+    splits = data.splits.without(overlap | data.splits.without_a_prompt)
     describe_sources(recipe, splits, findings)
     screening = find_ungradable(recipe, splits, screener, findings)
     usable = shuffled_problems(splits).without(screening.left_out)

@@ -24,7 +24,7 @@ from rewardsmith.cluster.parallelism import fill_gpus
 from rewardsmith.cluster.plan import SERVER_DEADLINE_S
 from rewardsmith.cluster.vllm import lora_options
 from rewardsmith.data.problems import Problems
-from rewardsmith.data.splits import build_splits
+from rewardsmith.data.splits import build_splits, rows_without_a_prompt
 from rewardsmith.episodes import Policy, Sampling
 from rewardsmith.errors import InputError
 from rewardsmith.generation.endpoint import REQUESTS_AT_ONCE, EndpointPolicy, VllmServerPolicy
@@ -77,7 +77,10 @@ class SavedModels:
         self._tokenizer = self._load_tokenizer(recipe, recipes_model if recipes_model and names else self.names[0])
         sources = open_sources(recipe)
         self.recipe = ready_to_grade(recipe, sources)
-        self.splits = build_splits(data_spec(recipe), sources, self._tokenizer)
+        splits = build_splits(data_spec(recipe), sources, self._tokenizer)
+        self.splits = splits.without(splits.without_a_prompt)
+        for warning in rows_without_a_prompt(splits):
+            log.warning("warning: %s", warning)
 
     def what_decides_completions(self, name: str) -> dict[str, Any]:
         """A folder's weights may be replaced under the same name, so their times count too."""
