@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# Tests that run without a network need their models beforehand.
+MODEL_FILES := --include '*.json' --include '*.safetensors' --include '*.model' --include '*.txt'
 
 .PHONY: install quickstart lint test test-cluster test-vllm test-install test-gpu reference bench bench-learning bench-rewards \
 	bench-judge bench-answers bench-sandbox bench-synth bench-contests bench-checks bench-report bench-scaling bench-memory
@@ -29,6 +31,7 @@ test: lint
 test-cluster: install
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt deepspeed
 	shellcheck slurm/train.slurm tests/real_vllm/install tests/real_vllm/on-cpu
+	$(BIN)/hf download --quiet google/flan-t5-small $(MODEL_FILES)
 	tests/distributed/isolated $(BIN)/pytest tests/distributed $(ARGS)
 
 # vLLM gets an environment of its own, because TRL imports it in every process once it is installed.
@@ -37,6 +40,7 @@ test-cluster: install
 	touch $@
 
 test-vllm: .venv-vllm/.installed
+	.venv-vllm/bin/hf download --quiet HuggingFaceTB/SmolLM2-135M-Instruct $(MODEL_FILES)
 	tests/distributed/isolated tests/real_vllm/on-cpu .venv-vllm/bin/pytest tests/real_vllm --numprocesses 2 --dist loadfile $(ARGS)
 
 # Installs a wheel, and then the committed HEAD by its git URL, each into a new environment.

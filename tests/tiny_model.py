@@ -40,3 +40,13 @@ def save_model(folder, more_words=(), hidden_size=16):
     )
     LlamaForCausalLM(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+
+
+def save_classifier(model, folder):
+    """Save a chat classifier with two labels, on a tiny model's body."""
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    labels = {"id2label": {0: "bad", 1: "good"}, "label2id": {"bad": 0, "good": 1}}
+    AutoModelForSequenceClassification.from_pretrained(model, **labels).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(model).save_pretrained(folder)
+    return folder

@@ -1,4 +1,6 @@
 import pytest
+import tiny_model
+from run_folders import read_lines
 
 from rewardsmith.errors import InputError
 
@@ -34,14 +36,7 @@ def test_batches_give_what_transformers_gives_for_each_text(score, capitals):
 
 @pytest.fixture
 def classifier(model, tmp_path):
-    """A chat classifier with two labels."""
-    from transformers import AutoModelForSequenceClassification, AutoTokenizer
-
-    folder = tmp_path / "classifier"
-    labels = {"id2label": {0: "bad", 1: "good"}, "label2id": {"bad": 0, "good": 1}}
-    AutoModelForSequenceClassification.from_pretrained(model, **labels).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(model).save_pretrained(folder)
-    return {"type": "reward_model", "model": str(folder)}
+    return {"type": "reward_model", "model": str(tiny_model.save_classifier(model, tmp_path / "classifier"))}
 
 
 def test_a_classifier_with_several_labels_needs_one_named(score, classifier):
@@ -60,7 +55,5 @@ def test_a_language_model_is_refused_as_a_reward_model(score, model):
 
 
 def test_a_reward_model_trains(trained, classifier):
-    from run_folders import read_lines
-
     run = trained(rewards={"rm": classifier | {"label": "good"}})
     assert all(record["rewards/rm/group_std"] > 0 for record in read_lines(run / "metrics.jsonl"))
