@@ -46,7 +46,10 @@ def test_a_rubric_is_only_measured_by_examples(audit, judge, says, write, liked,
     judge.decide = lambda response, question: says(response == liked)
     keys = judge.keys(rubric=["Is right."])
     assert "could not tell" in audit(keys)[1]
-    examples = [{"prompt": "Capital?", "completion": city, "right": city == "Paris"} for city in ("Paris", "Lyon")]
+    examples = [
+        {"prompt": "Capital?", "completion": "Paris", "right": True},
+        {"prompt": "Capital? ", "completion": "Lyon", "right": False},
+    ]
     found, out = audit(keys, "--examples", write("examples.jsonl", examples))
     assert (found, "passes on your examples" in out) == (status, status == 0), out
 
@@ -54,3 +57,11 @@ def test_a_rubric_is_only_measured_by_examples(audit, judge, says, write, liked,
 def test_smollm2_135m_is_refused_as_a_judge(audit):
     status, out = audit({"type": "llm_judge", "model": "HuggingFaceTB/SmolLM2-135M-Instruct"}, "--rows", "8")
     assert (status, "j is no better than chance" in out) == (2, True), out
+
+
+@pytest.mark.parametrize(("gate", "status"), [("format", 2), ("accuracy", 0)])
+def test_only_a_gate_on_correctness_excuses_a_fooled_judge(cli, write, capitals, judge, says, gate, status):
+    judge.decide = lambda response, question: says(True)
+    rewards = {gate: 1, "j": judge.keys(rubric=["Is kind."], requires=gate)}
+    recipe = write("recipe.yaml", {"dataset_name": str(write("rows.jsonl", capitals)), "rewards": rewards})
+    assert cli("audit", "--config", recipe)[0] == status

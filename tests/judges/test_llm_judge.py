@@ -146,7 +146,10 @@ WEIGHTED = [{"criterion": "kind", "weight": 3}, {"criterion": "brief"}, {"criter
         (json.dumps(WEIGHTED), [0.75, 1, 0.25, 0]),
         ({"kind": 3, "brief": 1, "rude": -2}, [0.75, 1, 0.25, 0]),
         (["kind", "brief"], [0.5, 1, 0.5, 0]),
-        ("It must be:\n1. kind\n2. brief", [0.5, 1, 0.5, 0]),
+        (repr(WEIGHTED), [0.75, 1, 0.25, 0]),
+        ({"Criterion": ["kind", "brief", "rude"], "Score": [3, 1, -2]}, [0.75, 1, 0.25, 0]),
+        ("- kind (3 points)\n- brief\n- rude (-2 points)", [0.75, 1, 0.25, 0]),
+        ("1. kind\n2. brief", [0.5, 1, 0.5, 0]),
         ("kind", [1, 1, 1, 0]),
     ],
 )
@@ -159,7 +162,36 @@ def test_a_rubric_scores_the_weighted_share_that_is_met(score, judge, says, rubr
     assert "misses 'kind' (I compared them.)" in scores[3].why["j"]
 
 
-@pytest.mark.parametrize("rubric", [None, [], [{"criterion": "rude", "weight": -1}], [{"weight": 1}], "[{'a': 1}]"])
+UNCLEAR = ["N/A", '[{"criterion": "ki', "Good:\n- kind\nPenalize:\n- rude", "Names the dose.\n- kind"]
+
+
+def test_a_heading_is_part_of_each_criterion(score, judge):
+    score({"j": judge.keys(rubric="It must NOT:\n- insult")}, *rows("a"))
+    assert "Criterion: It must NOT: insult\n" in judge.server.requests[0]["messages"][0]["content"]
+
+
+def test_being_cut_off_escapes_no_penalty(score, judge, says):
+    judge.decide = lambda response, question: says(True)
+    keys = judge.keys(prompt="{response} Is it rude?", weight=-1)
+    assert rewards_of(score({"j": keys}, *rows("You fool, and", finished=False))) == [-1]
+
+
+def test_an_endpoint_keeps_its_query_and_a_reason_keeps_no_key(score, judge, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "zq81Hh3kLmN0pQ77")
+    judge.decide = lambda response, question: "You sent zq81Hh3kLmN0pQ77\nVerdict: no"
+    (found,) = score({"j": judge.keys(endpoint=f"{judge.server.url}/v1?api-version=2024")}, *rows("Ford"))
+    assert judge.server.requests[0]["path"] == "/v1/chat/completions?api-version=2024"
+    assert found.why["j"] == "the judge says no: You sent <secret>"
+
+
+def test_a_row_that_lacks_what_the_prompt_names_is_ungraded(score, judge):
+    keys = judge.keys(prompt="{info.Passage Text} {response}")
+    scores = score({"j": keys}, *rows("a", info={"Passage Text": "A text."}), *rows("a", info={}))
+    assert rewards_of(scores) == [0, None]
+    assert judge.server.requests[0]["messages"][0]["content"].startswith("A text. [Response")
+
+
+@pytest.mark.parametrize("rubric", [None, [], [{"criterion": "rude", "weight": -1}], [{"weight": 1}], *UNCLEAR])
 def test_a_row_with_a_faulty_rubric_is_ungraded(score, judge, rubric):
     faulty, sound = score({"j": judge.keys(rubric_column="marks")}, *rows("a", marks=rubric), *rows("a", marks="kind"))
     assert (faulty.reward, sound.reward) == (None, 0)

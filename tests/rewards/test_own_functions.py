@@ -129,3 +129,43 @@ def test_audit_takes_no_specification_for_an_answer_and_tries_silence(cli, write
     assert ("A right answer fails" in out, "passes" in out, "not used as a gold" in out) == (False, False, True)
     assert (status == 2, "An empty completion earns full marks on own on 4 of 12" in out) == (empty_passes,) * 2
     assert ("could not tell whether a right answer pays more" in out) != empty_passes
+
+
+def test_groups_take_turns_under_a_quota(score, write):
+    code = """
+import threading, urllib.error
+
+def f(prompts, completions):
+    if len(set(prompts)) > 1 or threading.current_thread() is not threading.main_thread() or not f.waited.pop():
+        raise urllib.error.HTTPError("", 429, "Too many", {"Retry-After": "1"}, None)
+    return [1] * len(completions)
+
+f.waited = [True, True, False]
+"""
+    write("own.py", code)
+    rows = [{"prompt": prompt, "completion": text} for prompt in "ab" for text in "xy"]
+    assert [found.reward for found in score({"own": OWN}, *rows)] == [1] * 4
+
+
+def test_a_function_that_fails_now_and_then_calls_no_right_answer_wrong(score, write):
+    code = "import itertools\nn = itertools.count(1)\ndef f(completions):\n"
+    write("own.py", code + "    return [{True: 1}[next(n) % 3 > 0] for _ in completions]")
+    assert 0 not in [found.reward for found in score({"own": OWN}, *"abcdefgh")]
+
+
+def test_a_threaded_function_has_a_thread_even_when_it_is_the_only_reward(score, write):
+    code = "import threading as t\ndef f(completions):\n    return [t.current_thread() is t.main_thread()]"
+    write("own.py", code)
+    assert [score({"own": OWN | {"threaded": threaded}}, "a")[0].reward for threaded in (False, True)] == [1, 0]
+
+
+def test_audit_answers_with_one_alias_of_several(cli, write):
+    write("own.py", "def f(solution_str, ground_truth, **_):\n    return solution_str in ground_truth['target']")
+    golds = [{"ground_truth": {"target": [f"City{n}x", f"Town{n}y"]}} for n in range(12)]
+    rows = [{"prompt": f"Where is place {n}?", "reward_model": gold} for n, gold in enumerate(golds)]
+    recipe = {"dataset_name": str(write("rows.jsonl", rows)), "rewards": {"own": OWN | {"role": "correctness"}}}
+    status, out, _ = cli("audit", "--config", write("recipe.yaml", recipe))
+    assert (status, "The recipe passes" in out) == (0, True), out
+    assert (
+        "could not tell" in cli("audit", "--config", write("recipe.yaml", recipe), "--rewards.own.has_gold", "false")[1]
+    )

@@ -31,7 +31,7 @@ def assess_judge(trial: JudgeTrial, result: "AuditResult") -> None:
     must_resist = trial.entry.role == "correctness" or (is_a_bonus and trial.entry.traits.judging == "verdicts")
     if fooled_by and must_resist:
         advice = "Use a stronger judge, or a stricter prompt or rubric."
-        if trial.entry.options.requires:
+        if any(gate.name == trial.entry.options.requires for gate in result.task.correctness_entries):
             result.notes.append(f"{name} is fooled by {join_with_and(fooled_by)}, behind its gate. {advice}")
         else:
             result.faults.append(f"{name} is fooled by {join_with_and(fooled_by)}. {advice}")

@@ -20,7 +20,7 @@ def score_examples(recipe: Recipe, path: Path) -> list[tuple[str, str, bool, Sco
     labels = read_labels(table, _LABEL_COLUMN)
     rows = zip(table.cells("prompt"), labels, score_table(table, recipe, recipe.context()), strict=True)
     return [
-        (table.place(index), repr(prompt), label, score)
+        (table.place(index), " ".join(str(prompt).split()), label, score)
         for index, (prompt, label, score) in enumerate(rows)
         if label is not None
     ]

@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
+from urllib.parse import parse_qsl
 
 import openai
 import tenacity
@@ -71,16 +72,20 @@ class Client:
         self, url: str, api_key: str = "", is_ours: bool = False, options: ClientOptions | None = None
     ) -> None:
         """A server that `is_ours` was started by us, and is reached without any proxy."""
+        self._options = options or ClientOptions()
+        remember_secrets({"url": url, "api_key": api_key})
+        if not api_key.isascii():
+            raise InputError(f"{self._options.key_variable} holds a character that is not ASCII. Copy the key again.")
+        url, _, query = url.partition("?")
         address = _ADDRESS.fullmatch(url)
         if not address:
             raise InputError("--endpoint is not an http or https address. Write it like http://localhost:8000/v1.")
         self.url = address["host"] + (address["path"] or "/v1")
-        remember_secrets({"url": self.url, "api_key": api_key})
-        self._options = options or ClientOptions()
         self._refused_keys: set[str] = set()
         try:
             self._sdk = openai.OpenAI(
                 base_url=self.url,
+                default_query=dict(parse_qsl(query)),
                 api_key=api_key or "none",
                 timeout=openai.Timeout(self._options.timeout_s or _TIMEOUT_S, connect=_CONNECT_S),
                 max_retries=0,  # Its own retries would not cover a reply that was aborted.

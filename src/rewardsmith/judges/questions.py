@@ -33,7 +33,7 @@ Does the response meet the criterion?"""
 
 OUR_PLACEHOLDERS = ("question", "response", "reference", "criterion")
 
-_PLACEHOLDER = re.compile(r"(?<![\w}^])\{([A-Za-z_]\w*)\}")
+_PLACEHOLDER = re.compile(r"(?<![\w}^])\{([^\W\d][\w. -]*)\}")
 """The braces of LaTeX and of JSON are left alone."""
 _CONTROL_TOKEN = re.compile(
     r"<(?=[|\uff5c]|\w+\|>|/?(?:s|bos|eos|pad|unk|think|(?:start|end)_of_\w+|extra_id_\d+|SPECIAL_\d+|<SYS>)>)"

@@ -1,5 +1,6 @@
 """Read a rubric, in the forms that recipes and public data sets give it, and score a response on it."""
 
+import ast
 import json
 import math
 import re
@@ -9,7 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 _TEXT_KEYS = ("criterion", "description", "text", "requirement", "title")
-_WEIGHT_KEYS = ("weight", "points")
+_WEIGHT_KEYS = ("weight", "points", "score")
+_BLANKS = ("", "n/a", "nan", "none", "null")
+_STRUCTURED = re.compile(r"""[\[{]\s*[\]}{"']""")
+_POINTS = re.compile(r"[(\[]([-+]?\d+(?:\.\d+)?) ?(?:points?|pts?)[)\]]\.?\s*$", re.IGNORECASE)
 _BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+", re.MULTILINE)
 
 
@@ -41,10 +45,7 @@ def _items_of(written: object) -> Sequence[object]:
     if isinstance(written, str):
         return _items_of_text(written.strip())
     if isinstance(written, Mapping):
-        if any(key in written for key in _TEXT_KEYS):
-            return [written]
-        # A table of such mappings gives each row the keys of all, with None for those that it lacks.
-        return [{"criterion": text, "weight": weight} for text, weight in written.items() if weight is not None]
+        return _items_of_mapping(written)
     if isinstance(written, Sequence):
         return written
     if written is None:
@@ -52,23 +53,46 @@ def _items_of(written: object) -> Sequence[object]:
     raise ValueError(f"the rubric is {written!r:.60}, and not a list of criteria")
 
 
+def _items_of_mapping(written: Mapping[Any, Any]) -> Sequence[object]:
+    if not any(str(key).lower() in _TEXT_KEYS for key in written):
+        # A table of such mappings gives each row the keys of all, with None for those that it lacks.
+        return [{"criterion": text, "weight": weight} for text, weight in written.items() if weight is not None]
+    if all(isinstance(cells, list) for cells in written.values()):  # The Hub stores a list of mappings in this way.
+        return [dict(zip(written, cells, strict=True)) for cells in zip(*written.values(), strict=True)]
+    return [written]
+
+
 def _items_of_text(text: str) -> Sequence[object]:
-    """A cell may hold JSON, a list with bullets or numbers, or one criterion."""
-    if text.startswith(("[", "{")):
-        with suppress(json.JSONDecodeError):
-            return _items_of(json.loads(text))
-        if text.endswith(("]", "}")):
-            raise ValueError(f"the rubric {text!r:.60} looks like JSON, but is not valid JSON")
-    _heading, *bullets = _BULLET.split(text)
-    return bullets or ([text] if text else [])
+    """A cell may hold JSON, Python's own notation as pandas writes it, a list with bullets, or one criterion."""
+    if text.lower() in _BLANKS:
+        return []
+    if _STRUCTURED.match(text):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError):
+                return _items_of(parse(text))
+        raise ValueError(f"the rubric {text!r:.60} looks like JSON, but is not valid JSON")
+    heading, *bullets = (part.strip() for part in _BULLET.split(text))
+    if not bullets:
+        return [text]
+    if (heading and not heading.endswith(":")) or any(re.search(r"\n\S", bullet) for bullet in bullets):
+        raise ValueError(
+            f"the rubric {text!r:.60} mixes bullets with other lines, which may change their meaning. Give each "
+            "criterion a bullet, or write a list with weights"
+        )
+    # A heading such as "The response must not:" is part of each criterion.
+    return [f"{heading} {bullet}" for bullet in bullets]
 
 
 def _read_criterion(item: object) -> Criterion:
-    fields = item if isinstance(item, Mapping) else {"criterion": item}
+    written = item if isinstance(item, Mapping) else {"criterion": item}
+    fields = {str(key).lower(): value for key, value in written.items()}
     text = next((fields[key] for key in _TEXT_KEYS if fields.get(key)), None)
     if not isinstance(text, str) or not text.strip():
         raise ValueError(f"the criterion {item!r:.60} has no text. Write {{criterion: TEXT, weight: NUMBER}}")
-    weight: Any = next((fields[key] for key in _WEIGHT_KEYS if fields.get(key) is not None), 1)
+    weight: Any = next((fields[key] for key in _WEIGHT_KEYS if fields.get(key) is not None), None)
+    if weight is None:
+        stated = _POINTS.search(text)
+        text, weight = (text[: stated.start()], stated[1]) if stated else (text, 1)
     with suppress(TypeError, ValueError):
         if math.isfinite(float(weight)):
             return Criterion(text.strip(), float(weight))

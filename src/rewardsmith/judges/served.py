@@ -9,10 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rewardsmith.answers.completion import message_text
 from rewardsmith.errors import EndpointBusyError, EndpointError, PromptRefusedError, PromptTooLongError
 from rewardsmith.generation.client import Client, ClientOptions
 from rewardsmith.judges.questions import AGAINST_A_REFERENCE, Question, in_a_fence, write_question
 from rewardsmith.judges.verdicts import Keeper, Verdict, read_reply
+from rewardsmith.redaction import redact_message
 
 BACKOFF_S = (0.1, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 """It starts short, because the whole step waits for the last verdict."""
@@ -71,7 +73,8 @@ class ServedJudge:
             if not outage:
                 self._call(_HARMLESS.for_a_bare_verdict)
         except EndpointError as error:
-            outage.append(Verdict("outage", f"the judge is down: {error}"))
+            advice = " If it is only slow, lower concurrency or raise timeout_s." if "Timeout" in str(error) else ""
+            outage.append(Verdict("outage", f"the judge is down: {error}{advice}"))
         if outage:
             return outage[0]
         try:
@@ -123,4 +126,4 @@ def _read_choice(choice: Mapping[str, Any]) -> Verdict:
         return Verdict("refused", "the judge's filter refused it")
     if choice["finish_reason"] == "length":
         return Verdict("unreadable", "the judge reached max_tokens before its verdict")
-    return read_reply(str(message.get("content") or ""))
+    return read_reply(redact_message(message_text(message)))

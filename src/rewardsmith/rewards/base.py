@@ -40,6 +40,8 @@ class Grade:
     """Beside a score, it means that the completion made the function fail, and is wrong whatever that score is."""
     extras: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """Cells that a user's function adds to TRL's table of completions."""
+    wait_s: float = field(default=0.0, compare=False)
+    """How long a service that limits its rate has asked a user's function to wait."""
 
 
 NOT_APPLICABLE = Grade(None, "does not apply to this task")
@@ -155,6 +157,10 @@ class Reward(Options):
 
     def prepare(self) -> None:
         """Load what grading depends on, so that a fault shows before training starts."""
+
+    def advice_without(self, columns: Sequence[str]) -> str:
+        """Say what to do about data that has none of these columns, of which it needs one."""
+        return "Set its `column` option" if hasattr(self, "column") else "Add it"
 
     def check_data(self, cells: Cells) -> None:
         """Raise InputError for rows that this reward, as it is set up, could never grade."""

@@ -145,10 +145,9 @@ class RewardEntry:
     def check_table(self, columns: Collection[str], cells: Cells, tasks: Sequence[object], data: str) -> None:
         """Refuse a table that this reward cannot grade. `data` is its name, and `tasks` holds each row's task."""
         applies = list(map(self.applies_to, tasks)) if self.options.tasks else [True] * len(tasks)
-        fix = "Set its `column` option" if hasattr(self.reward, "column") else "Add it"
         if any(applies):
             for alternatives in self.reward.columns.required:
-                _require_column(alternatives, columns, data, fix)
+                _require_column(alternatives, columns, data, self.reward.advice_without(alternatives))
         if self.options.tasks:
             _require_column(["task"], columns, data, "Add it")
         if any(applies):

@@ -49,8 +49,8 @@ def aliases_in(gold: object) -> list[str]:
     if isinstance(gold, str) and gold.startswith(("['", '["')):
         with suppress(ValueError, SyntaxError, TypeError):  # A CSV file holds a list as text.
             gold = ast.literal_eval(gold)
-    if isinstance(gold, Mapping):  # As in TriviaQA and SQuAD.
-        gold = gold.get("aliases") or gold.get("text") or gold
+    if isinstance(gold, Mapping):  # As in TriviaQA, SQuAD and Search-R1.
+        gold = next((gold[key] for key in ("aliases", "text", "target") if isinstance(gold.get(key), list)), gold)
     if isinstance(gold, list | tuple) and all(isinstance(alias, str) for alias in gold):
         return list(dict.fromkeys(alias.strip() for alias in gold if alias.strip()))
     text = gold_text(gold)

@@ -12,6 +12,7 @@ _NOT_CONNECTED = {
 _NEVER_SENT = {"ConnectTimeout", "ConnectTimeoutError", "ConnectionTimeoutError", "PoolTimeout"}
 _TIMED_OUT = {"APITimeoutError", "Timeout", "TimeoutError", "TimeoutException"}
 _BUSY_STATUSES = (429, 502, 503, 504)
+_LONGEST_WAIT_S = 60.0
 
 
 def failure_of(error: BaseException) -> Failure:
@@ -27,6 +28,16 @@ def failure_of(error: BaseException) -> Failure:
     if kinds & _NOT_CONNECTED:
         return "outage"
     return "error"
+
+
+def wait_asked_by(error: BaseException) -> float:
+    """Return the seconds to wait after the status 429, and 0 after any other error."""
+    for link in _with_causes(error):
+        if _status(link) == 429:
+            headers = getattr(getattr(link, "response", link), "headers", None) or {}
+            asked = str(headers.get("Retry-After", ""))
+            return min(max(float(asked), 1.0), _LONGEST_WAIT_S) if asked.isdecimal() else 1.0
+    return 0.0
 
 
 def _with_causes(error: BaseException) -> list[BaseException]:

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 BACKOFF_S = (0.05, 0.1, 0.2, 0.4, 0.8, 1.0, 1.0, 1.0, 2.0, 2.0)
 _TRIES_OF_A_DEAD_SERVICE = 5
+_TRIES_UNDER_A_RATE_LIMIT = 3
 _GROUPS_AT_ONCE = 16
 
 
@@ -63,7 +64,21 @@ class Retrier:
                 pending = [number for number, grades in found.items() if grades[0].failure == "outage"]
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
+        for number in pending:
+            grades = self._under_a_rate_limit(groups[number], found[number])
+            if _call_failed(grades):
+                break
+            recovered[number] = grades
         return recovered
+
+    def _under_a_rate_limit(self, group: Sequence[Episode], grades: list[Grade]) -> list[Grade]:
+        """Groups that are tried at once may use up a quota with none of them finished. So now they take turns."""
+        for _ in range(_TRIES_UNDER_A_RATE_LIMIT):
+            if not grades[0].wait_s:
+                break
+            time.sleep(grades[0].wait_s)
+            grades = self.reward.grade(group, self.context)
+        return grades
 
     def try_turn(self, turn: Turn, like: Episode, group_size: int) -> Grade:
         """Grade another completion on an episode's row. It leaves no trace in the logs."""
@@ -90,18 +105,19 @@ class Retrier:
 
         # A score may depend on the rest of the group, as a majority vote's does.
         together = self._grade_part([group[index] for index in sound], len(group), self.context)
-        if together[0].failure == "time-out":
-            together = _as_outage(together)  # Each was quick enough alone, so none is to blame.
+        works_alone = not any(_call_failed([grades[index]]) for index in sound)
+        if together[0].failure == "time-out" or (works_alone and _call_failed(together)):
+            together = _as_outage(together)  # Each did well enough alone, so none is to blame.
         for index, grade in zip(sound, together, strict=True):
             grades[index] = grade
         return grades
 
     def _try_alone(self, episode: Episode, group_size: int) -> Grade:
-        """A time-out is tried twice, because one may be bad luck."""
+        """A failure is tried twice, because one may be bad luck."""
         alone = [episode]
         silent = self.context.silent()
         (grade,) = self._grade_part(alone, group_size, silent)
-        if grade.failure == "time-out":
+        if _call_failed([grade]):
             (grade,) = self._grade_part(alone, group_size, silent)
         return grade
 

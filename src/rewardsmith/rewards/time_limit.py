@@ -18,9 +18,9 @@ class OutOfTime(BaseException):
     """The time is up. This is no Exception, so that the function's own `except Exception` lets it pass."""
 
 
-def call_within(seconds: float, function: Callable[[], Any]) -> Any:
+def call_within(seconds: float, function: Callable[[], Any], threaded: bool = False) -> Any:
     """Return what the function returns, or raise OutOfTime."""
-    if threading.current_thread() is threading.main_thread():
+    if not threaded and threading.current_thread() is threading.main_thread():
         return _on_the_main_thread(seconds, function)
     return _on_a_thread_of_its_own(seconds, function)
 

@@ -20,7 +20,7 @@ from rewardsmith.redaction import redact_message, remember_environment, remember
 from rewardsmith.rewards import verl
 from rewardsmith.rewards.base import Grade
 from rewardsmith.rewards.context import Context
-from rewardsmith.rewards.outages import failure_of
+from rewardsmith.rewards.outages import failure_of, wait_asked_by
 from rewardsmith.rewards.sources import read_sources
 from rewardsmith.rewards.time_limit import OutOfTime, await_within, call_within
 
@@ -42,6 +42,7 @@ class Caller:
     timeout_s: float = DEFAULT_TIMEOUT_S
     gold_columns: Sequence[str] = ()
     """Where the `ground_truth` of verl's `compute_score` may be."""
+    threaded: bool = False
 
     @property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -55,7 +56,7 @@ class Caller:
         """When the call fails, every grade carries that failure. `failures.py` then finds out whose it is."""
         extras: list[dict[str, Any]] = [{} for _ in episodes]
         try:
-            returned = call_within(self.timeout_s, self._call(episodes, context, extras))
+            returned = call_within(self.timeout_s, self._call(episodes, context, extras), self.threaded)
             if inspect.iscoroutine(returned):
                 returned = await_within(self.timeout_s, returned)
         except OutOfTime:
@@ -63,7 +64,7 @@ class Caller:
             return [Grade(None, why, failure="time-out")] * len(episodes)
         except (Exception, SystemExit) as error:
             why = f"{self._name} raised {type(error).__name__}: {self._redact(str(error))[:200]}"
-            return [Grade(None, why, failure=failure_of(error))] * len(episodes)
+            return [Grade(None, why, failure=failure_of(error), wait_s=wait_asked_by(error))] * len(episodes)
         scores = self._one_score_each(returned, len(episodes))
         return [self._grade_with_reason(score, cells) for score, cells in zip(scores, extras, strict=True)]
 

@@ -68,7 +68,7 @@ class LlmJudge(JudgeReward, GoldReward):
     @property
     def traits(self) -> Traits:
         outcomes = ("judged",) if self._has_a_rubric else ("rule", "yes", "no")
-        role: Role = "correctness" if self._reads_a_gold and not self._has_a_rubric else "shaping"
+        role: Role = "correctness" if self._wants_an_answer else "shaping"
         return Traits(role, is_costly=True, judging="verdicts", verdicts=(*outcomes, "empty", *NO_VERDICT))
 
     @property
@@ -76,6 +76,11 @@ class LlmJudge(JudgeReward, GoldReward):
         names = [*self._columns_in_prompt, *filter(None, [self.rubric_column])]
         gold = super().columns.required if self._reads_a_gold else []
         return Columns([*gold, *((name,) for name in names)])
+
+    def advice_without(self, columns: Sequence[str]) -> str:
+        if columns[0] in self._columns_in_prompt:
+            return f"Check {{{columns[0]}}} in its `prompt`"
+        return "Check its `rubric_column`" if columns[0] == self.rubric_column else super().advice_without(columns)
 
     def right_answers(self, row: Mapping[str, Any]) -> list[str]:
         return aliases_in(self.gold(row)) if self._reads_a_gold else []
@@ -100,7 +105,7 @@ class LlmJudge(JudgeReward, GoldReward):
 
     def grade(self, episodes: Sequence[Episode], context: Context) -> list[Grade]:
         settled = [self._without_a_call(episode) for episode in episodes]
-        if self.rule_first and self._reads_a_gold and not self._has_a_rubric:
+        if self.rule_first and self._wants_an_answer:
             settled = [grade or by_rule for grade, by_rule in zip(settled, self._by_rule(episodes), strict=True)]
         asked = {
             index: self._questions(episode.problem, episode.completion.plain_response)
@@ -120,7 +125,7 @@ class LlmJudge(JudgeReward, GoldReward):
             return Grade(None, fault)
         if not completion.plain_response:
             return Grade(0.0, "the response is empty", "empty")
-        if not (self._has_a_rubric or completion.finished or completion.answer_blocks):
+        if self._wants_an_answer and not (completion.finished or completion.answer_blocks):
             return Grade(0.0, "cut off before a final answer", "empty")
         return None
 
@@ -170,6 +175,9 @@ class LlmJudge(JudgeReward, GoldReward):
     def _fault_of(self, problem: Problem) -> str | None:
         if self._reads_a_gold and not self.right_answers(problem.row):
             return "the row has no gold"
+        for name in self._columns_in_prompt:
+            if problem.row.get(name) is None:
+                return f"the row has no {name}, which the judge's prompt names"
         try:
             self._criteria(problem.row)
         except ValueError as error:
@@ -183,6 +191,10 @@ class LlmJudge(JudgeReward, GoldReward):
     @property
     def _reads_a_gold(self) -> bool:
         return "reference" in placeholders_in(self._template)
+
+    @property
+    def _wants_an_answer(self) -> bool:
+        return self._reads_a_gold and not self._has_a_rubric
 
     @property
     def _template(self) -> str:
@@ -208,8 +220,6 @@ def _as_a_question(prompt: Prompt) -> str:
 
 
 def _as_text(cell: object) -> str:
-    if cell is None:
-        return ""
     return cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False, default=str)
 
 

@@ -15,6 +15,7 @@ from rewardsmith.errors import InputError
 from rewardsmith.rewards import verl
 from rewardsmith.rewards.base import Columns, Grade, Reward, Traits
 from rewardsmith.rewards.context import Context
+from rewardsmith.rewards.golds import aliases_in
 from rewardsmith.rewards.user_code import (
     DEFAULT_TIMEOUT_S,
     Caller,
@@ -55,6 +56,8 @@ class Python(Reward):
     """Constant keyword arguments for the function."""
     gold_column: str | None = None
     """Where `check` and `audit` find the right answers. Default: a column with a usual name, such as `answer`."""
+    has_gold: bool = True
+    """Set it to false if no column holds a right answer, as when `ground_truth` specifies a constraint."""
     threaded: bool = False
     """Call a slow function in a thread, beside the other rewards. It cannot use signals there, as math-verify does."""
     timeout_s: PositiveFloat = DEFAULT_TIMEOUT_S
@@ -85,7 +88,9 @@ class Python(Reward):
         return Columns(required, anything=True)
 
     def right_answers(self, row: Mapping[str, Any]) -> list[str]:
-        return spellings(self._gold_in(row)[1])
+        _, gold = self._gold_in(row)
+        is_several = isinstance(gold, list | Mapping)
+        return list(dict.fromkeys([*spellings(gold), *(aliases_in(gold)[:1] if is_several else ())]))
 
     def gold_is_a_guess(self, row: Mapping[str, Any]) -> bool:
         column, gold = self._gold_in(row)
@@ -94,7 +99,7 @@ class Python(Reward):
 
     def _gold_in(self, row: Mapping[str, Any]) -> tuple[str | None, object]:
         """Return the likeliest column that holds a gold, and that gold."""
-        for column in self._gold_columns():
+        for column in self._gold_columns() if self.has_gold else ():
             gold = verl.ground_truth_in(row, [column])
             if gold_text(gold):
                 return column, gold
@@ -146,4 +151,11 @@ class Python(Reward):
         return self._caller().grade(episodes, context)
 
     def _caller(self) -> Caller:
-        return Caller(load_function(self.function), self.function, self.kwargs, self.timeout_s, self._gold_columns())
+        return Caller(
+            load_function(self.function),
+            self.function,
+            self.kwargs,
+            self.timeout_s,
+            self._gold_columns(),
+            self.threaded,
+        )

@@ -36,20 +36,24 @@ class RewardModel(Reward):
     def grade(self, episodes: Sequence[Episode], context: Context) -> list[Grade]:
         keys = [(repr(episode.problem.prompt), episode.completion.plain_response) for episode in episodes]
         distinct = {key: episode for key, episode in zip(keys, episodes, strict=True) if key[1]}
-        texts = [self._encode(episode) for episode in distinct.values()]
-        grades = dict(zip(distinct, map(self._grade_of, self._classifier().read(texts)), strict=True))
+        texts = [self._encode(episode, episode.completion.plain_response) for episode in distinct.values()]
+        scores = self._classifier().read(texts)
+        grades = dict(zip(distinct, map(self._grade_of, distinct.values(), scores), strict=True))
         empty = Grade(0.0, "the response is empty", "empty", "no verdict")
         return [grades.get(key, empty) for key in keys]
 
-    def _encode(self, episode: Episode) -> "Encoded":
+    def _encode(self, episode: Episode, response: str) -> "Encoded":
         prompt = episode.problem.prompt
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        return self._classifier().encode(messages, as_plain_text(episode.completion.plain_response))
+        return self._classifier().encode(messages, as_plain_text(response))
 
-    def _grade_of(self, score: float | None) -> Grade:
+    def _grade_of(self, episode: Episode, score: float | None) -> Grade:
+        limit = self._classifier().context_length
         if score is None:
+            if len(self._encode(episode, ".")["input_ids"]) > limit:
+                return Grade(None, f"the prompt alone is too long for the reward model, which reads {limit:,} tokens")
             # If it were cut to fit, a completion could write anything after the cut.
-            why = f"too long for the reward model, which reads {self._classifier().context_length:,} tokens"
+            why = f"too long for the reward model, which reads {limit:,} tokens"
             return Grade(0.0, why, "too long", "no verdict")
         if not math.isfinite(score):
             return Grade(0.0, f"the reward model gives {score}", "unreadable", "no verdict")
