@@ -81,7 +81,8 @@ def test_a_benchmark_is_a_held_out_source_with_its_own_columns(served, evaluate,
     assert (summary["tasks"]["[b]ench"]["accuracy"]["mean"], summary["prompts"]) == (1, 7)
     assert "[b]ench (3 prompts)" in out
     assert evaluate(*served(dataset_name=None, dataset_test_name=None, datasets=[bench]))[0][0]["prompts"] == 3
-    assert json.loads((trained(**keys) / "run.json").read_text())["train_prompts"] == 12
+    # Of the 16 sums, 4 are split off, and 0 + 1 and 2 + 1 are in the benchmark.
+    assert json.loads((trained(**keys) / "run.json").read_text())["train_prompts"] == 10
 
 
 def test_passing_faults_are_retried_and_change_no_figure(served, evaluate, server):
@@ -98,7 +99,7 @@ def test_passing_faults_are_retried_and_change_no_figure(served, evaluate, serve
         ((500, "down"), 4, "no completion after 4 tries (HTTP 500: down)"),
         ("drop", 4, "RemoteProtocolError"),
         ((401, "bad key hush\x1b[2J"), 1, "bad key <secret>\\x1b[2J Set OPENAI_API_KEY"),
-        ((404, "no such model"), 1, "--model is a name that the server knows"),
+        ((404, "no such model"), 1, "the model has a name that the server knows"),
         ((400, "too long"), 1, "test.jsonl, line"),
         ((400, "top_k is unknown"), 1, "top_k is unknown"),
         ((200, '{"choices": [{"text": "", "finish_reason": "content_filter"}]}'), 4, "content_filter"),

@@ -28,15 +28,17 @@ class _TriedRow:
     """The grades of its right answers, in each form that is asked for."""
     graded: list[tuple[Episode, Grade]]
 
-    @property
-    def fault(self) -> str | None:
-        """Why the function cannot grade the row, if it cannot."""
+    def fault(self, paid_forms: set[int]) -> str | None:
+        """Return why the function cannot grade the row. `paid_forms` are those in which other rows' golds pay."""
         for _, grade in self.graded:
             if grade.failure and grade.score is None:
                 return grade.why
-        if any((grade.score or 0) > 0 for grade in self.right):
-            return None
-        return next((grade.why for grade in self.right if grade.failure == "error"), None)
+        errors = (grade for form, grade in enumerate(self.right) if form in paid_forms and grade.failure == "error")
+        return None if self.paid_forms else next((grade.why for grade in errors), None)
+
+    @property
+    def paid_forms(self) -> set[int]:
+        return {form for form, grade in enumerate(self.right) if (grade.score or 0) > 0}
 
 
 def try_function(
@@ -79,7 +81,8 @@ def _report_failures(entry: RewardEntry, rows: Sequence[_TriedRow], where: str, 
     graded = [pair for row in rows for pair in row.graded]
     grades = [grade for _, grade in graded]
     failures = [(episode, grade) for episode, grade in graded if grade.failure]
-    faulty = [f"{row.problem.place}: {row.fault}" for row in rows if row.fault]
+    paid_forms = {form for row in rows for form in row.paid_forms}
+    faulty = [f"{row.problem.place}: {why}" for row in rows if (why := row.fault(paid_forms))]
     if all(grade.failure in ("error", "outage", "time-out") for grade in grades):
         findings.add(f"{where}: it fails on every completion that was tried: {grades[0].why}. Fix the function.")
     elif all(grade.score is None for grade in grades):

@@ -6,7 +6,6 @@ import binascii
 import json
 import pickletools
 import re
-import warnings
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,6 +14,7 @@ from functools import lru_cache
 from typing import Any
 
 from rewardsmith.limits import UNPACKED_TESTS_BYTES
+from rewardsmith.programs.syntax import parsing
 from rewardsmith.programs.test_kinds import UngradableError
 
 _PACKED = re.compile(r"e[AFJN][A-Za-z0-9+/]{14,}={0,2}")
@@ -48,7 +48,7 @@ def load_literal(text: str) -> Any:
     with suppress(ValueError, RecursionError):
         return json.loads(text, parse_int=_parse_int)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with parsing():
             return ast.literal_eval(text.strip())
     except (SyntaxError, TypeError, RecursionError, MemoryError) as error:
         raise ValueError(str(error)) from None

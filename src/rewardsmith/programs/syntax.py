@@ -2,9 +2,10 @@
 
 import ast
 import symtable
+import threading
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from rewardsmith.programs.test_kinds import UngradableError
 
@@ -16,12 +17,20 @@ IMPORTS = (ast.Import, ast.ImportFrom)
 _MAY_BE_LITERAL = {ast.Constant, ast.UnaryOp, ast.List, ast.Tuple}
 _PARSER_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError)
 _LONGEST_PROGRAM = 200_000
+_PARSER = threading.RLock()
+
+
+@contextmanager
+def parsing() -> Iterator[None]:
+    """Let one thread parse at a time: in Python 3.11, two that build trees at once may raise SystemError."""
+    with _PARSER, warnings.catch_warnings(action="ignore"):  # Old tests are full of invalid escapes.
+        yield
 
 
 def parse(source: str) -> Block:
     """Return the source's statements, or raise UngradableError if it is not valid Python."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # Old tests are full of invalid escapes.
+        with parsing():
             return ast.parse(source).body
     except _PARSER_ERRORS as error:
         raise UngradableError(f"a test is not valid Python: {getattr(error, 'msg', error)}") from None
@@ -45,7 +54,7 @@ def compile_error(code: str) -> str | None:
     if len(code) > _LONGEST_PROGRAM:
         return "it is too long to be inspected"
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with parsing():
             compile(code, "main.py", "exec", dont_inherit=True)
     except _PARSER_ERRORS as error:
         return str(getattr(error, "msg", error))
@@ -134,7 +143,7 @@ def global_names(code: str) -> tuple[set[str], set[str]]:
 
 
 def _global_names(source: str) -> tuple[set[str], set[str]]:
-    with warnings.catch_warnings(action="ignore"):
+    with parsing():
         tables = [symtable.symtable(source, "main.py", "exec")]
     read = set()
     bound = set()

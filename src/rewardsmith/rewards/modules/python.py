@@ -48,7 +48,7 @@ class Python(Reward):
     """
 
     type = "python"
-    speed_options: ClassVar[set[str]] = {"threaded", "timeout_s"}
+    speed_options: ClassVar[set[str]] = {"threaded", "timeout_s", "has_gold"}
 
     function: Annotated[str, BeforeValidator(locate_function)]
     """`file.py:name` or `package.module:name`."""
