@@ -32,7 +32,9 @@ def test_it_installs_trains_and_then_works_with_the_hub_switched_off(tmp_path, o
     pinned = f"--no-compile --constraint {shlex.quote(str(ROOT / 'constraints.txt'))}"
     succeeded(run(f"pip install {pinned} {shlex.quote(source)}"))
     succeeded(run("rewardsmith init quickstart"))
-    assert "Held-out accuracy on 4 prompts" in succeeded(run(f"rewardsmith train --config recipe.yaml {FEW}")).stdout
+    assert (
+        "Held-out accuracy on 4 of 64 prompts" in succeeded(run(f"rewardsmith train --config recipe.yaml {FEW}")).stdout
+    )
 
     for command in (
         f"accelerate launch train_grpo.py --config recipe.yaml {FEW} --max_steps 3",

@@ -71,7 +71,7 @@ def test_the_recipes_seed_decides_the_samples(evaluate, endpoint):
 
 def test_a_name_that_it_does_not_serve_is_refused(cli, tiny_recipe, endpoint):
     status, _, err = cli("eval", "--config", tiny_recipe(), *endpoint[:2], "--model", "other")
-    assert (status, "--model is a name that the server knows" in err, '{"' in err) == (1, True, False), err
+    assert (status, "the model has a name that the server knows" in err, '{"' in err) == (1, True, False), err
 
 
 def test_filter_goes_on_past_a_prompt_that_is_too_long(cli, tiny_recipe, endpoint, write, tmp_path):
