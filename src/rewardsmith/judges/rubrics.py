@@ -1,13 +1,13 @@
 """Read a rubric, in the forms that recipes and public data sets give it, and score a response on it."""
 
-import ast
-import json
 import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+
+from rewardsmith.programs.cells import load_literal
 
 _TEXT_KEYS = ("criterion", "description", "text", "requirement", "title")
 _WEIGHT_KEYS = ("weight", "points", "score")
@@ -67,9 +67,8 @@ def _items_of_text(text: str) -> Sequence[object]:
     if text.lower() in _BLANKS:
         return []
     if _STRUCTURED.match(text):
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError):
-                return _items_of(parse(text))
+        with suppress(ValueError):
+            return _items_of(load_literal(text))
         raise ValueError(f"the rubric {text!r:.60} looks like JSON, but is not valid JSON")
     heading, *bullets = (part.strip() for part in _BULLET.split(text))
     if not bullets:

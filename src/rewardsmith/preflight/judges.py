@@ -22,7 +22,7 @@ def try_judges(recipe: Recipe, problems: Problems, completions: int, findings: F
         applicable = problems.with_tasks(entry.applies_to)[:_ROWS_FOR_AN_ESTIMATE]
         if not applicable:
             continue
-        share = max(sum(entry.applies_to(problem.load().task) for problem in sample), 1) / len(sample)
+        share = max(len(sample.with_tasks(entry.applies_to)), 1) / len(sample)
         try:
             loaded = [problem.load() for problem in applicable]
             findings.facts += _try_judge(recipe, entry, loaded, round(share * completions))

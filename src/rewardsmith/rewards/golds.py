@@ -1,6 +1,5 @@
 """The base classes of the rewards that compare an answer with its row's gold."""
 
-import ast
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,6 +12,7 @@ from rewardsmith.answers.kinds import Gold, read_gold, spellings
 from rewardsmith.answers.matching import match_answers
 from rewardsmith.answers.verdicts import Verdict
 from rewardsmith.episodes import Episode, Row
+from rewardsmith.programs.cells import load_literal
 from rewardsmith.rewards.base import Columns, Reward
 
 
@@ -47,8 +47,8 @@ class GoldReward(Reward):
 def aliases_in(gold: object) -> list[str]:
     """Return the texts that a gold allows. A list of texts holds alternatives, and any other value is one answer."""
     if isinstance(gold, str) and gold.startswith(("['", '["')):
-        with suppress(ValueError, SyntaxError, TypeError):  # A CSV file holds a list as text.
-            gold = ast.literal_eval(gold)
+        with suppress(ValueError):  # A CSV file holds a list as text.
+            gold = load_literal(gold)
     if isinstance(gold, Mapping):  # As in TriviaQA, SQuAD and Search-R1.
         gold = next((gold[key] for key in ("aliases", "text", "target") if isinstance(gold.get(key), list)), gold)
     if isinstance(gold, list | tuple) and all(isinstance(alias, str) for alias in gold):
