@@ -217,3 +217,10 @@ def test_a_users_prompt_may_name_columns_and_hold_json(score, judge):
 def test_a_faulty_recipe_is_refused(score, judge, keys, message):
     with pytest.raises(InputError, match=message):
         score({"j": judge.keys(**keys)}, *rows("Ford"))
+
+
+def test_a_row_that_is_too_long_by_itself_is_no_fault_of_its_completions(score, judge):
+    too_long = error(400, "The maximum context length is 64 tokens.")
+    judge.server.fault = lambda request: too_long if len(request["messages"][0]["content"]) > 2000 else None
+    scores = score({"j": judge.keys()}, *rows("Ford", prompt="Who? " * 500), *rows("Ford " * 500, "Ford"))
+    assert rewards_of(scores) == [None, 0, 0]

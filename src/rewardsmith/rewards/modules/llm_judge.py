@@ -113,10 +113,28 @@ class LlmJudge(JudgeReward, GoldReward):
             if not settled[index]
         }
         verdicts = self.verdicts([question for questions in asked.values() for question in questions], context)
-        return [
+        grades = [
             grade or self._grade_of(episodes[index].row, [verdicts[question] for question in asked[index]])
             for index, grade in enumerate(settled)
         ]
+        return self._without_blame_for_long_rows(episodes, grades, context)
+
+    def _without_blame_for_long_rows(
+        self, episodes: Sequence[Episode], grades: list[Grade], context: Context
+    ) -> list[Grade]:
+        """Leave a completion ungraded if its row is too long for the judge even with the shortest response."""
+        shortest = {
+            index: self._questions(episodes[index].problem, ".")
+            for index, grade in enumerate(grades)
+            if grade.verdict == "too long"
+        }
+        if not shortest:
+            return grades
+        verdicts = self.verdicts([question for questions in shortest.values() for question in questions], context)
+        for index, questions in shortest.items():
+            if any(verdicts[question].outcome == "too long" for question in questions):
+                grades[index] = Grade(None, "the row alone is too long for the judge")
+        return grades
 
     def _without_a_call(self, episode: Episode) -> Grade | None:
         completion = episode.completion
