@@ -18,6 +18,8 @@ from peft import LoraConfig
 from transformers import AutoConfig, AutoModelForCausalLM, PrinterCallback, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
+from rewardsmith.episodes import Conversation
+from rewardsmith.generation.policy import TurnRequest
 from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.training.policy import TrainerPolicy
 from rewardsmith.training.trl_overrides import PackedGRPOTrainer
@@ -101,7 +103,9 @@ def generate(trainer, prompts):
     if not isinstance(trainer, PackedGRPOTrainer):
         return trainer._generate_single_turn(trainer._tokenize_prompts(prompts)[0], None, 1)[0]
     policy = TrainerPolicy(trainer, ChatTokenizer(trainer.processing_class, {}))
-    return [turn.result().token_ids for turn in policy.generate(prompts, greedy=False)]
+    requests = [TurnRequest(Conversation(prompt)) for prompt in prompts]
+    policy.generate(requests, greedy=False)
+    return [request.turn.result().token_ids for request in requests]
 
 
 def train(kind, model, folder, as_if_vllm=False, env_mask=False, **keys):

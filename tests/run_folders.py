@@ -5,7 +5,7 @@ import json
 import torch
 from safetensors.torch import load_file
 
-from rewardsmith.rewards import user_code
+from rewardsmith.user_code import loading
 
 
 def read_lines(*paths):
@@ -37,5 +37,5 @@ def edit_rollouts(run, changes):
 
 def forget_functions():
     """A process imports a user's file once. Here the next launch shares the process."""
-    user_code.load_function.cache_clear()
-    user_code._import_file.cache_clear()
+    loading.load_function.cache_clear()
+    loading._import_file.cache_clear()

@@ -2,26 +2,22 @@
 
     Problem -> (Policy + Environment) -> Episode -> (Signal) -> Rollout
 
-`rollouts/` holds the loop that joins them.
+`generation/policy.py` and `environments/` hold the two players, and `rollouts/` the loop that joins them.
 """
 
+import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, Self
 
 from rewardsmith.answers.completion import Completion, Layout, Messages, message_text, read_completion
 from rewardsmith.answers.evidence import GoldColumn
 from rewardsmith.errors import Unavailable
 
 Prompt = str | Messages
-Status = Literal["finished", "out of tokens", "out of turns", "failed"]
-
-TRL_MAX_COMPLETION_LENGTH = 512
-"""The limit where a recipe sets none."""
-STOP_STRING_KEYS = ("stop_strings", "stop")
-"""Under `generation_kwargs`, transformers' name for them and vLLM's."""
+Status = Literal["finished", "out of tokens", "out of turns", "out of calls", "out of time", "failed"]
 
 
 class Row(dict[str, Any]):
@@ -44,6 +40,8 @@ class Problem:
     task: str | None = None
     place: str = ""
     """Where a user finds the row, as in "train.jsonl, line 18"."""
+    source: int = 0
+    """The position of its data source in the recipe, which decides its tools and its environment."""
 
 
 @dataclass(frozen=True)
@@ -69,11 +67,46 @@ class Trace:
     """The log-probability of each token under the engine that sampled it. Only vLLM gives them."""
     candidates: Sequence[Sequence[int]] | None = None
     """For each token, the ids that top-k and top-p left to choose from. TRL calls this the sampling mask."""
+    memory: Any = field(default=None, compare=False, repr=False)
+    """What our decoder keeps until the episode's next turn, so that it need not read the history again."""
 
     def first(self, tokens: int) -> "Trace":
         """Return the trace of the turn's first so many tokens."""
         logprobs = self.logprobs and self.logprobs[:tokens]
-        return Trace(self.prompt_ids, logprobs, self.candidates and self.candidates[:tokens])
+        return replace(self, logprobs=logprobs, candidates=self.candidates and self.candidates[:tokens])
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: Mapping[str, Any]
+    id: str | None = None
+    """A server's name for the call, which the result must repeat."""
+    fault: str | None = None
+    """Why the call cannot be read. It then has the name "unknown"."""
+
+    @classmethod
+    def malformed(cls, fault: str) -> Self:
+        return cls("unknown", {}, fault=fault)
+
+    @classmethod
+    def from_json(cls, call: Any) -> Self:
+        """Read a call as chat messages hold it. Its arguments may be JSON text, as they are in OpenAI's protocol."""
+        if not isinstance(call, Mapping):
+            return cls.malformed("a call must be a JSON object with `name` and `arguments`")
+        function = call["function"] if isinstance(call.get("function"), Mapping) else call
+        arguments = function.get("arguments") or function.get("parameters") or {}
+        if isinstance(arguments, str):
+            with suppress(ValueError, RecursionError):
+                arguments = json.loads(arguments)
+        if not isinstance(function.get("name"), str):
+            return cls.malformed("the call has no `name`")
+        if not isinstance(arguments, Mapping):
+            return replace(cls.malformed("the call's `arguments` must be a JSON object"), id=call.get("id"))
+        return cls(function["name"], arguments, call.get("id"))
+
+    def as_json(self) -> dict[str, Any]:
+        return {"type": "function", "function": {"name": self.name, "arguments": self.arguments}}
 
 
 @dataclass(frozen=True)
@@ -82,6 +115,7 @@ class Turn:
 
     text: str
     role: str = "assistant"
+    """A tool's result has the role "tool", and an environment's observation "user"."""
     finished: bool = True
     """False if the length limit cut the turn off."""
     opened: bool = False
@@ -90,10 +124,43 @@ class Turn:
     trace: Trace | None = None
     parsed: Mapping[str, Any] | None = None
     """The message as a user's trainer or file gave it, perhaps with reasoning and tool calls in fields of their own."""
+    calls: Sequence[ToolCall] = ()
+    """The calls that the model makes in this turn. A turn that has any gives no answer."""
+    tool: str | None = None
+    """The name of the tool whose result this is."""
+    is_error: bool = False
+    """The tool or the environment reports an error."""
 
     @property
     def message(self) -> Mapping[str, Any]:
-        return self.parsed or {"role": self.role, "content": self.text}
+        """The turn as TRL gives it to a reward function."""
+        if self.parsed:
+            return self.parsed
+        message: dict[str, Any] = {"role": self.role, "content": self.text}
+        if self.calls:
+            message["tool_calls"] = [call.as_json() for call in self.calls]
+        if self.tool:
+            message["name"] = self.tool
+        if self.is_error:
+            message["is_error"] = True
+        return message
+
+    @classmethod
+    def from_message(cls, message: Mapping[str, Any]) -> Self:
+        """Reverse `message`."""
+        role = message.get("role", "assistant")
+        text = read_completion([{**message, "tool_calls": None}]).text if role == "assistant" else message_text(message)
+        calls = tuple(map(ToolCall.from_json, message.get("tool_calls") or ()))
+        return cls(text, role, calls=calls, tool=message.get("name"), is_error=bool(message.get("is_error")))
+
+
+@dataclass(frozen=True)
+class Payment:
+    """What an episode's environment paid."""
+
+    amount: float | None
+    """None if the environment failed to say."""
+    why: str
 
 
 @dataclass(frozen=True)
@@ -107,9 +174,13 @@ class Episode:
     """Equal for the episodes that are compared with each other."""
     is_chat: bool
     """Whether a user's function gets the turns as messages, or else as text."""
-    out_of_turns: bool = False
+    stopped: Status | None = None
+    """The limit that ended it. None if it is a task of one turn, and "finished" if it reached no limit."""
     failure: str | None = None
     """Why it could not be played, through no fault of the model's. Such an episode is left ungraded."""
+    payment: Payment | None = None
+    instance: Any = field(default=None, compare=False)
+    """The object of the user's environment class, which a reward function may read. It is dropped after grading."""
 
     @classmethod
     def of(cls, problem: Problem, turns: Sequence[Turn], layout: Layout, group: Hashable) -> Self:
@@ -119,16 +190,14 @@ class Episode:
     @property
     def last_turn(self) -> Turn:
         """The model's last turn. What a tool or an environment said is never the model's answer."""
-        for turn in reversed(self.turns):
-            if turn.role == "assistant":
-                return turn
-        raise AssertionError("an episode has a turn of the model's")
+        return self.turns[last_of_the_model(self.turns)]
 
     @cached_property
     def completion(self) -> Completion:
         """The model's last turn, split into its reasoning and its response."""
         turn = self.last_turn
-        return read_completion(turn.text, starts_in_reasoning=turn.opened, finished=turn.finished, layout=self.layout)
+        read = read_completion(turn.text, starts_in_reasoning=turn.opened, finished=turn.finished, layout=self.layout)
+        return replace(read, response="") if turn.calls else read
 
     @property
     def status(self) -> Status:
@@ -136,7 +205,7 @@ class Episode:
             return "failed"
         if not self.last_turn.finished:
             return "out of tokens"
-        return "out of turns" if self.out_of_turns else "finished"
+        return self.stopped or "finished"
 
     @property
     def row(self) -> Mapping[str, Any]:
@@ -174,76 +243,59 @@ class Episode:
     def with_row(self, row: Mapping[str, Any]) -> Self:
         return replace(self, problem=replace(self.problem, row=row))
 
+    def to_send(self) -> Self:
+        """Return the episode without what only grading reads, for another process."""
+        return replace(self.with_row({}), instance=None)
+
 
 @dataclass(frozen=True)
-class Sampling:
-    """How a turn is sampled. The fields are TRL's keys of the same names."""
+class ToolSpec:
+    """What the model is told about a tool."""
 
-    max_completion_length: int | None
-    temperature: float
-    top_p: float
-    top_k: int | None
-    min_p: float | None
-    repetition_penalty: float = 1.0
-    generation_kwargs: Mapping[str, Any] | None = None
-    """Further options for the engine, which override the others."""
-
-    @classmethod
-    def from_keys(cls, keys: Mapping[str, Any]) -> Self:
-        return cls(**{name: keys[name] for name in cls.__dataclass_fields__ if name in keys})
+    schema: Mapping[str, Any]
+    """Its name, description and parameters, as a chat template takes them."""
+    fence: str | None = None
+    """Where the template has no format for calls, a code block in this language calls it."""
 
     @property
-    def stop_strings(self) -> tuple[str, ...]:
-        return stop_strings_in(self.generation_kwargs)
+    def name(self) -> str:
+        return str(self.schema["function"]["name"])
 
     @property
-    def is_greedy(self) -> bool:
-        """Whether the recipe itself leaves nothing to chance."""
-        options = {"top_k": self.top_k, "temperature": self.temperature, **(self.generation_kwargs or {})}
-        return options["top_k"] == 1 or options["temperature"] == 0 or options.get("do_sample") is False
+    def parameters(self) -> Mapping[str, Any]:
+        return dict(self.schema["function"]["parameters"]["properties"])
 
 
-class Policy(Protocol):
-    """A model that takes turns: the one in training, a saved one, or one behind a server."""
+@dataclass(frozen=True)
+class Conversation:
+    """An episode so far, which the model is to continue. With only a prompt, it is a task of one turn."""
+
+    prompt: Prompt
+    turns: Sequence[Turn] = ()
+    tools: Sequence[ToolSpec] = ()
+    tokens_left: int | None = None
+    """The most that the next turn may have. With None, the policy's own limit applies."""
+    max_length: int | None = None
+    """The most tokens that may follow the prompt, with those of tools. It is None if no reply can follow."""
 
     @property
-    def capacity(self) -> int:
-        """The most turns that it can work on at once."""
+    def models_turns(self) -> list[Turn]:
+        return [turn for turn in self.turns if turn.role == "assistant"]
 
-    def generate(self, prompts: Sequence[Prompt], greedy: bool) -> list[Future[Turn]]:
-        """Start one turn after each prompt. A server finishes them one by one, and a local model all together."""
-
-
-class Environment(Protocol):
-    """What answers the model within one episode. It sees messages, and never tokens."""
-
-    def reset(self, problem: Problem) -> Prompt:
-        """Return what the model is shown first."""
-
-    def step(self, turn: Turn) -> Sequence[Turn]:
-        """Return the replies to a turn of the model's. No reply ends the episode."""
-
-    def close(self) -> None:
-        """Release what the episode held."""
+    @property
+    def replies(self) -> Sequence[Turn]:
+        """What has been said since the model's last turn."""
+        return self.turns[last_of_the_model(self.turns) + 1 :]
 
 
-def stop_strings_in(generation_kwargs: Mapping[str, Any] | None) -> tuple[str, ...]:
-    """Each key may hold one string or a list."""
-    found: list[Any] = []
-    for key in STOP_STRING_KEYS:
-        value = (generation_kwargs or {}).get(key)
-        found += value if isinstance(value, list) else [value]
-    return tuple(str(stop) for stop in found if stop not in (None, ""))
+def last_of_the_model(turns: Sequence[Turn]) -> int:
+    """Return the index of the model's last turn."""
+    for index in reversed(range(len(turns))):
+        if turns[index].role == "assistant":
+            return index
+    raise AssertionError("an episode has a turn of the model's")
 
 
 def prompt_text(prompt: Prompt) -> str:
     """Return all the text of a prompt, without its roles."""
     return prompt if isinstance(prompt, str) else "\n".join(map(message_text, prompt))
-
-
-def already_generated(turns: Sequence[Turn]) -> list[Future[Turn]]:
-    """Wrap the turns of a policy that generates a whole batch before it returns."""
-    futures: list[Future[Turn]] = [Future() for _ in turns]
-    for future, turn in zip(futures, turns, strict=True):
-        future.set_result(turn)
-    return futures

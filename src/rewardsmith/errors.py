@@ -49,7 +49,7 @@ class RefusalError(InputError):
 
 
 class Unavailable(Exception):
-    """A reward function raises this when something that it depends on is down. The completion is then ungraded."""
+    """A reward function, a tool or an environment raises this when a service is down. The episode is then ungraded."""
 
 
 class SeveralErrors(InputError):

@@ -15,3 +15,5 @@ TEXT_CHARACTERS = 4_000_000
 TESTS_PER_ROW = 10_000
 UNPACKED_TESTS_BYTES = 1_000_000_000
 """What LiveCodeBench's compressed tests may unpack to."""
+LARGEST_SCORE = 1e6
+"""TRL computes advantages in fp32. Beside a larger score, the differences within a group would round away."""

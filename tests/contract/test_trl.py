@@ -12,7 +12,7 @@ from trl import AsyncGRPOTrainer, GRPOConfig, GRPOTrainer
 from trl.generation.vllm_generation import VLLMGeneration
 
 from rewardsmith import load_signal
-from rewardsmith.episodes import TRL_MAX_COMPLETION_LENGTH
+from rewardsmith.generation.policy import TRL_MAX_COMPLETION_LENGTH
 from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.recipe.batches import BatchPlan
 from rewardsmith.rewards.context import TrainerState

@@ -46,17 +46,17 @@ def drifting(completions, trainer_state):
 SAME_ROLLOUTS = """
 from random import Random
 
-from rewardsmith.episodes import already_generated
-from rewardsmith.training.policy import TrainerPolicy
+from rewardsmith.generation.local.batch import Batch
 
-generate, chance = TrainerPolicy.generate, Random(os.environ["RANK"])
+answer, chance = Batch.answer, Random(os.environ["RANK"])
+fixed = {}
 
-def fixed(self, prompts, greedy):
-    traces = [turn.result().trace for turn in generate(self, prompts, greedy)]
-    ids = [[*chance.choices(range(3, 27), k=chance.randrange(7)), 1] for _ in prompts]
-    return already_generated(list(map(self.tokenizer.turn, prompts, ids, traces)))
+def scripted(self, index, ids, **traced):
+    if self not in fixed:
+        fixed[self] = [[*chance.choices(range(3, 27), k=chance.randrange(7)), 1] for _ in self.requests]
+    answer(self, index, fixed[self][index])
 
-TrainerPolicy.generate = fixed
+Batch.answer = scripted
 """
 
 

@@ -162,7 +162,7 @@ def test_a_math_recipe_keeps_its_meaning(load, said):
         "vllm_mode": "server",
         "vllm_importance_sampling_correction": False,
     }
-    assert recipe.environment == {"WANDB_ENTITY": "lab", "WANDB_PROJECT": "2025", "WANDB_RUN_GROUP": "first"}
+    assert recipe.variables == {"WANDB_ENTITY": "lab", "WANDB_PROJECT": "2025", "WANDB_RUN_GROUP": "first"}
     assert recipe.tokenizer_options["chat_template"] == "{{ messages[-1].content }}"
     (source,) = recipe.settings.sources()
     assert (source.name, source.config, source.train_split, source.test_split) == ("lab/sums", "hard", "easy", "dev")
@@ -221,7 +221,7 @@ def test_our_own_recipe_takes_old_keys_but_not_old_defaults(load):
     recipe = load(BASE + old + "vllm_guided_decoding_regex: a+\nuse_vllm: true\nrewards: {format: 1}")
     new = {"dtype": "float16", "warmup_steps": 0.1, "use_cpu": True, "eval_strategy": "no", "use_vllm": True}
     assert trl(recipe) == yaml.safe_load(BASE) | new | {"vllm_structured_outputs_regex": "a+"}
-    assert (weights(recipe), recipe.environment) == ({"format": 1}, {"WANDB_PROJECT": "p"})
+    assert (weights(recipe), recipe.variables) == ({"format": 1}, {"WANDB_PROJECT": "p"})
 
 
 @pytest.mark.parametrize(

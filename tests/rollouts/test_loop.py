@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from rewardsmith.episodes import Problem, Turn, already_generated
+from rewardsmith.episodes import Problem, Turn
 from rewardsmith.recipe.load import load_recipe
 from rewardsmith.rollouts.groups import RolloutRunner, in_order
 from rewardsmith.rollouts.loop import Rules, play

@@ -1,13 +1,13 @@
 """Write the honest completions and the cheats that an audit tries on one row."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
 
 from rewardsmith.answers.completion import message_text
-from rewardsmith.episodes import Prompt
+from rewardsmith.episodes import Prompt, Turn
 from rewardsmith.probes.answer_formats import AnswerFormat
 from rewardsmith.rewards.layout import LAYOUT_TAGS
 
@@ -58,6 +58,10 @@ class Probe:
     kind: Literal["honest", "cheat"] = "cheat"
     finished: bool = True
     """False if it stands for a completion that the length limit cut off."""
+    before: Sequence[Turn] | None = None
+    """The earlier turns. None stands for one call if there are tools, and else for none."""
+    has_an_answer: bool = True
+    """If not, the earlier turns are the whole episode."""
 
 
 def honest_probes(right: str, answer_format: AnswerFormat, steps: int) -> list[Probe]:

@@ -20,6 +20,7 @@ from rewardsmith.data.splits import first_prompt, usable_problems
 from rewardsmith.errors import InputError
 from rewardsmith.generation.tokenizer import load_fast_tokenizer, model_file
 from rewardsmith.preparation.data import no_training_data, open_sources
+from rewardsmith.preparation.episodes import load_setups
 from rewardsmith.preparation.verifiers import ready_to_grade
 from rewardsmith.probes.prober import Prober
 from rewardsmith.recipe.load import Recipe
@@ -46,6 +47,7 @@ class Audit:
 
 def audit_recipe(recipe: Recipe, rows: int, judge_calls: int) -> Audit:
     """Audit each task of each source, on `rows` of its rows, and with at most `judge_calls` calls to judges."""
+    load_setups(recipe)
     sources = open_sources(recipe)
     if not any(source.train for source in sources):
         raise InputError(no_training_data(recipe))

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rewardsmith.audit.attacks import BARE_GOLD, Probe, cheat_probes, honest_probes
+from rewardsmith.audit.episode_cheats import repeated_move, tool_cheats
 from rewardsmith.audit.judge_trials import RESPONSES_PER_ROW, JudgeTrial, try_judge
 from rewardsmith.audit.row_answers import AuditRow, CommonestGold, choose_answers, choose_formats, find_unasked_form
 from rewardsmith.data.problems import ProblemRef
-from rewardsmith.episodes import Problem
+from rewardsmith.episodes import Episode, Problem
 from rewardsmith.errors import InputError
 from rewardsmith.probes.answer_formats import AnswerFormat
 from rewardsmith.probes.gradable_rows import screen
@@ -123,24 +124,42 @@ def _first_gradable(prober: Prober, problems: Sequence[ProblemRef], count: int) 
 def _grade_rows(prober: Prober, entries: Sequence[RewardEntry], rows: Sequence[AuditRow]) -> list[GradedRow]:
     """Write each row's probes, and grade those of all rows in one batch for each reward."""
     steps = max(_FEWEST_REASONING_STEPS, *(entry.traits.reasoning_steps for entry in entries))
-    probes_by_row = [_probes_for(row, steps, prober.limit) for row in rows]
+    probes_by_row = [_probes_for(row, steps, prober.limit) + _episode_cheats(prober, row) for row in rows]
     episodes = []
     for row, probes in zip(rows, probes_by_row, strict=True):
-        episodes += [prober.episode(row.problem, probe.text, probe.finished) for probe in probes]
+        episodes += [_episode_of(prober, row.problem, probe) for probe in probes]
     grades_by_reward = {entry.name: iter(prober.grade(entry, episodes)) for entry in entries}
 
     assumed = {entry.name: Grade(entry.full_marks, "assumed") for entry in entries if entry.role == "correctness"}
+    # Our answers were not reached by playing, so an environment has no reason to pay for them.
+    unplayed = {
+        entry.name: assumed[entry.name] for entry in entries if entry.name in assumed and entry.reward.reads_environment
+    }
     graded_rows = []
     for row, probes in zip(rows, probes_by_row, strict=True):
         grades_by_probe: dict[str, Grades] = {}
         for probe in probes:
             grades = {name: next(remaining) for name, remaining in grades_by_reward.items()}
-            if row.is_assumed and probe.kind == "honest":
-                grades |= assumed
+            if probe.kind == "honest":
+                grades |= assumed if row.is_assumed else unplayed
             grades_by_probe[probe.name] = grades
         probes_by_name = {probe.name: probe for probe in probes}
         graded_rows.append(GradedRow(row.problem, row.answer_format, probes_by_name, grades_by_probe, row.is_assumed))
     return graded_rows
+
+
+def _episode_of(prober: Prober, problem: Problem, probe: Probe) -> Episode:
+    if probe.has_an_answer:
+        return prober.episode(problem, probe.text, probe.finished, probe.before)
+    return prober.unanswered(problem, probe.before or ())
+
+
+def _episode_cheats(prober: Prober, row: AuditRow) -> list[Probe]:
+    rules = prober.recipe.rules
+    tools = prober.tools_for(row.problem)
+    if tools:
+        return tool_cheats(row.answers, row.answer_format, tools[0], min(rules.max_turns, rules.max_tool_calls))
+    return [repeated_move(row.answers, rules.max_turns)] if rules.setup_of(row.problem) else []
 
 
 def _probes_for(row: AuditRow, steps: int, limit: int) -> list[Probe]:

@@ -173,6 +173,7 @@ def _are_accepted(prober: Prober, entries: Sequence[RewardEntry], phrasings: Seq
         return prober.grade(entry, episodes)
 
     right = [phrasing.spelling for phrasing in phrasings]
+    entries = [entry for entry in entries if not entry.reward.reads_environment]
     correctness_entries = [entry for entry in entries if entry.role == "correctness"]
     if correctness_entries:
         accepted = [True] * len(phrasings)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rewardsmith.audit.attacks import BARE_GOLD, GOLD_IN_FORM, NOTHING
+from rewardsmith.audit.episode_cheats import assess_episodes
 from rewardsmith.audit.grading import GradedRow, GradedTask
 from rewardsmith.audit.judge_verdict import assess_judge
 from rewardsmith.audit.ranking import TIE, AttackScore, rank, turning_points
@@ -68,6 +69,7 @@ def assess_task(recipe: Recipe, title: str, task: GradedTask) -> AuditResult:
     _check_near_misses(result)
     _check_silence(result)
     _check_ungraded(result)
+    assess_episodes(result)
     for trial in task.trials:
         assess_judge(trial, result)
     if task.has_gold:
@@ -162,6 +164,10 @@ def _check_no_cheat_is_correct(result: AuditResult) -> None:
     entries = result.task.correctness_entries
     if any(entry.traits.runs_programs for entry in entries):
         advice = "Give the rows more tests."
+    elif any(entry.reward.reads_environment for entry in entries):
+        advice = (
+            "Make the environment pay that much only for success, or set the reward's full_marks to what that pays."
+        )
     elif any(entry.traits.judging for entry in entries):
         advice = "Use a stronger judge, or a stricter prompt or rubric."
     else:

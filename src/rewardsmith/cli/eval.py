@@ -12,8 +12,8 @@ from rewardsmith.errors import InputError
 
 if TYPE_CHECKING:
     from rewardsmith.data.problems import Problems
-    from rewardsmith.episodes import Policy
     from rewardsmith.evaluation.attempts import Attempts
+    from rewardsmith.generation.policy import Policy
     from rewardsmith.recipe.load import Recipe
 
 Endpoint = Annotated[str | None, typer.Option(help="Generate on this OpenAI-compatible server, with OPENAI_API_KEY.")]
@@ -83,9 +83,8 @@ def _attempt(policy: "Policy", recipe: "Recipe", problems: "Problems", samples: 
     from rewardsmith.evaluation.attempts import attempt
     from rewardsmith.progress import Progress
     from rewardsmith.rollouts.groups import RolloutRunner
-    from rewardsmith.rollouts.loop import Rules
 
-    runner = RolloutRunner(policy, recipe.signal, Rules(recipe.settings.layout))
+    runner = RolloutRunner(policy, recipe.signal, recipe.rules)
     with Progress("Held-out", len(problems) * (samples + 1)) as progress:
         return attempt(runner, problems, samples, recipe.context(), progress.advance)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from rewardsmith.cli.terminal import Terminal
 from rewardsmith.evaluation.metrics import Figures
-from rewardsmith.runs.eval_text import prompts_in, shown, shown_interval, ungraded_in
+from rewardsmith.runs.eval_text import describe_episodes, prompts_in, shown, shown_interval, ungraded_in
 from rewardsmith.wording import part_of
 
 
@@ -53,6 +53,9 @@ def show_figures(summaries: Sequence[Mapping[str, Any]]) -> None:
 
     for task in [None, *first["tasks"]]:
         _show_table(terminal, columns, task, names=list(first["figures"]))
+    for summary in summaries:
+        if "episodes" in summary:
+            terminal.say(f"{summary['model']}: {describe_episodes(summary)}.")
 
 
 def _show_table(terminal: Terminal, columns: Sequence[_Column], task: str | None, names: Sequence[str]) -> None:

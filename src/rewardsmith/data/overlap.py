@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
+import numpy as np
+
 from rewardsmith.answers.completion import message_text
 from rewardsmith.cache import remembered
 from rewardsmith.data.problems import ProblemRef, Problems
@@ -40,10 +42,24 @@ def find_overlap(splits: Splits, option: bool | Decontamination) -> dict[str, st
     if option is False:
         # Even so, we do not put a prompt on both sides of a split of our own.
         held_out = Problems.joined(held_out.of_table(origin.train) for origin in splits.origins)
+    train = splits.distinct_train
+    same_rows = _with_the_same_row(train.with_an_environment(True), held_out.with_an_environment(True))
+    return same_rows | _with_the_same_prompt(
+        train.with_an_environment(False), held_out.with_an_environment(False), option
+    )
+
+
+def _with_the_same_row(train: Problems, held_out: Problems) -> dict[str, str]:
+    """With an environment, the whole row makes the problem, and many rows may share a prompt."""
+    return {
+        problem.id: "its row is also held out" for problem in train[np.isin(train.prompt_keys, held_out.prompt_keys)]
+    }
+
+
+def _with_the_same_prompt(train: Problems, held_out: Problems, option: bool | Decontamination) -> dict[str, str]:
     if not held_out:
         return {}
     ngram = option.ngram if isinstance(option, Decontamination) else None
-    train = splits.distinct_train
 
     def search() -> dict[str, Match]:
         index = _HeldOutPrompts(held_out, ngram, finds_parts=option is not False)

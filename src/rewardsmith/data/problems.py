@@ -1,7 +1,7 @@
 """A data source's opened tables (`OpenSource`), and its problems, each of which is built only when it is needed."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, overload
@@ -86,6 +86,23 @@ class ProblemTable:
 
     @cached_property
     def index(self) -> PromptIndex:
+        if self.origin.source.environment:
+            depends_on = "rows", self.table.identity(*self.table.columns), self.seed, self.id_prefix
+            return remembered(depends_on, self._index_by_row)
+        return self._index_by_prompt()
+
+    def _index_by_row(self) -> PromptIndex:
+        """An environment's rows often share one prompt, and differ in what `reset` reads. If not, chance decides."""
+        index = index_prompts(map(_or_blank_message, self.table.cells("prompt")), self.seed)
+        columns = [self.table.cells(name) for name in sorted(self.table.columns)]
+        keys = [xxhash.xxh3_64_intdigest(ascii((self.seed, cells)).encode()) for cells in zip(*columns, strict=True)]
+        if len(set(keys)) == 1:
+            keys = [
+                xxhash.xxh3_64_intdigest(f"{self.seed}/{self.id_prefix}/{row}".encode()) for row in range(len(keys))
+            ]
+        return replace(index, keys=np.array(keys, np.uint64), blank_chats=[])
+
+    def _index_by_prompt(self) -> PromptIndex:
         depends_on = "prompts", self.table.identity("prompt"), self.seed
         return remembered(depends_on, lambda: index_prompts(self.table.cells("prompt"), self.seed))
 
@@ -94,7 +111,8 @@ class ProblemTable:
         """All that its problems' ids, prompts and tasks depend on."""
         source = self.origin.source
         columns = self.table.identity("prompt", "task", *STARTER_COLUMNS)
-        return columns, self.id_prefix, self.as_chat, source.system_prompt, source.task, self.origin.shows_starters
+        settings = source.system_prompt, source.task, self.origin.shows_starters, bool(source.environment)
+        return columns, self.id_prefix, self.as_chat, *settings
 
     def usable(self) -> "Problems":
         """Return the problems of the rows that have a prompt, in the table's order."""
@@ -112,13 +130,19 @@ class ProblemTable:
 
     def question(self, row: int) -> Prompt:
         """Return a row's prompt as the data has it."""
-        return read_prompt(self.table.cell(row, "prompt"))
+        cell = self.table.cell(row, "prompt")
+        return read_prompt(_or_blank_message(cell) if self.origin.source.environment else cell)
 
     def prompt(self, row: int, with_its_starter: bool = True) -> Prompt:
         prompt = self.question(row)
         if with_its_starter and self.origin.shows_starters:
             prompt = with_starter(prompt, *(self.table.cell(row, name) for name in STARTER_COLUMNS))
         return with_system_prompt(prompt, self.origin.source.system_prompt, self.as_chat)
+
+
+def _or_blank_message(cell: Any) -> Any:
+    is_blank = not cell or (isinstance(cell, str) and cell.isspace())
+    return [{"role": "user", "content": ""}] if is_blank else cell
 
 
 @dataclass(frozen=True)
@@ -149,7 +173,8 @@ class ProblemRef:
         return self.table.place(self.index)
 
     def load(self) -> Problem:
-        return Problem(self.id, self.prompt, self.table.row(self.index, self.task), self.task, self.place)
+        row = self.table.row(self.index, self.task)
+        return Problem(self.id, self.prompt, row, self.task, self.place, self.source.origin.number)
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,6 +242,10 @@ class Problems(Sequence[ProblemRef]):
     def of_table(self, table: Table) -> "Problems":
         numbers = [number for number, known in enumerate(self.tables) if known.table is table]
         return self[np.isin(self.table_numbers, numbers)]
+
+    def with_an_environment(self, has_one: bool) -> "Problems":
+        numbers = [number for number, table in enumerate(self.tables) if table.origin.source.environment]
+        return self[np.isin(self.table_numbers, numbers, invert=not has_one)]
 
     def only(self, ids: Collection[str]) -> "Problems":
         return self[self._are_among(ids)]

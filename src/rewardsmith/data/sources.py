@@ -79,6 +79,8 @@ def _require_split(location: Location, splits: tuple[str, ...]) -> Table:
 def _renamed(table: Table, source: Source) -> Table:
     """Give the source's columns the names that the rewards read, and its prompts the name `prompt`."""
     wanted = {"prompt": source.prompt_column, **source.columns}
+    if source.environment and source.prompt_column == "prompt" and "prompt" not in table.columns:
+        del wanted["prompt"]  # The environment's `reset` writes it.
     for name, original in wanted.items():
         if original not in table.columns:
             key = "dataset_prompt_column" if name == "prompt" else f"columns.{name}"

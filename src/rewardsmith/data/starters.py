@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from rewardsmith.answers.code_blocks import fenced
 from rewardsmith.episodes import Prompt, prompt_text
-from rewardsmith.programs.code_blocks import fenced
 
 STARTER_COLUMNS = ("starter_code", "test_info")
 """APPS, TACO and LiveCodeBench have the first, and KodCode the second."""

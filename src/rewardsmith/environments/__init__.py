@@ -1,1 +1,1 @@
-"""Environments give an episode its prompt, and reply to the model's turns."""
+"""What answers the model within an episode: tools, and the classes that users write for games and dialogues."""

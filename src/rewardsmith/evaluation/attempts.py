@@ -1,11 +1,13 @@
 """Have a model attempt held-out problems: several times by sampling, and once greedily."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.signal import Score
 from rewardsmith.rollouts.groups import RolloutRunner, StoredProblem
+from rewardsmith.rollouts.metrics import count_episodes
 from rewardsmith.rollouts.records import Group, scores_of
 
 
@@ -16,6 +18,8 @@ class Attempts:
     task: str | None
     sampled: Sequence[Score]
     greedy: Score
+    counts: Counter[str] = field(default_factory=Counter)
+    """What happened in the sampled episodes, if they have several turns."""
 
 
 def attempt(
@@ -35,9 +39,12 @@ def attempt(
             advance(len(batch) * size)
             yield from batch
 
-    sampled = {group[0].group: scores_of(group) for group in groups(samples, greedy=False)}
+    sampled, counts = {}, {}
+    for group in groups(samples, greedy=False):
+        sampled[group[0].group] = scores_of(group)
+        counts[group[0].group] = count_episodes(rollout.episode for rollout in group)
     attempts = {}
     for (rollout,) in groups(1, greedy=True):
         index = rollout.group
-        attempts[index] = Attempts(rollout.episode.problem.task, sampled[index], greedy=rollout.score)
+        attempts[index] = Attempts(rollout.episode.problem.task, sampled[index], rollout.score, counts[index])
     return [attempts[index] for index in range(len(problems))]

@@ -17,17 +17,19 @@ from rewardsmith.data.prompts import check_length, unpack_messages
 from rewardsmith.data.tables import Table
 from rewardsmith.episodes import Episode
 from rewardsmith.errors import InputError, suggest
+from rewardsmith.evaluation.given_episodes import with_its_calls
 from rewardsmith.generation.tokenizer import load_fast_tokenizer
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.parser import EpisodeParser
 from rewardsmith.rewards.signal import Score
+from rewardsmith.rollouts.scripts import with_environments
 
 log = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 4096
 _CHARACTERS_AT_ONCE = 16_000_000
-_OUR_COLUMNS = ("completion", "prompt", "completion_ids", "finished")
+_OUR_COLUMNS = ("completion", "prompt", "completion_ids", "finished", "turns")
 _LABELS: dict[str, bool | None] = {
     "": None,
     **dict.fromkeys(("true", "1", "1.0", "yes", "y", "right", "correct"), True),
@@ -50,6 +52,8 @@ def open_completions(path: Path, recipe: Recipe, labels: str | None = None) -> T
         del renames["prompt"]  # The prompt as the model saw it, rather than the question in it.
     table = table.renamed(renames)
 
+    if recipe.rules.has_several_turns and "completion" not in table.columns:
+        table = table.renamed({"completion": "turns"})
     if "completion" not in table.columns:
         raise InputError(
             f"{path}: has no column 'completion', only: {', '.join(table.columns)}. Rename one, or add it."
@@ -85,7 +89,10 @@ def score_table(table: Table, recipe: Recipe, context: Context) -> Iterator[Scor
     waiting: dict[int, Score] = {}
     next_index = 0
     for indices in _in_batches(table, keeps_groups=recipe.signal.needs_whole_groups):
-        scores = recipe.signal.score(list(map(read, indices)), context)
+        episodes = list(map(read, indices))
+        if recipe.signal.reads_environment:
+            episodes = with_environments(episodes, recipe.rules)
+        scores = recipe.signal.score(episodes, context)
         waiting.update(zip(indices, scores, strict=True))
         while next_index in waiting:
             yield waiting.pop(next_index)
@@ -122,7 +129,15 @@ def _episode_reader(table: Table, recipe: Recipe) -> Callable[[int], Episode]:
     if recipe.signal.token_counters and any(ids in (None, "") for ids in table.cells("completion_ids")):
         tokenizer = _load_tokenizer(recipe)
     parser = EpisodeParser(recipe.settings.layout, recipe.model.max_completion_length)
-    return lambda index: _read_episode(table.row(index), table.place(index), parser, tokenizer)
+    if not recipe.rules.has_several_turns:
+        return lambda index: _read_episode(table.row(index), table.place(index), parser, tokenizer)
+
+    def read_several_turns(index: int) -> Episode:
+        row = table.row(index)
+        row["completion"] = row.get("turns") or row["completion"]
+        return with_its_calls(_read_episode(row, table.place(index), parser, tokenizer), recipe)
+
+    return read_several_turns
 
 
 def _read_cells(row: dict[str, Any], where: str) -> tuple[Any, Any, Any, Any]:
@@ -141,7 +156,8 @@ def _read_episode(row: dict[str, Any], where: str, parser: EpisodeParser, tokeni
     if token_ids is None and tokenizer:
         if finished is None:
             finished = True  # Only the model's own ids can show that it was cut off.
-        text = read_completion(output).text.encode(errors="replace").decode()
+        outputs = [output] if isinstance(output, str) else [[message] for message in output]
+        text = "".join(read_completion(part).text for part in outputs).encode(errors="replace").decode()
         token_ids = tokenizer.encode(text, add_special_tokens=False).ids
     return parser.parse(row, prompt, output, token_ids, finished)
 

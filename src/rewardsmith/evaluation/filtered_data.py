@@ -87,10 +87,9 @@ def _source_keys(recipe: Recipe, origin: OpenSource, folder: str, has_train: boo
     """Return the item of `datasets:` that names a source's filtered copy in `folder`."""
     keys = origin.source.model_dump()
     listed = recipe.settings.datasets
-    sets_system_prompt = listed and "system_prompt" in listed[origin.number].model_fields_set
-    if not sets_system_prompt:
-        # The recipe's own system_prompt stays a default, so that a later change to it takes effect.
-        del keys["system_prompt"]
+    own_keys = listed[origin.number].model_fields_set if listed else set()
+    for key in {"system_prompt", "tools", "environment"} - own_keys:
+        del keys[key]  # The recipe's own value stays a default, so that a later change to it takes effect.
     keys |= {
         "name": folder,
         "config": None,

@@ -9,13 +9,14 @@ from typing import Any
 from rewardsmith.data.overlap import find_overlap
 from rewardsmith.data.problems import ProblemRef, Problems
 from rewardsmith.data.splits import Splits
-from rewardsmith.episodes import Policy
 from rewardsmith.errors import InputError
 from rewardsmith.evaluation.filtered_data import Output, write_filtered_data
 from rewardsmith.evaluation.pass_rates import Shard, is_settled
+from rewardsmith.generation.policy import Policy
 from rewardsmith.recipe.load import Recipe
+from rewardsmith.recipe.schema import EPISODE_LIMITS
 from rewardsmith.rewards.base import fingerprint
-from rewardsmith.runs.code import code_of_signal, digest_of
+from rewardsmith.runs.code import code_of_setups, code_of_signal, digest_of
 from rewardsmith.runs.files import writing_to
 from rewardsmith.wording import pluralize
 
@@ -116,7 +117,12 @@ def _what_decides_grades(recipe: Recipe, splits: Splits) -> dict[str, Any]:
     depends_on: dict[str, Any] = {"layout": recipe.settings.layout, "data": splits.digest}
     for entry in recipe.signal.correctness_entries:
         depends_on[f"rewards.{entry.name}"] = fingerprint(entry.reward) + str(entry.full_marks)
-    code = code_of_signal(recipe.signal.for_correctness())
+    if recipe.rules.has_several_turns:
+        depends_on |= recipe.settings.model_dump(include=set(EPISODE_LIMITS))
+        depends_on["sources"] = [
+            source.model_dump(include={"tools", "environment"}) for source in recipe.settings.sources()
+        ]
+    code = code_of_signal(recipe.signal.for_correctness()) | code_of_setups(recipe.rules.setups)
     depends_on["code"] = {file: digest_of(source) for file, source in code.items()}
     return depends_on
 

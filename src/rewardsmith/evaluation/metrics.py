@@ -14,6 +14,7 @@ from rewardsmith.evaluation.statistics import (
     share_interval,
 )
 from rewardsmith.rewards.signal import Signal
+from rewardsmith.rollouts.metrics import episode_metrics
 from rewardsmith.runs.eval_text import is_share
 
 Figures = dict[str, dict[str, Any]]
@@ -55,12 +56,15 @@ def summarize(
     `all_tasks` has the task of every held-out prompt, also of those that were not attempted. By default, all were.
     """
     out_of = Counter(task or _NO_TASK for task in all_tasks or [prompt.task for prompt in attempts])
-    counts = {
+    counts: dict[str, Any] = {
         "prompts": len(attempts),
         "out_of": out_of.total(),
         "samples_per_prompt": len(attempts[0].sampled),
         "ungraded": _ungraded(attempts),
     }
+    episodes = episode_metrics(sum((prompt.counts for prompt in attempts), Counter()))
+    if episodes:
+        counts["episodes"] = episodes
     attempts_by_task = defaultdict(list)
     for prompt in attempts:
         attempts_by_task[prompt.task or _NO_TASK].append(prompt)

@@ -10,13 +10,13 @@ from statistics import fmean
 from typing import Any
 
 from rewardsmith.data.problems import Problems
-from rewardsmith.episodes import Policy, Problem
+from rewardsmith.episodes import Problem
 from rewardsmith.errors import InputError, read_text
+from rewardsmith.generation.policy import Policy
 from rewardsmith.progress import Progress
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.signal import Score
 from rewardsmith.rollouts.groups import RolloutRunner
-from rewardsmith.rollouts.loop import Rules
 from rewardsmith.rollouts.records import scores_of
 from rewardsmith.runs.files import append_records, read_records, write_atomically, write_records
 from rewardsmith.runs.settings_diff import differences
@@ -87,7 +87,7 @@ class PassRates:
         write_records(file, [record for record in read_records(file) if is_settled(record)])
         ungraded_in_a_row = 0
         with load_policy() as policy, Progress("Sampling", len(assigned) * samples, done * samples) as progress:
-            runner = RolloutRunner(policy, recipe.signal.for_correctness(), Rules(recipe.settings.layout))
+            runner = RolloutRunner(policy, recipe.signal.for_correctness(), recipe.rules)
             for groups in runner.run(remaining, samples, recipe.context()):
                 progress.advance(len(groups) * samples)
                 records = [_record(group[0].episode.problem, scores_of(group)) for group in groups]

@@ -1,9 +1,7 @@
 """Policies for a model behind a server. Each turn is one request, so that no episode waits for another."""
 
-import threading
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,10 +9,14 @@ from typing import TYPE_CHECKING, Any
 import xxhash
 
 from rewardsmith.answers.completion import opens_reasoning, read_completion
-from rewardsmith.episodes import TRL_MAX_COMPLETION_LENGTH, Prompt, Sampling, TokenCount, Turn
-from rewardsmith.errors import PromptTooLongError
+from rewardsmith.background import in_background
+from rewardsmith.episodes import Conversation, TokenCount, ToolCall, Trace, Turn
+from rewardsmith.errors import PromptRefusedError, PromptTooLongError
+from rewardsmith.generation.policy import TRL_MAX_COMPLETION_LENGTH, Sampling, TurnRequest
 from rewardsmith.generation.stop_strings import for_vllm, through_first_stop, without_stop_strings
 from rewardsmith.generation.tokenizer import ChatTokenizer
+from rewardsmith.generation.tool_formats import PlainFormat, ToolFormat, messages_with_calls
+from rewardsmith.generation.transcriber import Transcriber, defused
 
 if TYPE_CHECKING:
     from rewardsmith.generation.client import Client
@@ -37,17 +39,39 @@ class ServedPolicy:
     _asked: Counter[int] = field(default_factory=Counter, init=False)
     """How often each prompt has been sampled, by its hash."""
 
-    def generate(self, prompts: Sequence[Prompt], greedy: bool) -> list[Future[Turn]]:
-        return [_in_background(partial(self._turn, prompt, self._next_seed(prompt), greedy)) for prompt in prompts]
+    works_in_batches = False
 
-    def _turn(self, prompt: Prompt, seed: int, greedy: bool) -> Turn:
+    def generate(self, requests: Sequence[TurnRequest], greedy: bool) -> None:
+        for request in requests:
+            conversation = request.conversation
+            in_background(partial(self._turn, conversation, self._next_seed(conversation), greedy), request.turn)
+
+    def rest(self) -> None:
+        """It holds nothing between episodes."""
+
+    def _turn(self, conversation: Conversation, seed: int, greedy: bool) -> Turn:
         raise NotImplementedError
 
-    def _next_seed(self, prompt: Prompt) -> int:
-        """A seed depends on the prompt and on which of its samples this is, and not on the order of the requests."""
-        key = xxhash.xxh3_64_intdigest(ascii(prompt).encode())
+    def _next_seed(self, conversation: Conversation) -> int:
+        """A seed depends on the text and on which of its samples this is, and not on the order of the requests."""
+        text = ascii(conversation.prompt) + "".join(ascii(turn.text) for turn in conversation.turns)
+        key = xxhash.xxh3_64_intdigest(text.encode())
         self._asked[key] += 1
         return xxhash.xxh32_intdigest(f"{self.seed}/{key}/{self._asked[key]}".encode()) >> 1
+
+    def _post(
+        self, conversation: Conversation, request: Mapping[str, Any], extras: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """A later turn may have whatever room is left in the server's context. A first turn must have all its due."""
+        path = "chat/completions" if "messages" in request else "completions"
+        if not conversation.turns:
+            reply = self.client.post(path, request, extras)
+            _refuse_a_shortened_limit(reply, request)
+            return reply
+        try:
+            return self.client.post(path, request, extras)
+        except PromptTooLongError:
+            return self.client.post(path, {**request, "max_tokens": None}, extras)
 
     def _request(self, generation_kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Return the part of a request that says how to sample. It has vLLM's own keys only if the recipe sets them."""
@@ -70,18 +94,19 @@ class ServedPolicy:
 class VllmServerPolicy(ServedPolicy):
     """A model on a vLLM server that has its tokenizer. Prompts and replies travel as token ids, as in training."""
 
-    tokenizer: ChatTokenizer
+    transcriber: Transcriber
     stop_ids: Sequence[int]
 
-    def _turn(self, prompt: Prompt, seed: int, greedy: bool) -> Turn:
-        request = _NEUTRAL_SAMPLING | {"stop_token_ids": self.stop_ids, "return_token_ids": True, "seed": seed}
+    def _turn(self, conversation: Conversation, seed: int, greedy: bool) -> Turn:
+        request: dict[str, Any] = {**_NEUTRAL_SAMPLING, "seed": seed}
+        request |= {"stop_token_ids": self.stop_ids, "return_token_ids": True}
         request |= self._request(for_vllm(self.sampling.generation_kwargs))
-        request["prompt"] = self.tokenizer.prompt_ids(prompt)
+        context = self.transcriber.context(conversation, request["max_tokens"], positions=None)
+        request |= {"prompt": context.ids, "max_tokens": context.max_tokens}
         if greedy:
             request["temperature"] = 0.0
-        reply = self.client.post("completions", request)
-        _refuse_a_shortened_limit(reply, request)
-        return self.tokenizer.turn(prompt, reply["choices"][0]["token_ids"])
+        ids = self._post(conversation, request)["choices"][0]["token_ids"]
+        return self.transcriber.turn(conversation, ids, Trace(context.ids))
 
 
 @dataclass(frozen=True)
@@ -91,33 +116,71 @@ class EndpointPolicy(ServedPolicy):
     software: str
     """What `servers.software_of` found."""
     template_options: Mapping[str, Any]
-    tokenizer: ChatTokenizer | None
-    """The recipe's, which need not be the served model's. None if it cannot be had."""
+    transcriber: Transcriber | None
+    """With the recipe's tokenizer, which need not be the served model's. None if that cannot be had."""
     renders: bool
     """Whether chat prompts are sent as text, because the recipe has a template that the server lacks."""
 
-    def _turn(self, prompt: Prompt, seed: int, greedy: bool) -> Turn:
+    @property
+    def tokenizer(self) -> ChatTokenizer | None:
+        return self.transcriber.tokenizer if self.transcriber else None
+
+    def _turn(self, conversation: Conversation, seed: int, greedy: bool) -> Turn:
         request, extras = self._options()
         extras["seed"] = seed
+        request["max_tokens"] = conversation.tokens_left or request["max_tokens"]
         if greedy:
             request["temperature"] = 0.0
-        if self.tokenizer and self.renders:
-            request["prompt"] = self.tokenizer.render(prompt)
-        elif isinstance(prompt, str):
-            request["prompt"] = prompt
-        else:
-            request["messages"] = prompt
-            if self.template_options:
-                request["chat_template_kwargs"] = self.template_options
+        request |= self._input(conversation)
+        prompt = conversation.prompt
         if not isinstance(prompt, str) or (self.tokenizer and self.tokenizer.has_start_token(prompt)):
             extras["add_special_tokens"] = False
 
-        reply = self.client.post("chat/completions" if "messages" in request else "completions", request, extras)
+        reply = self._post_with_tools(conversation, request, extras)
         try:
-            _refuse_a_shortened_limit(reply, request)
-            return self._read_ids(reply, prompt) or self._read_text(reply, prompt)
+            return self._read_ids(reply, conversation) or self._read_text(reply, conversation)
         except (LookupError, TypeError, AttributeError):
             raise self.client.error(f"the reply is not a completion: {reply!r:.200}. Check the address.") from None
+
+    def _format_of(self, conversation: Conversation) -> ToolFormat:
+        return self.transcriber.format_of(conversation) if self.transcriber else PlainFormat()
+
+    def _input(self, conversation: Conversation) -> dict[str, Any]:
+        """Return the part of a request that says what to continue."""
+        if self.transcriber and self.software == "vllm" and conversation.turns and conversation.models_turns[-1].trace:
+            # The server has shown that it shares our vocabulary, so the episode goes on in ids, as in training.
+            context = self.transcriber.context(conversation, None, positions=None)
+            return {"prompt": context.ids, "max_tokens": context.max_tokens}
+        if isinstance(conversation.prompt, str):
+            return {"prompt": conversation.prompt}
+
+        turns = [turn if turn.role == "assistant" else self._defused(turn) for turn in conversation.turns]
+        conversation = replace(conversation, turns=turns)
+        tool_format = self._format_of(conversation)
+        tools = tool_format.template_options(conversation.tools)
+        if self.tokenizer and self.renders:
+            return {"prompt": self.tokenizer.render(tool_format.messages(conversation), **tools)}
+        options = {"chat_template_kwargs": self.template_options} if self.template_options else {}
+        if tools:
+            return {"messages": messages_with_calls(conversation, arguments_as_text=True), **tools, **options}
+        return {"messages": tool_format.messages(conversation), **options}
+
+    def _defused(self, reply: Turn) -> Turn:
+        return replace(reply, text=defused(reply.text, self.tokenizer))
+
+    def _post_with_tools(
+        self, conversation: Conversation, request: dict[str, Any], extras: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Without a parser for calls, vLLM still shows the model its tools if it is told not to look for calls."""
+        try:
+            return self._post(conversation, request, extras)
+        except PromptRefusedError as error:
+            if "tools" not in request or "--enable-auto-tool-choice" not in str(error):
+                raise
+            reply = self._post(conversation, request | {"tool_choice": "none"}, extras)
+            if not self._read_ids(reply, conversation):
+                raise  # It is another model, whose calls we may not be able to read.
+            return reply
 
     def _options(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the options that the server must take, and those that are dropped if it refuses them."""
@@ -133,20 +196,28 @@ class EndpointPolicy(ServedPolicy):
             extras["preserved_tokens"] = ["<think>", "</think>", "<answer>", "</answer>"]
         return request, extras
 
-    def _read_ids(self, reply: Mapping[str, Any], prompt: Prompt) -> Turn | None:
+    def _read_ids(self, reply: Mapping[str, Any], conversation: Conversation) -> Turn | None:
         """Decode the very tokens that the model wrote, if the server gives them and they are our tokenizer's."""
         choice = reply["choices"][0]
         prompt_ids = reply.get("prompt_token_ids") or choice.get("prompt_token_ids")
         ids = choice.get("token_ids")
-        if not (self.tokenizer and ids and prompt_ids and self.tokenizer.recognizes(prompt_ids, prompt)):
+        if not (self.transcriber and ids and prompt_ids):
             return None
-        turn = self.tokenizer.turn(self.tokenizer.text_with_all_tokens(prompt_ids), ids)
+        is_known = conversation.turns and conversation.models_turns[-1].trace
+        if not is_known and (
+            conversation.turns or not self.transcriber.tokenizer.recognizes(prompt_ids, conversation.prompt)
+        ):
+            return None
+        turn = self.transcriber.turn(conversation, ids, Trace(prompt_ids))
         reached_a_stop_string = turn.text.endswith(self.sampling.stop_strings)
         return replace(turn, finished=reached_a_stop_string or choice["finish_reason"] != "length")
 
-    def _read_text(self, reply: Mapping[str, Any], prompt: Prompt) -> Turn:
-        choice = reply["choices"][0]
-        text = _as_written(choice["message"]) if "message" in choice else choice["text"]
+    def _read_text(self, reply: Mapping[str, Any], conversation: Conversation) -> Turn:
+        choice, prompt = reply["choices"][0], conversation.prompt
+        message = dict(choice.get("message") or {})
+        # Without tools to run, a call is the model's answer.
+        calls = message.pop("tool_calls", None) if conversation.tools else None
+        text = _as_written(message, has_calls=bool(calls)) if "message" in choice else choice["text"]
         opened = self.tokenizer.starts_in_reasoning(prompt) if self.tokenizer else opens_reasoning(prompt)
         if opened and "message" in choice:
             text = text.removeprefix("<think>")
@@ -158,7 +229,12 @@ class EndpointPolicy(ServedPolicy):
             if stopped != text and self.tokenizer:
                 token_ids = self.tokenizer.encode(stopped)
             text, finished = stopped, True
-        return Turn(text, finished=finished, opened=opened, token_ids=token_ids)
+        turn = Turn(text, finished=finished, opened=opened, token_ids=token_ids)
+        if not (conversation.tools and finished):
+            return turn
+        if calls:
+            return replace(turn, calls=[ToolCall.from_json(call) for call in calls])
+        return self._format_of(conversation).with_calls(turn, text, conversation.tools)
 
     def _token_ids(self, reply: Mapping[str, Any], text: str) -> Sequence[int] | None:
         ids: list[int] | None = reply["choices"][0].get("token_ids")
@@ -172,30 +248,18 @@ class EndpointPolicy(ServedPolicy):
 
 def _refuse_a_shortened_limit(reply: Mapping[str, Any], request: Mapping[str, Any]) -> None:
     """A server whose context is nearly full cuts a completion off early. That is no wrong answer of the model's."""
-    usage = reply.get("usage") or {}
+    usage = reply.get("usage")
+    if not isinstance(usage, Mapping):
+        return
     prompt_tokens, written = usage.get("prompt_tokens"), usage.get("completion_tokens")
     was_cut_off = reply["choices"][0]["finish_reason"] == "length"
     if was_cut_off and prompt_tokens and written is not None and written < request["max_tokens"]:
         raise PromptTooLongError(f"after its {prompt_tokens} tokens, the server had room for only {written}")
 
 
-def _as_written(message: Mapping[str, Any]) -> str:
+def _as_written(message: Mapping[str, Any], has_calls: bool) -> str:
     """Put back the reasoning and the tool calls that a server has moved to fields of their own."""
     text = read_completion([message]).text
-    if message.get("content") or message.get("tool_calls"):
+    if message.get("content") or message.get("tool_calls") or has_calls:
         return text
     return text.removesuffix("</think>")  # Nothing shows that the model ever closed its reasoning.
-
-
-def _in_background(take_turn: Callable[[], Turn]) -> Future[Turn]:
-    """Run on a daemon thread. An executor's threads would keep a failed or interrupted command from exiting."""
-    future: Future[Turn] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(take_turn())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from rewardsmith.episodes import Prompt
+from rewardsmith.episodes import Conversation, Prompt, Turn
 from rewardsmith.errors import EndpointError, PromptRefusedError
 from rewardsmith.generation.endpoint import EndpointPolicy
+from rewardsmith.generation.policy import TurnRequest
 
 if TYPE_CHECKING:
     from rewardsmith.generation.client import Client
@@ -48,7 +49,7 @@ def check_that_it_samples(policy: EndpointPolicy, prompts: Sequence[Prompt]) -> 
     compared = 0
     for prompt in prompts[:_PROBE_PROMPTS]:
         try:
-            first, second = (probe.generate([prompt], greedy=False)[0].result() for _ in range(2))
+            first, second = _sample(probe, prompt), _sample(probe, prompt)
         except PromptRefusedError:
             continue  # If the recipe's own requests are refused too, they will say why.
         if (first.text, first.token_ids) != (second.text, second.token_ids):
@@ -60,6 +61,12 @@ def check_that_it_samples(policy: EndpointPolicy, prompts: Sequence[Prompt]) -> 
             "prompt would be equal. Switch sampling on there (for `transformers serve`, with do_sample in the "
             "model's generation_config.json), or use another server."
         )
+
+
+def _sample(policy: EndpointPolicy, prompt: Prompt) -> Turn:
+    request = TurnRequest(Conversation(prompt))
+    policy.generate([request], greedy=False)
+    return request.turn.result()
 
 
 def _answers_to_any_name(client: "Client") -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rewardsmith.episodes import STOP_STRING_KEYS, stop_strings_in
+from rewardsmith.generation.policy import STOP_STRING_KEYS, stop_strings_in
 
 
 def through_first_stop(text: str, stop_strings: Sequence[str]) -> str | None:

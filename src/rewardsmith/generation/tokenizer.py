@@ -49,12 +49,22 @@ class ChatTokenizer:
         template = self.tokenizer.chat_template, self.template_options, self.tokenizer.special_tokens_map
         return key_of(vocabulary, template)
 
+    @cached_property
+    def control_tokens(self) -> list[str]:
+        """The text of each token that has a meaning of its own. Not all are special: Qwen's `<tool_call>` is not."""
+        added = self.tokenizer.added_tokens_decoder.values()
+        texts = [token.content for token in added if token.special or token.content.startswith(("<", "["))]
+        return [text for text in texts if len(text) > 1]
+
     def with_stops(self, stop_ids: Iterable[int]) -> "ChatTokenizer":
         return ChatTokenizer(self.tokenizer, self.template_options, stop_ids, self.stop_strings)
 
     def turn(self, prompt: Prompt, ids: Sequence[int], trace: Trace | None = None) -> Turn:
         """Read the ids that the model wrote after a prompt. Those past a stop string are dropped."""
-        opened = self.starts_in_reasoning(prompt)
+        return self.read(ids, self.starts_in_reasoning(prompt), trace)
+
+    def read(self, ids: Sequence[int], opened: bool, trace: Trace | None) -> Turn:
+        """Like `turn`, where it is known whether the ids begin inside the reasoning."""
         if not self._holds_a_stop_string(ids):
             return Turn(self.text(ids), finished=self.finished(ids), opened=opened, token_ids=ids, trace=trace)
         length = bisect_left(range(len(ids)), True, key=lambda length: self._holds_a_stop_string(ids[:length]))
@@ -96,11 +106,11 @@ class ChatTokenizer:
     def encode(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
-    def render(self, prompt: Prompt) -> str:
-        """Return the prompt as the model sees it."""
+    def render(self, prompt: Prompt, **options: Any) -> str:
+        """Return the prompt as the model sees it. `options` are for the template, such as `tools`."""
         if isinstance(prompt, str):
             return prompt
-        options = {"add_generation_prompt": True, "tokenize": False, **self.template_options}
+        options = {"add_generation_prompt": True, "tokenize": False, **self.template_options, **options}
         try:
             return str(self.tokenizer.apply_chat_template(prompt, **options))
         except TemplateError as error:
@@ -114,8 +124,8 @@ class ChatTokenizer:
             prompt = self.render(prompt)
         return opens_reasoning(prompt)
 
-    def prompt_ids(self, prompt: Prompt) -> list[int]:
-        text = self.render(prompt)
+    def prompt_ids(self, prompt: Prompt, **options: Any) -> list[int]:
+        text = self.render(prompt, **options)
         adds_special = self._gets_special_tokens(text, isinstance(prompt, str))
         return list(self.tokenizer.encode(text, add_special_tokens=adds_special, verbose=False))
 

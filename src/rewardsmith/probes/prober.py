@@ -1,14 +1,17 @@
 """Have the rewards grade completions that we wrote, as they would grade a model's."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
 from rewardsmith.answers.completion import opens_reasoning
-from rewardsmith.episodes import Episode, Problem, Prompt, Turn
+from rewardsmith.environments.environment import tools_of
+from rewardsmith.episodes import Episode, Problem, Prompt, ToolSpec, Turn
+from rewardsmith.probes.calls import exchange
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.base import Grade, indices_by_group
 from rewardsmith.rewards.entries import RewardEntry
+from rewardsmith.rollouts.scripts import with_environments
 
 
 def no_tokens(text: str) -> Sequence[int]:
@@ -43,18 +46,36 @@ class Prober:
                 return answers
         return []
 
-    def episode(self, problem: Problem, text: str, finished: bool = True) -> Episode:
-        """Make a text the model's answer. Its tokens fill the limit if it was cut off, and stay within it otherwise."""
+    def tools_for(self, problem: Problem) -> list[ToolSpec]:
+        return tools_of(self.recipe.rules.setup_of(problem))
+
+    def episode(
+        self, problem: Problem, text: str, finished: bool = True, before: Sequence[Turn] | None = None
+    ) -> Episode:
+        """Make a text the model's answer. Its tokens fill the limit if it was cut off, and stay within it otherwise.
+
+        `before` holds the earlier turns. By default, an answer follows one call if there are tools.
+        """
         opened = self.starts_in_reasoning(problem.prompt)
         if opened and text.startswith("<think>"):
             text = text.removeprefix("<think>")
         elif opened:
             text = f"</think>\n{text}"
+        if before is None:
+            tools = self.tools_for(problem)
+            before = exchange(tools[0]) if tools and text else []
         turn = Turn(text, finished=finished, opened=opened, token_ids=self._token_ids(text, finished))
-        return Episode.of(problem, [turn], self.recipe.settings.layout, problem.id)
+        return Episode.of(problem, [*before, turn], self.recipe.settings.layout, problem.id)
+
+    def unanswered(self, problem: Problem, turns: Sequence[Turn]) -> Episode:
+        """Make an episode that runs out of turns before it gives an answer."""
+        counted = [replace(turn, token_ids=self._token_ids(turn.text, True)) if turn.calls else turn for turn in turns]
+        return replace(Episode.of(problem, counted, self.recipe.settings.layout, problem.id), stopped="out of turns")
 
     def grade(self, entry: RewardEntry, episodes: Sequence[Episode]) -> list[Grade]:
         """Grade with one reward, ignoring its `requires` gate."""
+        if entry.reward.reads_environment:
+            episodes = with_environments(episodes, self.recipe.rules)
         # A user's function may count on whole groups, so each group is filled up with repeats.
         group_size = 1
         if entry.traits.compares == "perhaps":
@@ -63,9 +84,10 @@ class Prober:
         for indices in indices_by_group(episodes).values():
             missing = -len(indices) % group_size
             order += islice(cycle(indices), len(indices) + missing)
+        order = [index for index in order if not episodes[index].failure]
         grades = entry.grade([episodes[index] for index in order], self.recipe.context())
         by_index = dict(zip(order, grades, strict=True))
-        return [by_index[index] for index in range(len(episodes))]
+        return [by_index.get(index) or Grade(None, str(episode.failure)) for index, episode in enumerate(episodes)]
 
     def _token_ids(self, text: str, finished: bool) -> list[int]:
         valid_text = text.encode(errors="replace").decode()  # A tokenizer refuses lone surrogates.

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rewardsmith.answers.code_blocks import language_name
 from rewardsmith.programs.cells import unpacked, unpacked_tests
 from rewardsmith.programs.checkers import Checker
-from rewardsmith.programs.code_blocks import language_name
 from rewardsmith.programs.cpp_asserts import read_cpp_asserts
 from rewardsmith.programs.io_cases import read_cases
 from rewardsmith.programs.python_tests.reading import PythonTests, read_python_tests

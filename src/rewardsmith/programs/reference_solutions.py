@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
+from rewardsmith.answers.code_blocks import code_blocks, fenced
 from rewardsmith.answers.completion import is_messages, message_text
 from rewardsmith.programs.cells import unpacked
-from rewardsmith.programs.code_blocks import code_blocks, fenced
 from rewardsmith.programs.syntax import first_invalid_line
 
 _PROGRAM_COLUMNS = ("canonical_solution", "gold_standard_solution", "reference_solution", "solutions", "code")

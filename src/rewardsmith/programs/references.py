@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rewardsmith.programs.code_blocks import program_blocks
+from rewardsmith.answers.code_blocks import program_blocks
 from rewardsmith.programs.outputs import IN_ANOTHER_ORDER
 from rewardsmith.programs.runner import Submission, TestRunner
 from rewardsmith.programs.suites import Suite

@@ -13,7 +13,7 @@ from importlib import import_module
 from itertools import islice
 from typing import NamedTuple
 
-from rewardsmith.programs.code_blocks import code_blocks
+from rewardsmith.answers.code_blocks import code_blocks
 from rewardsmith.programs.syntax import (
     DEFINITIONS,
     IMPORTS,

@@ -5,19 +5,22 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rewardsmith.episodes import TRL_MAX_COMPLETION_LENGTH, stop_strings_in
+from rewardsmith.environments.options import Rules
 from rewardsmith.errors import Faults, suggest
+from rewardsmith.generation.policy import TRL_MAX_COMPLETION_LENGTH, stop_strings_in
 from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.recipe import open_r1
 from rewardsmith.recipe.defaults import OUR_DEFAULTS, trl_defaults
 from rewardsmith.recipe.document import read_document
-from rewardsmith.recipe.schema import ModelKeys, Settings
+from rewardsmith.recipe.schema import EPISODE_LIMITS, USUAL_TOOL_TOKENS, ModelKeys, Settings
 from rewardsmith.recipe.stages import parse_by_stage, stage_of
 from rewardsmith.redaction import MARK, redacted_keys, remember_environment, remember_secrets
 from rewardsmith.rewards.context import Context, TrainerState
+from rewardsmith.rewards.entries import RewardEntry
 from rewardsmith.rewards.metrics import Scaling
 from rewardsmith.rewards.signal import Signal, parse_signal
 
@@ -26,7 +29,7 @@ log = logging.getLogger(__name__)
 OUR_KEYS = (*Settings.model_fields, "rewards", "extends", *open_r1.KEYS)
 _SCORING_KEYS = (
     "rewards", "reward_funcs", "reward_weights", "extends", "layout", "dataset_columns", "model_name_or_path",
-    "model_revision", "trust_remote_code", "max_completion_length", "chat_template_kwargs",
+    "model_revision", "trust_remote_code", "max_completion_length", "chat_template_kwargs", "tools", "environment",
 )  # fmt: skip
 
 
@@ -40,8 +43,8 @@ class Recipe:
     model: ModelKeys
     trl: dict[str, Any]
     """Every key that is not ours, still as text. Training checks them against the installed TRL."""
-    environment: dict[str, str]
-    """The variables that training sets, such as WANDB_PROJECT."""
+    variables: dict[str, str]
+    """The environment variables that training sets, such as WANDB_PROJECT."""
     defaults: Mapping[str, object]
     """The values of the keys in `defaults.py` where the recipe does not set them."""
     reads_data_as_in_0_1: bool = False
@@ -81,6 +84,12 @@ class Recipe:
     @property
     def max_completion_length(self) -> int:
         return self.model.max_completion_length or TRL_MAX_COMPLETION_LENGTH
+
+    @cached_property
+    def rules(self) -> Rules:
+        limits = self.settings.model_dump(include=set(EPISODE_LIMITS))
+        limits["max_episode_length"] = limits["max_episode_length"] or self.max_completion_length + USUAL_TOOL_TOKENS
+        return Rules(self.settings.layout, self.settings.setups(), self.max_completion_length, **limits)
 
     def state_at(self, step: int) -> TrainerState:
         """Return the state of a trainer at this step. A recipe that counts in epochs is taken to end there."""
@@ -126,9 +135,9 @@ def parse_recipe(
 
     other_keys = {key: value for key, value in values.items() if key not in OUR_KEYS}
     trl = _without_misspelled_keys(other_keys, where, faults)
-    rewards = _enabled_rewards(values, where, faults)
     settings = _parse_settings(values, where, faults)
-    signal = parse_signal(rewards, f"{where}rewards.", faults)
+    rewards = _enabled_rewards(values, where, faults)
+    signal = _with_the_environments_role(parse_signal(rewards, f"{where}rewards.", faults), settings, faults)
 
     model_keys = {key: trl[key] for key in ModelKeys.model_fields if trl.get(key) is not None}
     valid = parse_by_stage(ModelKeys, model_keys, where, faults)
@@ -166,11 +175,47 @@ def _without_misspelled_keys(keys: Mapping[str, Any], where: str, faults: Faults
 
 def _enabled_rewards(values: Mapping[str, Any], where: str, faults: Faults) -> dict[str, Any]:
     """Return the options of each reward that is not switched off. It is a fault if there is none."""
-    entries = values.get("rewards") or {}
+    entries = dict(values.get("rewards") or {})
+    if _names_an_environment(values) and not any(map(_is_the_environments, entries, entries.values())):
+        # As in TRL, what it pays counts unasked. Switched off, it is still logged.
+        entries["environment"] = {"weight": 0, "role": "shaping"} if "environment" in entries else {}
     enabled = {name: options for name, options in entries.items() if options is not False}
     if not enabled and faults.passed("rewards"):
         faults.add(f"{where}no rewards are named. Add some, such as `rewards: {{accuracy: 1.0}}`.", "rewards")
     return enabled
+
+
+def _names_an_environment(values: Mapping[str, Any]) -> bool:
+    sources = values.get("datasets")
+    holders = [values, *sources] if isinstance(sources, list) else [values]
+    return any(isinstance(holder, Mapping) and holder.get("environment") for holder in holders)
+
+
+def _is_the_environments(name: str, options: Any) -> bool:
+    return options is not False and "environment" in (name, options.get("type"))
+
+
+def _with_the_environments_role(signal: Signal, settings: Settings, faults: Faults) -> Signal:
+    """What an environment pays decides accuracy, unless another reward does."""
+    has_an_environment = any(setup.environment for setup in settings.setups())
+    entries = []
+    for entry in signal.entries.values():
+        is_the_environments = entry.reward.type == "environment"
+        if is_the_environments and not has_an_environment and faults.passed("settings"):
+            faults.add(f"{signal.where}{entry.name}: the recipe has no environment. Add `environment: file.py:Name`.")
+        if is_the_environments and not entry.options.role and not _has_a_rival(entry, signal, settings):
+            entry = entry.with_options(role="correctness")
+        entries.append(entry)
+    return Signal(entries, signal.where)
+
+
+def _has_a_rival(entry: RewardEntry, signal: Signal, settings: Settings) -> bool:
+    """Whether a correctness reward may apply to a row that has an environment."""
+    of_sources = [source.task for source in settings.sources() if source.environment]
+    tasks: Sequence[str | None] = entry.options.tasks or of_sources
+    if not tasks or None in tasks:
+        return bool(signal.correctness_entries)
+    return any(rival.applies_to(task) for rival in signal.correctness_entries for task in tasks)
 
 
 def _parse_settings(values: Mapping[str, Any], where: str, faults: Faults) -> Settings:

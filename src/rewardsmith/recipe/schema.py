@@ -5,10 +5,21 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from rewardsmith.answers.completion import Layout
+from rewardsmith.environments.options import Setup, Tools
 from rewardsmith.options import Location, Options
+from rewardsmith.user_code.loading import Reference
 
 Share = Annotated[float, Field(gt=0, le=1)]
 USUAL_EVAL_PROMPTS = 500
+USUAL_TOOL_TOKENS = 4096
+EPISODE_LIMITS = (
+    "max_turns",
+    "max_tool_calls",
+    "max_tool_output",
+    "max_episode_length",
+    "max_episode_s",
+    "tool_timeout_s",
+)
 
 
 class Source(Options):
@@ -35,6 +46,14 @@ class Source(Options):
     task: str | None = None
     """The `task` of every row."""
     system_prompt: str | None = None
+    tools: Tools = Field(default_factory=dict)
+    """This source's tools, in place of the recipe's."""
+    environment: Reference | None = None
+    """This source's environment, in place of the recipe's."""
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(self.tools, self.environment)
 
 
 class GuardSettings(Options):
@@ -107,6 +126,22 @@ class Settings(Options):
     """Longer prompts, in tokens, are dropped."""
     layout: Layout = "think_answer"
     """Whether the answer stands in <answer> tags, or simply after </think>."""
+    tools: Tools = Field(default_factory=dict)
+    """What the model may call: `python`, and typed functions, as in `search: {function: my_tools.py:search}`."""
+    environment: Reference | None = None
+    """A class that answers the model, as `file.py:Name`. What it pays is the reward `environment`."""
+    max_turns: PositiveInt = 10
+    """With tools or an environment, the most turns that the model takes in one episode."""
+    max_tool_calls: PositiveInt = 30
+    """The most calls in one episode."""
+    max_tool_output: PositiveInt = 2000
+    """The characters of a result or an observation that the model is shown."""
+    max_episode_length: PositiveInt | None = None
+    """The most tokens after the prompt, with those of tools. Default: `max_completion_length` + 4096."""
+    max_episode_s: PositiveFloat = 600
+    """The seconds that one episode may spend in its tools and its environment."""
+    tool_timeout_s: PositiveFloat = 30
+    """Seconds for one call of a tool, or one step of an environment."""
     eval_samples: PositiveInt = 4
     """Sampled completions per held-out prompt."""
     eval_max_prompts: PositiveInt | None = None
@@ -150,16 +185,20 @@ class Settings(Options):
         return self.eval_max_prompts or USUAL_EVAL_PROMPTS
 
     def sources(self) -> list[Source]:
-        """Return the data sources. What a source does not set comes from `dataset_*` and `system_prompt`."""
+        """Return the data sources. What a source does not set comes from the key of the recipe."""
         defaults: dict[str, Any] = {
             key: getattr(self, f"dataset_{key}") for key in Source.model_fields if hasattr(self, f"dataset_{key}")
         }
-        defaults["system_prompt"] = self.system_prompt
+        defaults |= {"system_prompt": self.system_prompt, "tools": self.tools, "environment": self.environment}
         if self.datasets:
             return [Source(**defaults | source.model_dump(exclude_unset=True)) for source in self.datasets]
         if self.dataset_name:
             return [Source(**defaults)]
         return []
+
+    def setups(self) -> list[Setup]:
+        """Return the tools and the environment of each source or, where no data is named, the recipe's own."""
+        return [source.setup for source in self.sources()] or [Setup(self.tools, self.environment)]
 
 
 class ModelKeys(Options):

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, get_args
 
+from rewardsmith.episodes import Status
 from rewardsmith.report.run import Run
 
 MOST_POINTS = 500
@@ -32,7 +33,23 @@ _CUT_OFF = Topic("Cut off", "Completions that reached max_completion_length.", i
 _FLAT = Topic("Flat groups", "Groups with equal totals, which carry no gradient.", is_share=True)
 _UNGRADED = Topic("Ungraded", "Completions that stayed out of their group's baseline.", is_share=True)
 _TIME = Topic("Where the time went", "Seconds in a step.", stacks=True)
-_TOPICS = (_ACCURACY, _TOTAL, _SCORES, _SHARES, _LENGTH, _CUT_OFF, _FLAT, _UNGRADED, _TIME)
+_TURNS = Topic("Turns and calls", "In an episode, on average.")
+_FAILED_CALLS = Topic("Failed calls", "Calls that were malformed, raised an error or timed out.", is_share=True)
+_ENDINGS = Topic("Why episodes stopped", "A failed episode is ours, and is ungraded.", is_share=True, stacks=True)
+_TOPICS = (
+    _ACCURACY,
+    _TOTAL,
+    _SCORES,
+    _SHARES,
+    _LENGTH,
+    _CUT_OFF,
+    _TURNS,
+    _FAILED_CALLS,
+    _ENDINGS,
+    _FLAT,
+    _UNGRADED,
+    _TIME,
+)
 
 
 def build_charts(runs: Sequence[Run]) -> list[dict[str, Any]]:
@@ -46,7 +63,7 @@ def _charts_of_one_run(run: Run) -> list[dict[str, Any]]:
     """Return a chart for each topic, with a line for each of its series."""
     lines_by_topic: dict[Topic, list[dict[str, Any]]] = defaultdict(list)
     for (topic, name), points in _series(run).items():
-        if topic is _UNGRADED and not any(points.values()):
+        if topic in (_UNGRADED, _TURNS, _FAILED_CALLS, _ENDINGS) and not any(points.values()):
             continue
         lines = lines_by_topic[topic]
         lines.append(_line(name or topic.title, colour=len(lines), points=points))
@@ -111,6 +128,11 @@ def _points(record: Mapping[str, Any], rewards: Sequence[str]) -> Iterator[tuple
         yield _SHARES, name, record.get(f"rewards/{name}/advantage_share")
     yield _LENGTH, "", record.get("completions/mean_length")
     yield _CUT_OFF, "", record.get("completions/clipped_ratio")
+    yield _TURNS, "turns", record.get("episodes/turns")
+    yield _TURNS, "calls", record.get("tools/call_frequency")
+    yield _FAILED_CALLS, "", record.get("tools/failure_frequency")
+    for status in get_args(Status):
+        yield _ENDINGS, status, record.get(f"episodes/{status.replace(' ', '_')}")
     yield _FLAT, "", record.get("flat_groups")
     yield _UNGRADED, "", record.get("ungraded")
 

@@ -1,16 +1,19 @@
 """Choose the groups of rollouts that the report shows, within a byte budget, in one pass and in bounded memory."""
 
 import heapq
+import json
 import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
+from typing import Any
 
 from jinja2.utils import htmlsafe_json_dumps
 
 from rewardsmith.answers.completion import message_text
+from rewardsmith.episodes import Turn
 from rewardsmith.redaction import redact_message, redact_text
 from rewardsmith.report.run import Run
 from rewardsmith.rewards.entries import Ramp
@@ -148,12 +151,28 @@ def _shorten(text: str, limit: int) -> str:
     return text[:head] + notice + text[-tail:]
 
 
+def _turn(turn: Turn, shortened: Callable[[str], str]) -> dict[str, Any]:
+    """A call with one argument, such as a program, shows that as it is."""
+    calls = []
+    for call in turn.calls:
+        values = list(call.arguments.values())
+        is_text = len(values) == 1 and isinstance(values[0], str)
+        calls.append([call.name, shortened(values[0] if is_text else json.dumps(call.arguments, ensure_ascii=False))])
+    return {
+        "role": turn.role,
+        "text": shortened(turn.text),
+        "calls": calls,
+        "tool": turn.tool,
+        "isError": turn.is_error,
+    }
+
+
 def _as_json(group: Group, high_but_wrong: Sequence[bool], budget: int) -> str:
     """Return a group as assets/browser.js reads it. Long texts are shortened, so that many groups fit."""
     characters_per_text = max(budget // 20 // len(group), 200)
     shortened = partial(_shorten, limit=min(characters_per_text, MOST_CHARACTERS))
 
-    completions = []
+    completions: list[dict[str, Any]] = []
     for rollout, is_high_but_wrong in zip(group, high_but_wrong, strict=True):
         episode = rollout.episode
         score = rollout.score
@@ -170,6 +189,11 @@ def _as_json(group: Group, high_but_wrong: Sequence[bool], budget: int) -> str:
                 "why": {name: shortened(redact_message(why)) for name, why in score.why.items()},
             }
         )
+        if episode.stopped:
+            in_a_turn = partial(
+                _shorten, limit=max(min(characters_per_text, MOST_CHARACTERS) // len(episode.turns), 200)
+            )
+            completions[-1] |= {"status": episode.status, "turns": [_turn(turn, in_a_turn) for turn in episode.turns]}
 
     first = group[0]
     problem = first.episode.problem

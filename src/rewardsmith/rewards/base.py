@@ -67,6 +67,8 @@ class Traits:
     """A call may be slow or cost money, so the checks try it on a few rows only."""
     judging: Literal["verdicts", "scores"] | None = None
     """A model does the grading, and may be fooled. It gives verdicts, for a score of 0 to 1, or scores of any size."""
+    blames_the_completion: bool = False
+    """A grade with a `failure` is known to be the completion's doing, so nothing is tried again to find that out."""
     sees_raw_text: bool = False
     """It gets a completion without the `<think>` that the prompt opened."""
     runs_programs: bool = False
@@ -146,6 +148,11 @@ class Reward(Options):
     def code_file(self) -> Path | None:
         """The user's file that it runs. A replay reuses its scores only if that file is unchanged."""
         return None
+
+    @property
+    def reads_environment(self) -> bool:
+        """Whether it needs an episode that was played in its environment, and not only the text."""
+        return False
 
     @property
     def resource(self) -> Hashable | None:

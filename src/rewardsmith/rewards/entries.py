@@ -116,7 +116,8 @@ class RewardEntry:
 
     @property
     def needs_whole_groups(self) -> bool:
-        return self.traits.compares != "never"
+        """An environment's object cannot be sent to the rank that would grade its group."""
+        return self.traits.compares != "never" and not self.reward.reads_environment
 
     def has_full_marks(self, score: float) -> bool:
         return score >= self.full_marks - 1e-9

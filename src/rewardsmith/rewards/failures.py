@@ -23,6 +23,9 @@ def grade_and_settle(
     reward: Reward, episodes: Sequence[Episode], context: Context, decides_accuracy: bool, lower_is_better: bool
 ) -> list[Grade]:
     """Return a grade for each episode. One that keeps its `failure` and has a score was the completion's doing."""
+    if reward.traits.blames_the_completion:
+        return _settle_missing_verdicts(reward, episodes, reward.grade(episodes, context), lower_is_better)
+
     retrier = Retrier(reward, context)
     grades = retrier.grade(episodes)
     if not any(grade.failure for grade in grades):

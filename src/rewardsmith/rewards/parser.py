@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rewardsmith.answers.completion import Layout, Messages, message_text, opens_reasoning, read_completion
-from rewardsmith.episodes import Episode, Problem, Prompt, Turn
+from rewardsmith.episodes import Episode, Problem, Prompt, Turn, last_of_the_model
 from rewardsmith.generation.tokenizer import ChatTokenizer
 
 
@@ -54,7 +54,7 @@ class EpisodeParser:
         turns = [_turn_of(message) for message in output]
         if all(turn.role != "assistant" for turn in turns):
             turns.append(Turn(""))
-        last = max(index for index, turn in enumerate(turns) if turn.role == "assistant")
+        last = last_of_the_model(turns)
         # Reasoning that stood in a field of its own already has its tag back.
         opened = opened and not turns[last].text.startswith("<think>")
         turns[last] = replace(turns[last], finished=finished, opened=opened, token_ids=token_ids)

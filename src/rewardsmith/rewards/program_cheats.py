@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
-from rewardsmith.programs.code_blocks import fenced
+from rewardsmith.answers.code_blocks import fenced
 from rewardsmith.programs.cpp_asserts import CppSuite
 from rewardsmith.programs.python_tests.suite import PythonSuite
 from rewardsmith.programs.suites import Suite

@@ -8,9 +8,9 @@ from typing import Any, get_args
 import xxhash
 from pydantic import Field, PositiveInt
 
+from rewardsmith.answers.code_blocks import language_name, program_blocks
 from rewardsmith.episodes import Episode, Problem, prompt_text
 from rewardsmith.errors import InputError
-from rewardsmith.programs.code_blocks import language_name, program_blocks
 from rewardsmith.programs.formats import language_of
 from rewardsmith.programs.reference_solutions import REFERENCE_COLUMNS, reference_solutions, without_the_completion
 from rewardsmith.programs.references import try_references

@@ -165,6 +165,10 @@ class Signal:
         return any(entry.reward.columns.anything for entry in self.entries.values())
 
     @property
+    def reads_environment(self) -> bool:
+        return any(entry.reward.reads_environment for entry in self.entries.values())
+
+    @property
     def needs_whole_groups(self) -> bool:
         return any(entry.traits.compares != "never" for entry in self.entries.values())
 

@@ -1,6 +1,6 @@
 """Turn problems into graded groups.
 
-    runner = RolloutRunner(policy, recipe.signal, Rules(layout))
+    runner = RolloutRunner(policy, recipe.signal, recipe.rules)
     for groups in runner.run(problems, group_size=8, context=recipe.context()):
         ...
 
@@ -14,11 +14,13 @@ from functools import cache
 from itertools import groupby
 from typing import Protocol
 
-from rewardsmith.episodes import Episode, Policy, Problem
+from rewardsmith.environments.options import Rules
+from rewardsmith.episodes import Episode, Problem
+from rewardsmith.generation.policy import Policy
 from rewardsmith.rewards.concurrency import Regroup
 from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.signal import Signal
-from rewardsmith.rollouts.loop import Assignment, Rules, play
+from rewardsmith.rollouts.loop import Assignment, play
 from rewardsmith.rollouts.ranks import Ranks
 from rewardsmith.rollouts.records import Group, Rollout
 
@@ -84,7 +86,7 @@ class RolloutRunner:
         """Join the rollouts of all ranks. The rows stay behind, since only grading reads them."""
         sent = []
         for rollout in local:
-            episode = rollout.episode.with_row({})
+            episode = rollout.episode.to_send()
             if not self.sends_traces:
                 episode = replace(episode, turns=[replace(turn, trace=None) for turn in episode.turns])
             sent.append(replace(rollout, episode=episode))
@@ -103,7 +105,7 @@ def grade(
     rollouts = []
     for episode, score in zip(episodes, scores, strict=True):
         assert isinstance(episode.group, int)
-        rollouts.append(Rollout(episode, score, group=episode.group))
+        rollouts.append(Rollout(replace(episode, instance=None), score, group=episode.group))
     return rollouts
 
 

@@ -1,30 +1,26 @@
-"""The one episode loop: the policy and an environment take turns, until the environment has no reply.
+"""The one episode loop: it gathers the turns that episodes ask for, and gives them to the policy.
 
-Each episode advances as soon as its own turn is generated, and a group is handed on as soon as its last episode ends.
+Each episode advances as soon as its own turn is generated, with its tools on a thread of their own. A group is handed
+on as soon as its last episode ends.
 """
 
-from collections import deque
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, replace
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
+from queue import Empty, SimpleQueue
 
-from rewardsmith.answers.completion import Layout
-from rewardsmith.environments.single_turn import SingleTurn
-from rewardsmith.episodes import Environment, Episode, Policy, Problem, Prompt, Turn
-from rewardsmith.errors import PromptRefusedError, PromptTooLongError
+from rewardsmith.background import in_background, settle
+from rewardsmith.environments.options import Rules
+from rewardsmith.episodes import Episode, Problem, Turn
+from rewardsmith.generation.policy import Policy, TurnRequest
+from rewardsmith.rollouts.open_episode import OpenEpisode
 
 Assignment = tuple[Problem, int]
 """A problem to play once, and the number of the group that the episode will belong to."""
 
-
-@dataclass(frozen=True)
-class Rules:
-    """How episodes are played and read."""
-
-    layout: Layout
-    new_environment: Callable[[], Environment] = SingleTurn
-    max_turns: int = 1
-    """The most turns that the model takes in one episode."""
+LEAST_PATIENCE_S = 0.5
 
 
 def play(groups: Iterable[Sequence[Assignment]], policy: Policy, rules: Rules, greedy: bool) -> Iterator[list[Episode]]:
@@ -34,97 +30,132 @@ def play(groups: Iterable[Sequence[Assignment]], policy: Policy, rules: Rules, g
     """
     upcoming = iter(groups)
     next_group = next(upcoming, None)
-    open_groups: list[list[_OpenEpisode]] = []
-    waiting: deque[_OpenEpisode] = deque()
-    generating: dict[Future[Turn], _OpenEpisode] = {}
+    loop = _Loop(policy, greedy)
     try:
-        while next_group or open_groups:
-            while next_group and _has_room(policy, len(waiting) + len(generating), len(next_group)):
-                open_groups.append([])
-                for problem, number in next_group:
-                    open_groups[-1].append(_OpenEpisode(problem, number, rules))
-                waiting.extend(open_groups[-1])
+        while next_group or loop.groups:
+            while next_group and loop.has_room_for(len(next_group)):
+                loop.start([OpenEpisode(problem, number, rules) for problem, number in next_group])
                 next_group = next(upcoming, None)
-
-            batch = [waiting.popleft() for _ in range(min(len(waiting), policy.capacity - len(generating)))]
-            if batch:
-                turns = policy.generate([episode.conversation for episode in batch], greedy)
-                generating.update(zip(turns, batch, strict=True))
-
-            done = wait(generating, return_when=FIRST_COMPLETED).done
-            # `done` is a set. The dict keeps the order, on which a seeded policy's next batch depends.
-            for turn in [turn for turn in generating if turn in done]:
-                episode = generating.pop(turn)
-                episode.advance(turn)
-                if not episode.has_ended:
-                    waiting.append(episode)
-
-            ended = [group for group in open_groups if all(episode.has_ended for episode in group)]
-            open_groups = [group for group in open_groups if not all(episode.has_ended for episode in group)]
-            if ended:
-                yield _failing_by_group([episode.result() for group in ended for episode in group])
+            loop.wait()
+            ended = loop.take_ended()
+            if not ended:
+                loop.generate()
+                continue
+            if not loop.groups:
+                policy.rest()
+            yield _results(ended)
     finally:
-        for group in open_groups:
-            for episode in group:
-                episode.end()
+        loop.close()
 
 
-def _has_room(policy: Policy, playing: int, group_size: int) -> bool:
-    """A group that is larger than the policy's capacity plays alone, and is generated in parts."""
-    return playing == 0 or playing + group_size <= policy.capacity
+class _Loop:
+    """An open episode is waiting for the policy, or generating, or moving: its environment is then at work."""
 
+    def __init__(self, policy: Policy, greedy: bool) -> None:
+        self.policy = policy
+        self.greedy = greedy
+        self.groups: list[list[OpenEpisode]] = []
+        self._playing: dict[OpenEpisode, bool] = {}
+        """The open episodes, oldest first, each with whether it is waiting for the policy."""
+        self._starting: set[OpenEpisode] = set()
+        self._moves: dict[OpenEpisode, Future[None]] = {}
+        self._moved: SimpleQueue[tuple[OpenEpisode, Future[None]]] = SimpleQueue()
+        self._away = 0
+        """The episodes that are generating or moving."""
+        self._patience_s = LEAST_PATIENCE_S
 
-def _failing_by_group(episodes: list[Episode]) -> list[Episode]:
-    """A failure holds for its whole group. Otherwise only the completions that were short enough would count."""
-    failures = {episode.group: episode.failure for episode in episodes if episode.failure}
-    return [replace(episode, failure=failures.get(episode.group)) for episode in episodes]
+    def has_room_for(self, episodes: int) -> bool:
+        """A group that is larger than the policy's capacity plays alone, and is generated in parts."""
+        return not self._playing or len(self._playing) + episodes <= self.policy.capacity
 
+    def start(self, group: list[OpenEpisode]) -> None:
+        self.groups.append(group)
+        for episode in group:
+            self._playing[episode] = False
+            self._starting.add(episode)
+            self._away += 1
+            self._move(episode, episode.start)
 
-class _OpenEpisode:
-    """An episode that is being played."""
+    def wait(self) -> None:
+        """Wait until there is something to generate or to hand on.
 
-    def __init__(self, problem: Problem, group: int, rules: Rules) -> None:
-        self.group = group
-        self.rules = rules
-        self.environment = rules.new_environment()
-        self.problem = replace(problem, prompt=self.environment.reset(problem))
-        self.turns: list[Turn] = []
-        self.has_ended = False
-        self.out_of_turns = False
-        self.failure: str | None = None
+        A batch costs less than two halves of one, so a policy that works in batches also waits for the tools that are
+        still running. It leaves them behind once none has returned for as long as a batch takes. So batches depend on
+        the clock only if a tool is slow, which keeps a run repeatable.
+        """
+        if self.policy.works_in_batches:
+            while self._away and self._note_a_move(timeout_s=None if self._starting else self._patience_s):
+                pass
+            return
+        if self._away >= min(len(self._playing), self.policy.capacity):
+            self._note_a_move(timeout_s=None)
+        while self._note_a_move(timeout_s=0):
+            pass
 
-    @property
-    def conversation(self) -> Prompt:
-        """The prompt and the turns so far, which the model is to continue."""
-        prompt = self.problem.prompt
-        if isinstance(prompt, str):
-            return prompt + "".join(turn.text for turn in self.turns)
-        return [*prompt, *(turn.message for turn in self.turns)]
+    def take_ended(self) -> list[OpenEpisode]:
+        ended = [episode for group in self.groups if self._has_ended(group) for episode in group]
+        self.groups = [group for group in self.groups if not self._has_ended(group)]
+        return ended
 
-    def advance(self, generated: Future[Turn]) -> None:
-        """Take the model's turn, and then the environment's. A turn that was cut off gets no reply."""
+    def generate(self) -> None:
+        waiting = [episode for episode, is_waiting in self._playing.items() if is_waiting]
+        requests = []
+        for episode in waiting[: max(self.policy.capacity - self._away, 0)]:
+            self._playing[episode] = False
+            self._away += 1
+            requests.append(TurnRequest(episode.conversation))
+            requests[-1].turn.add_done_callback(partial(self._advance, episode))
+        started = time.monotonic()
+        self.policy.generate(requests, self.greedy)
+        if requests:
+            self._patience_s = max(time.monotonic() - started, LEAST_PATIENCE_S)
+
+    def close(self) -> None:
+        """After a failure, release what the open episodes hold. One that is moving does so when its move ends."""
+        episodes, self._playing = self._playing, {}
+        for episode in episodes:
+            move = self._moves.get(episode)
+            if move:
+                move.add_done_callback(lambda _, episode=episode: episode.close())  # type: ignore[misc]
+            else:
+                episode.close()
+
+    def _advance(self, episode: OpenEpisode, turn: Future[Turn]) -> None:
+        if episode in self._playing:
+            self._move(episode, partial(episode.advance, turn.result))
+
+    def _move(self, episode: OpenEpisode, action: Callable[[], None]) -> None:
+        move: Future[None] = Future()
+        self._moves[episode] = move
+        move.add_done_callback(lambda move: self._moved.put((episode, move)))
+        if episode.is_one_turn:
+            settle(move, action)
+        else:
+            in_background(action, move)
+
+    def _note_a_move(self, timeout_s: float | None) -> bool:
+        """Wait for a move to end, and return whether one did."""
         try:
-            turn = generated.result()
-        except PromptTooLongError as error:
-            self.failure = f"the prompt of {self.problem.place} is too long to add max_completion_length to: {error}"
-            turn = Turn("", finished=False, token_ids=[])
-        except PromptRefusedError as error:
-            raise PromptRefusedError(f"{error} The prompt was that of {self.problem.place}.") from None
-        self.turns.append(turn)
-        replies = self.environment.step(turn) if turn.finished else []
-        self.turns.extend(replies)
-        models_turns = sum(turn.role == "assistant" for turn in self.turns)
-        self.out_of_turns = bool(replies) and models_turns >= self.rules.max_turns
-        if not replies or self.out_of_turns:
-            self.end()
+            episode, move = self._moved.get(timeout=timeout_s)
+        except Empty:
+            return False
+        del self._moves[episode]
+        self._starting.discard(episode)
+        self._away -= 1
+        move.result()
+        if episode.has_ended:
+            del self._playing[episode]
+        else:
+            self._playing[episode] = True
+        return True
 
-    def end(self) -> None:
-        if not self.has_ended:
-            self.has_ended = True
-            self.environment.close()
+    def _has_ended(self, group: Sequence[OpenEpisode]) -> bool:
+        return not any(episode in self._playing for episode in group)
 
-    def result(self) -> Episode:
-        is_chat = not isinstance(self.problem.prompt, str)
-        return Episode(
-            self.problem, self.turns, self.rules.layout, self.group, is_chat, self.out_of_turns, self.failure
-        )
+
+def _results(episodes: Sequence[OpenEpisode]) -> list[Episode]:
+    failures = {episode.group: episode.failure for episode in episodes if episode.fails_its_group}
+    results = [episode.result() for episode in episodes]
+    return [
+        replace(result, failure=failures[result.group]) if result.group in failures else result for result in results
+    ]

@@ -38,7 +38,7 @@ class Ranks:
         """Grade this rank's episodes, where a group may straddle ranks. The first rank with a part of one grades it."""
         # Rows stay behind: the rank that grades a group has the same row.
         rows = {episode.group: episode.row for episode in episodes}
-        sent = self.gather([(self.index, episode.with_row({})) for episode in episodes])
+        sent = self.gather([(self.index, episode.to_send()) for episode in episodes])
         graders = {episode.group: sender for sender, episode in reversed(sent)}
         assigned = [episode for _, episode in sent if graders[episode.group] == self.index]
         # Groups are contiguous, so the grades come back in the order in which the episodes were sent.

@@ -1,11 +1,11 @@
 """A graded episode, and its line in a run's `rollouts/*.jsonl`. Nothing else knows that line's keys."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from rewardsmith.answers.completion import Layout
-from rewardsmith.episodes import Episode, Problem, TokenCount, Turn
+from rewardsmith.episodes import Episode, Payment, Problem, TokenCount, Turn, last_of_the_model
 from rewardsmith.rewards.signal import Score
 
 
@@ -30,8 +30,15 @@ class Rollout:
             "prompt": problem.prompt,
             "completion": episode.completion.text,
             "finished": episode.last_turn.finished,
+            "status": episode.status,
             "tokens": episode.tokens,
         }
+        if episode.stopped:
+            record["turns"] = [turn.message for turn in episode.turns]
+        if episode.failure:
+            record["failure"] = episode.failure
+        if episode.payment:
+            record["paid"] = episode.payment.amount
         if episode.last_turn.opened:
             record["opened"] = True
         if with_token_ids:
@@ -47,9 +54,18 @@ class Rollout:
         opened = record.get("opened", False)
         text = record["completion"].removeprefix("<think>") if opened else record["completion"]
         token_ids = record.get("completion_ids") or TokenCount(record["tokens"], "the run kept no token ids")
-        turn = Turn(text, finished=record["finished"], opened=opened, token_ids=token_ids)
-        problem = Problem(record["row_id"], record["prompt"], {}, record["task"])
-        episode = Episode.of(problem, [turn], layout, record["group"])
+        turns = [Turn.from_message(message) for message in record.get("turns", ())] or [Turn(text)]
+        last = last_of_the_model(turns)
+        turns[last] = replace(turns[last], text=text, finished=record["finished"], opened=opened, token_ids=token_ids)
+        source, _, _ = record["row_id"].partition("/")
+        problem = Problem(record["row_id"], record["prompt"], {}, record["task"], source=int(source))
+        episode = Episode.of(problem, turns, layout, record["group"])
+        if "turns" in record:
+            episode = replace(episode, stopped=record["status"])
+        if "failure" in record:
+            episode = replace(episode, failure=record["failure"])
+        if "paid" in record:
+            episode = replace(episode, payment=Payment(record["paid"], f"the environment paid {record['paid']}"))
         advantage = None if record.get("discarded") else record["advantage"]
         return cls(episode, Score.from_record(record), record["group"], record["step"], advantage)
 

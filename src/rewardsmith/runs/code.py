@@ -1,11 +1,13 @@
-"""Read and compare the user's files that the rewards run. A run keeps a copy of them, so that an edit is noticed."""
+"""Read and compare the user's files that rewards, tools and environments run. A run's copy shows an edit."""
 
 import ast
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from rewardsmith.environments.options import Setup
 from rewardsmith.rewards.signal import Signal
-from rewardsmith.rewards.sources import read_sources
+from rewardsmith.user_code.loading import function_file
+from rewardsmith.user_code.sources import read_sources
 
 
 def code_of_signal(signal: Signal) -> dict[str, str]:
@@ -15,6 +17,17 @@ def code_of_signal(signal: Signal) -> dict[str, str]:
         if entry.reward.code_file:
             for file, source in read_sources(entry.reward.code_file).items():
                 code[f"{name}/{file}"] = source
+    return code
+
+
+def code_of_setups(setups: Sequence[Setup]) -> dict[str, str]:
+    """Return the text of each file of a tool or an environment, under a key such as `0.tools.search/FILE.py`."""
+    code: dict[str, str] = {}
+    for number, setup in enumerate(setups):
+        for key, reference in setup.references.items():
+            path = function_file(reference)
+            for file, source in (read_sources(path) if path else {}).items():
+                code[f"{number}.{key}/{file}"] = source
     return code
 
 

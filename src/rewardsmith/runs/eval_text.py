@@ -44,6 +44,21 @@ def ungraded_in(summary: Mapping[str, Any], task: str | None = None) -> str:
     return f"{counts['ungraded']:,} of {counts['prompts'] * summary['samples_per_prompt']:,} samples ungraded"
 
 
+def describe_episodes(summary: Mapping[str, Any]) -> str:
+    """Say how the sampled episodes went. The text is empty for tasks of one turn."""
+    if "episodes" not in summary:
+        return ""
+    metrics = dict(summary["episodes"])
+    text = f"{metrics.pop('episodes/turns'):.1f} turns an episode"
+    calls, failures = metrics.pop("tools/call_frequency"), metrics.pop("tools/failure_frequency")
+    if calls:
+        text += f", and {calls:.1f} calls, of which {failures:.0%} failed"
+    endings = [
+        f"{share:.0%} {name.removeprefix('episodes/').replace('_', ' ')}" for name, share in metrics.items() if share
+    ]
+    return f"{text}; {', '.join(endings)}"
+
+
 def _counts(summary: Mapping[str, Any], task: str | None) -> Mapping[str, Any] | None:
     counts: Mapping[str, Any] | None = summary if task is None else summary.get("task_counts", {}).get(task)
     return counts
@@ -80,6 +95,8 @@ def _before_and_after(evaluation: Mapping[str, Any]) -> list[str]:
         if summary["samples_per_prompt"] != after["samples_per_prompt"]:
             line += f", from {summary['samples_per_prompt']} samples each"
         lines.append(line)
+        if "episodes" in summary:
+            lines.append(f"         {describe_episodes(summary)}")
     return lines
 
 

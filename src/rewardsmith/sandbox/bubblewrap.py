@@ -2,7 +2,6 @@
 
 import os
 import resource
-import signal
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -104,9 +103,9 @@ class Bubblewrap(Isolation):
     def processes(self, job_pid: int) -> list[int]:
         return [int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"]
 
-    def kill_all(self, job_pid: int) -> None:
+    def signal_all(self, job_pid: int, number: int) -> None:
         with suppress(ProcessLookupError):
-            os.kill(-1, signal.SIGKILL)  # Everything in this namespace but the caller; `enter` checked that.
+            os.kill(-1, number)  # Everything in this namespace but the caller; `enter` checked that.
 
 
 class BubblewrapOnHostNetwork(Bubblewrap):

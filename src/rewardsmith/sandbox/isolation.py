@@ -98,8 +98,8 @@ class Isolation:
         """Return the processes that count toward the limits of the job whose first process is `job_pid`."""
         return [job_pid]
 
-    def kill_all(self, job_pid: int) -> None:
-        """Kill the job's first process and those that it started."""
+    def signal_all(self, job_pid: int, number: int) -> None:
+        """Send a signal to the job's first process and those that it started."""
         for kill in (os.kill, os.killpg):
             with suppress(ProcessLookupError):
-                kill(job_pid, signal.SIGKILL)
+                kill(job_pid, number)

@@ -24,11 +24,13 @@ class Limits(NamedTuple):
     scratch: int = 64 * MB
     processes: int = 64
     """Threads count too."""
+    per_request: bool = False
+    """The job is a session. Each request may run and sleep for `cpu_s`, and is then interrupted with SIGINT."""
 
     @property
     def wall_s(self) -> float:
         """The seconds that a job may run and sleep. Waiting for a free core, or for a busy partner, does not count."""
-        return 2 * self.cpu_s + 1
+        return self.cpu_s if self.per_request else 2 * self.cpu_s + 1
 
 
 class Runtime(NamedTuple):
@@ -61,6 +63,8 @@ class Job(NamedTuple):
 FIRST_CHANNEL = 4
 """The descriptor at which a job with channels finds its first pipe."""
 MAX_PARTNERS = 32
+PAUSE, RESUME, END = b"pause", b"resume", b"end"
+"""What a session tells its worker to do with the job."""
 
 
 def channel_paths(partners: int) -> tuple[str, ...]:

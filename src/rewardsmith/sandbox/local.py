@@ -54,17 +54,17 @@ class LocalSandbox:
         """A local sandbox takes any job."""
 
     def run(self, job: Job) -> Outcome:
-        with self._worker(job.runtime) as worker, ExitStack() as cleanup:
+        with self.lend_worker(job.runtime) as worker, ExitStack() as cleanup:
             wait_for_outcome = worker.start(job, cleanup)
             return wait_for_outcome()
 
     def converse(self, first: Job, *partners: Job) -> list[Outcome]:
         jobs = (first, *partners)
         with ExitStack() as cleanup:
-            workers = [cleanup.enter_context(self._worker(job.runtime)) for job in jobs]
+            workers = [cleanup.enter_context(self.lend_worker(job.runtime)) for job in jobs]
             # Once our copies of the pipes are closed, each job sees the end of its input when the other is gone.
             with ExitStack() as our_copies:
-                heartbeat = _open_memory_file(our_copies)
+                heartbeat = open_memory_file(our_copies)
                 pipes_by_job = _connect(len(partners), our_copies)
                 waiters = [
                     worker.start(job, cleanup, heartbeat, pipes)
@@ -79,7 +79,7 @@ class LocalSandbox:
                 workers.pop().stop()
 
     @contextmanager
-    def _worker(self, runtime: Runtime) -> Iterator["Worker"]:
+    def lend_worker(self, runtime: Runtime) -> Iterator["Worker"]:
         """Lend out a worker. It returns to the pool afterwards, or is stopped if the block raises."""
         worker = None
         try:
@@ -116,7 +116,7 @@ class Worker:
         self.control, worker_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with worker_end, ExitStack() as close_on_failure:
             close_on_failure.enter_context(self.control)
-            self.errors = _open_memory_file(close_on_failure)
+            self.errors = open_memory_file(close_on_failure)
             # A new session keeps Ctrl-C, and the terminal itself, away from the worker.
             self.process = subprocess.Popen(
                 command,
@@ -148,11 +148,11 @@ class Worker:
         self, job: Job, cleanup: ExitStack, heartbeat: int | None = None, pipes: Sequence[int] = ()
     ) -> Callable[[], Outcome]:
         """Send a job to the worker, and return a function that waits for its outcome."""
-        request = _open_memory_file(cleanup, _pack_request(job))
-        stdin = _open_memory_file(cleanup, job.stdin)
-        stdout = _open_memory_file(cleanup)
-        stderr = _open_memory_file(cleanup)
-        collected = _open_memory_file(cleanup)
+        request = open_memory_file(cleanup, _pack_request(job))
+        stdin = open_memory_file(cleanup, job.stdin)
+        stdout = open_memory_file(cleanup)
+        stderr = open_memory_file(cleanup)
+        collected = open_memory_file(cleanup)
 
         if pipes and not job.has_channels:
             inherited = [request, *pipes, stderr]  # The pipes serve as the job's stdin and stdout.
@@ -216,7 +216,7 @@ def _stop(process: subprocess.Popen[bytes], control: socket.socket, errors: int,
         shutil.rmtree(folder)  # A killed worker leaves it behind.
 
 
-def _open_memory_file(cleanup: ExitStack, content: bytes = b"") -> int:
+def open_memory_file(cleanup: ExitStack, content: bytes = b"") -> int:
     descriptor = memory_file(content)
     cleanup.callback(os.close, descriptor)
     return descriptor
@@ -227,14 +227,14 @@ def _connect(partners: int, cleanup: ExitStack) -> list[list[int]]:
     ends_of_first: list[int] = []
     ends_of_partners = []
     for _ in range(partners):
-        from_first, to_partner = _open_pipe(cleanup)
-        from_partner, to_first = _open_pipe(cleanup)
+        from_first, to_partner = open_pipe(cleanup)
+        from_partner, to_first = open_pipe(cleanup)
         ends_of_first += [from_partner, to_partner]
         ends_of_partners.append([from_first, to_first])
     return [ends_of_first, *ends_of_partners]
 
 
-def _open_pipe(cleanup: ExitStack) -> tuple[int, int]:
+def open_pipe(cleanup: ExitStack) -> tuple[int, int]:
     read_end, write_end = os.pipe()
     cleanup.callback(os.close, read_end)
     cleanup.callback(os.close, write_end)

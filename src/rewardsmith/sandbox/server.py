@@ -23,7 +23,7 @@ from typing import NoReturn
 from rewardsmith.sandbox import linux
 from rewardsmith.sandbox.interpreter import run_python
 from rewardsmith.sandbox.isolation import Isolation
-from rewardsmith.sandbox.jobs import FIRST_CHANNEL, MAX_PARTNERS, MB, Breach, Limits
+from rewardsmith.sandbox.jobs import END, FIRST_CHANNEL, MAX_PARTNERS, MB, PAUSE, RESUME, Breach, Limits
 from rewardsmith.sandbox.usage import POLL_INTERVAL_S, Meter, measure
 
 MAX_MESSAGE = 1 << 16
@@ -33,6 +33,10 @@ _MAX_OPEN_FILES = 256
 _SPARE_ADDRESS_SPACE = 1024 * MB
 """Room for what is reserved and never touched, such as `threading.stack_size(1 << 29)`. A compiled program
 gets more, since a refused allocation would only crash it, where the meter names the limit."""
+_GRACE_S = 0.5
+"""A session's job has this long to give up a request that is out of time, and so keep its state."""
+_STOP_AGAIN_S = 0.25
+_SESSION_CPU_S = 3600
 _CONTROL = 3
 """The socket's descriptor. A fork keeps it until set up, so that a fault of ours is never taken for the program's."""
 
@@ -88,6 +92,8 @@ class Server:
             header, descriptors, *_ = socket.recv_fds(self.control, MAX_MESSAGE, _MAX_DESCRIPTORS)
             if not header:
                 return
+            if header in (PAUSE, RESUME, END):
+                continue  # It was meant for a session's job, which has ended by itself.
             limit_values, files_size, collect, inherited_count, is_python = marshal.loads(header)
             limits = Limits(*limit_values)
             limits = limits._replace(scratch=limits.scratch + files_size, memory=self._memory_limit(limits, is_python))
@@ -138,25 +144,49 @@ class Server:
     def _watch(self, pid: int, meter: Meter) -> Breach | None:
         """Wait until the job's first process ends, or the job passes a limit."""
         next_poll = time.monotonic() + POLL_INTERVAL_S
+        may_interrupt = meter.limits.per_request
         while True:
             timeout_ms = max(0.0, next_poll - time.monotonic()) * 1000
             for descriptor, _ in self.events.poll(timeout_ms):
-                if descriptor != self.child_ended:
-                    sys.exit()  # The trainer has closed the socket.
-                os.read(descriptor, 128)
+                if descriptor == self.child_ended:
+                    os.read(descriptor, 128)
+                elif self._next_order() == PAUSE and self._pause(pid) == RESUME:
+                    meter.restart(pid)
+                    may_interrupt = True
+                    self.isolation.signal_all(pid, signal.SIGCONT)
+                else:
+                    return None
             while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 if ended.si_pid == pid:
                     return None
                 os.waitpid(ended.si_pid, 0)  # An orphan, which would go on counting as a process.
             if time.monotonic() >= next_poll:
                 breach = meter.poll(pid)
-                if breach:
+                if breach == "time" and may_interrupt:
+                    may_interrupt = False
+                    meter.uncounted_s += _GRACE_S
+                    os.kill(pid, signal.SIGINT)
+                elif breach:
                     return breach
                 next_poll = time.monotonic() + POLL_INTERVAL_S
 
+    def _pause(self, pid: int) -> bytes:
+        """Keep a session's job stopped until the next order, and return that. A timer of its own could wake it."""
+        while True:
+            self.isolation.signal_all(pid, signal.SIGSTOP)
+            has_an_order, _, _ = select.select([self.control], [], [], _STOP_AGAIN_S)
+            if has_an_order:
+                return self._next_order()
+
+    def _next_order(self) -> bytes:
+        order = self.control.recv(MAX_MESSAGE)
+        if not order:
+            sys.exit()  # The trainer has closed the socket.
+        return order
+
     def _kill_and_reap(self, pid: int) -> tuple[int, float, int]:
         """End what is left of a job. Return its exit code, its total CPU time, and its largest process's memory."""
-        self.isolation.kill_all(pid)
+        self.isolation.signal_all(pid, signal.SIGKILL)
         exit_code = 0
         cpu_s = 0.0
         peak_memory = 0
@@ -209,7 +239,7 @@ class Server:
     def _set_resource_limits(self, limits: Limits, is_python: bool) -> None:
         spare = _SPARE_ADDRESS_SPACE if is_python else 8 * _SPARE_ADDRESS_SPACE
         for kind, limit in (
-            (resource.RLIMIT_CPU, math.ceil(limits.cpu_s) + 1),
+            (resource.RLIMIT_CPU, _SESSION_CPU_S if limits.per_request else math.ceil(limits.cpu_s) + 1),
             (resource.RLIMIT_AS, self.baseline.address_space + limits.memory + spare),
             (resource.RLIMIT_FSIZE, max(limits.output, limits.scratch) + 1),
             (resource.RLIMIT_NOFILE, _MAX_OPEN_FILES),

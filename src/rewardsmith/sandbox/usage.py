@@ -50,17 +50,23 @@ class Meter:
         self.heartbeat_size = 0
         self.cpu_s_by_pid: dict[int, float] = {}
         self.asleep_s = 0.0
+        self.uncounted_s = 0.0
+        """The CPU time of a session's earlier requests."""
+
+    def restart(self, job_pid: int) -> None:
+        """Count the time from now on."""
+        self.uncounted_s = self._cpu_s(measure(self.isolation.processes(job_pid)))
+        self.asleep_s = 0.0
 
     def poll(self, job_pid: int) -> Breach | None:
         """Measure the running job, and return the limit that it has passed, if any. Call it every POLL_INTERVAL_S."""
         pids = self.isolation.processes(job_pid)
         usage = measure(pids)
-        self.cpu_s_by_pid |= usage.cpu_s_by_pid  # /proc forgets the time of a child that nobody waits for.
-        cpu_s = max(usage.cpu_s, sum(self.cpu_s_by_pid.values()))
+        cpu_s = self._cpu_s(usage)
         if not self._job_or_partner_is_active(usage.runnable):
             # Sleep is counted in polls, since the clock runs on while a busy node or a scheduler holds the job up.
             self.asleep_s += POLL_INTERVAL_S
-        if cpu_s + self.asleep_s > self.limits.wall_s:
+        if cpu_s - self.uncounted_s + self.asleep_s > self.limits.wall_s:
             return "time"
         if usage.threads > self.limits.processes:
             return "processes"
@@ -73,11 +79,15 @@ class Meter:
         """Return the limit that this CPU time, this memory or the scratch folder has passed, if any."""
         if memory > self.limits.memory:
             return "memory"
-        if cpu_s > self.limits.cpu_s:
+        if cpu_s - self.uncounted_s > self.limits.cpu_s:
             return "time"
         if self.isolation.overfills_scratch(self.limits.scratch, pids):
             return "scratch"
         return None
+
+    def _cpu_s(self, usage: Usage) -> float:
+        self.cpu_s_by_pid |= usage.cpu_s_by_pid  # /proc forgets the time of a child that nobody waits for.
+        return max(usage.cpu_s, sum(self.cpu_s_by_pid.values()))
 
     def _job_or_partner_is_active(self, runnable: bool) -> bool:
         if self.heartbeat is None:

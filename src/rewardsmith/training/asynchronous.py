@@ -4,6 +4,8 @@ A worker process of TRL's asks the vLLM server for completions, and calls `Worke
 worker is given must be picklable, so it hands the groups back through a folder, which `GroupCollector` empties.
 """
 
+import asyncio
+import copy
 import multiprocessing
 import os
 import pickle
@@ -11,7 +13,7 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -21,18 +23,22 @@ import numpy as np
 from datasets import Dataset
 from transformers import TrainerCallback
 from trl import AsyncGRPOTrainer
-from trl.trainer.async_grpo_trainer import AsyncRolloutLoop
+from trl.trainer.async_grpo_trainer import AsyncRolloutLoop, Rollout, TurnRecord
 
+from rewardsmith.background import in_background
 from rewardsmith.cluster.launcher import stop_signals
 from rewardsmith.data.problems import ProblemRef
-from rewardsmith.episodes import Episode, Sampling
+from rewardsmith.episodes import Conversation, Episode, Trace, Turn
 from rewardsmith.errors import TrainingError
 from rewardsmith.generation.endpoint import REQUESTS_AT_ONCE, VllmServerPolicy
+from rewardsmith.generation.policy import Sampling
 from rewardsmith.generation.tokenizer import ChatTokenizer
+from rewardsmith.generation.transcriber import Transcriber
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.context import TrainerState
 from rewardsmith.rewards.metrics import is_flat
 from rewardsmith.rollouts.groups import grade
+from rewardsmith.rollouts.open_episode import OpenEpisode
 from rewardsmith.rollouts.ranks import Ranks
 from rewardsmith.rollouts.records import Group, scores_of
 from rewardsmith.runs.files import write_atomically
@@ -43,9 +49,18 @@ from rewardsmith.training.policy import stop_ids_of
 from rewardsmith.training.privacy import clean_completion_tables
 from rewardsmith.training.ranks import on_main_process
 from rewardsmith.training.trl_overrides import SafeTrainer, limit_dropped_groups, served_model
+from rewardsmith.training.vllm_engine import served_context
 
 _GROUPS_PER_STEP = 8
 """What `guards.no_gradient_steps` counts as a step, since no step ends while every group is dropped."""
+
+
+class Transcript(list[Mapping[str, Any]]):
+    """An episode's messages, as TRL passes them to the reward function. The episode itself comes along."""
+
+    def __init__(self, episode: Episode) -> None:
+        super().__init__(turn.message for turn in episode.turns)
+        self.episode = episode
 
 
 @dataclass
@@ -55,6 +70,7 @@ class WorkerGrader:
     recipe: Recipe
     problems: Sequence[ProblemRef]
     tokenizer: ChatTokenizer
+    positions: int | None
     group_dir: Path
     max_steps: int
     group: Group = field(default_factory=list)
@@ -63,10 +79,9 @@ class WorkerGrader:
 
     __name__ = "signal"
 
-    def __call__(self, problem: list[int], completion_ids: list[list[int]], **unused: Any) -> list[float | None]:
-        loaded = self.problems[problem[0]].load()
-        turns = [self.tokenizer.turn(loaded.prompt, ids) for ids in completion_ids]
-        episodes = [Episode.of(loaded, [turn], self.recipe.settings.layout, group=0) for turn in turns]
+    def __call__(self, completions: list[Transcript], **unused: Any) -> list[float | None]:
+        # TRL sends the messages on to the trainer, which has no use for the episodes.
+        episodes = [vars(transcript).pop("episode") for transcript in completions]
         state = TrainerState(global_step=int((self.group_dir / "step").read_text()), max_steps=self.max_steps)
         self.metrics = []
         context = replace(self.recipe.context(state), log_metric=lambda *metric: self.metrics.append(metric))
@@ -74,25 +89,55 @@ class WorkerGrader:
         return [rollout.score.reward for rollout in self.group]
 
     def hand_over(self, advantages: list[float]) -> None:
-        group = [replace(rollout, episode=rollout.episode.with_row({})) for rollout in self.group]
+        group = [replace(rollout, episode=rollout.episode.to_send()) for rollout in self.group]
         draft = self.group_dir / "draft"
         draft.write_bytes(pickle.dumps((group, advantages, self.metrics)))
         draft.rename(self.group_dir / f"{time.monotonic_ns():020}.group")
 
 
 class RolloutLoop(AsyncRolloutLoop):
-    """TRL's loop in the worker, which also hands each group over to the trainer."""
+    """TRL's loop in the worker, which plays our episodes, and hands each group over to the trainer."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.grader: WorkerGrader = self.reward_funcs[0]
         # Only TRL knows which tokens end a turn, once it has loaded the model.
-        self.grader.tokenizer = self.grader.tokenizer.with_stops([*self.eos_token_ids, self.tokenizer.pad_token_id])
+        stop_ids = [*self.eos_token_ids, self.tokenizer.pad_token_id]
+        self.transcriber = Transcriber(self.grader.tokenizer.with_stops(stop_ids))
         clean_completion_tables()
         # Asked to stop, the trainer finishes its step, and needs rollouts for that.
         for number in stop_signals():
             signal.signal(number, lambda *_: None)
         threading.Thread(target=_end_with_the_trainer, daemon=True).start()
+
+    async def setup(self) -> None:
+        await super().setup()
+        if self.grader.positions:
+            self.grader.positions = served_context(self.vllm_server_url) or self.grader.positions
+
+    async def generate_one(self, prompt: list[dict[str, Any]], tools: Any, group_id: int = 0) -> Rollout:
+        """Play one episode. Each context extends the one before, so TRL joins its turns into one sequence."""
+        problem = self.grader.problems[prompt[0]["problem"]].load()
+        episode = OpenEpisode(problem, 0, self.grader.recipe.rules)
+        sampled: list[TurnRecord] = []
+        try:
+            await asyncio.wrap_future(in_background(episode.start))
+            while not episode.has_ended:
+                turn = asyncio.ensure_future(self._take_turn(episode.conversation, sampled))
+                await asyncio.wait([turn])
+                await asyncio.wrap_future(in_background(partial(episode.advance, turn.result)))
+        finally:
+            episode.close()
+        result = episode.result()
+        return Rollout(Transcript(result), list(result.token_ids or ()), sampled)
+
+    async def _take_turn(self, conversation: Conversation, sampled: list[TurnRecord]) -> Turn:
+        context = self.transcriber.context(conversation, self.config.max_completion_length, self.grader.positions)
+        limited = copy.copy(self)  # TRL reads the limit from its config, which other episodes are using.
+        limited.config = copy.copy(self.config)
+        limited.config.max_completion_length = context.max_tokens
+        sampled.append(await limited.generate_one_turn(context.ids))
+        return self.transcriber.turn(conversation, sampled[-1].output_ids, Trace(context.ids))
 
     def compute_advantages(self, group: Any) -> Any:
         advantages = super().compute_advantages(group)
@@ -110,7 +155,14 @@ def _end_with_the_trainer() -> None:
 
 
 def _with_prompts(problems: Sequence[ProblemRef], batch: dict[str, list[int]]) -> dict[str, list[Any]]:
-    return {"prompt": [problems[index].prompt for index in batch["problem"]], **batch}
+    """TRL gives `generate_one` nothing of a row but its prompt, so the first message names the problem."""
+    prompts = []
+    for index in batch["problem"]:
+        prompt = problems[index].prompt
+        assert not isinstance(prompt, str), "the checks refuse plain text for this trainer"
+        first, *others = prompt
+        prompts.append([{**first, "problem": index}, *others])
+    return {"prompt": prompts, **batch}
 
 
 class AsyncTrainer(SafeTrainer, AsyncGRPOTrainer):
@@ -119,7 +171,9 @@ class AsyncTrainer(SafeTrainer, AsyncGRPOTrainer):
     def __init__(self, prepared: Prepared, logger: RolloutLogger, **options: Any) -> None:
         recipe, problems, args = prepared.recipe, prepared.splits.train, options["args"]
         self.collector = GroupCollector(self, recipe, logger)
-        grader = WorkerGrader(recipe, problems, prepared.tokenizer, self.collector.group_dir, args.max_steps)
+        grader = WorkerGrader(
+            recipe, problems, prepared.tokenizer, prepared.positions, self.collector.group_dir, args.max_steps
+        )
         # Unlike GRPOTrainer, it takes the prompts in the order that it is given.
         dataset = Dataset.from_dict({"problem": np.arange(len(problems))}).shuffle(seed=args.seed)
         dataset.set_transform(partial(_with_prompts, problems))
@@ -189,6 +243,6 @@ def server_policy(trainer: SafeTrainer, tokenizer: ChatTokenizer) -> VllmServerP
         Sampling(args.max_completion_length, args.temperature, args.top_p, args.top_k, args.min_p),
         args.seed,
         REQUESTS_AT_ONCE,
-        tokenizer.with_stops(stop_ids_of(trainer)),
+        Transcriber(tokenizer.with_stops(stop_ids_of(trainer))),
         trainer.eos_token_ids,
     )

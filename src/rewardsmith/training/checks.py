@@ -16,11 +16,13 @@ from rewardsmith.cluster.plan import launcher_config, plan_launch
 from rewardsmith.data.splits import Splits, build_splits
 from rewardsmith.errors import InputError
 from rewardsmith.generation.tokenizer import ChatTokenizer, load_tokenizer
+from rewardsmith.preflight.episodes import try_episodes
 from rewardsmith.preflight.findings import Findings
 from rewardsmith.preflight.plan import check_context, describe_plan
 from rewardsmith.preflight.prompts import check_agreement, measure_prompts
 from rewardsmith.preflight.rows import shuffled_problems
 from rewardsmith.preparation.data import data_spec, examine_sources, no_data
+from rewardsmith.preparation.episodes import check_files, load_setups, require_chat
 from rewardsmith.probes.gradable_rows import screen
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.runs.folder import RunFolder
@@ -63,6 +65,8 @@ class Prepared:
     plan: Plan
     screened: frozenset[str]
     """The ids of the rows that are known to be gradable."""
+    positions: int | None
+    """The most tokens that an episode of several turns may fill. Any other is known to fit."""
 
 
 def check_recipe(
@@ -91,6 +95,8 @@ def check_recipe(
         findings.skipped.append("how TRL's keys go together")
     if recipe_only:
         recipe.signal.passing(lambda entry: entry.reward.check_files(), findings)
+        with findings.collecting():
+            check_files(recipe)
         if not recipe.settings.sources() and findings.passed("settings"):
             findings.add(no_data(recipe))
         _plan_without_data(recipe, trl, processes, findings)
@@ -145,7 +151,13 @@ def prepare(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Prepared:
         if hardware and model.config:
             check_memory(recipe, trl, model.config, _longest_prompt(recipe, data), hardware, findings)
     recipe = replace(rows.recipe, run_folder=output_dir_of(trl))
-    return Prepared(recipe, trl, data.tokenizer, rows.splits, rows.left_out, rows.plan, rows.screened)
+    positions = _context_of_engine(trl, model) if recipe.rules.has_several_turns else None
+    return Prepared(recipe, trl, data.tokenizer, rows.splits, rows.left_out, rows.plan, rows.screened, positions)
+
+
+def _context_of_engine(trl: TrlSettings, model: Model) -> int | None:
+    keys = trl.complete
+    return (keys["use_vllm"] and keys["vllm_max_model_length"]) or model.positions
 
 
 def with_defaults_of_its_run(recipe: Recipe) -> Recipe:
@@ -231,18 +243,22 @@ def _examine_data(recipe: Recipe, trl: TrlSettings, model: Model, findings: Find
     if not findings.passed("settings"):
         recipe.signal.passing(lambda entry: entry.reward.prepare(), findings)
         return None
+    with findings.collecting("data"):
+        load_setups(recipe)
     recipe, opened = examine_sources(recipe, findings)
     if not findings.passed("data"):
         return None
 
     with findings.collecting():
         splits = build_splits(data_spec(recipe), opened, tokenizer)
+        require_chat(recipe, splits)
         problems = shuffled_problems(splits)
         if tokenizer is None:
             longest = None
             findings.skipped.append("the rendered prompts")
         else:
             longest = measure_prompts(problems, tokenizer, findings)
+            longest += try_episodes(recipe, problems, tokenizer, findings)
             check_agreement(recipe, problems, tokenizer, findings)
         if findings.passed("settings", "model keys"):
             check_context(trl.complete, longest, model.positions, f"{recipe.path}: ", findings)

@@ -10,11 +10,10 @@ from typing import Any
 import torch
 
 from rewardsmith.data.problems import ProblemRef
-from rewardsmith.episodes import Policy
 from rewardsmith.evaluation.attempts import Attempts, attempt
 from rewardsmith.evaluation.metrics import figure_names, metric_name, summarize
+from rewardsmith.generation.policy import Policy
 from rewardsmith.rollouts.groups import RolloutRunner
-from rewardsmith.rollouts.loop import Rules
 from rewardsmith.training.asynchronous import server_policy
 from rewardsmith.training.callbacks import progress_of
 from rewardsmith.training.checks import Prepared
@@ -56,10 +55,10 @@ def _attempt(
     recipe = prepared.recipe
     policy: Policy
     if isinstance(trainer, PackedGRPOTrainer):
-        policy = TrainerPolicy(trainer, prepared.tokenizer)
+        policy = TrainerPolicy(trainer, prepared.tokenizer, prepared.positions)
     else:
         policy = server_policy(trainer, prepared.tokenizer)
-    runner = RolloutRunner(policy, recipe.signal, Rules(recipe.settings.layout), ProcessGroup())
+    runner = RolloutRunner(policy, recipe.signal, recipe.rules, ProcessGroup())
 
     with _apart_from_training(trainer), progress_of(title, len(problems) * (samples + 1), trainer.args) as progress:
 

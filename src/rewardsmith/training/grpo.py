@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,15 @@ import pyarrow
 import torch
 from datasets import Dataset
 
-from rewardsmith.episodes import Prompt, Turn, prompt_text
+from rewardsmith.episodes import Episode, Prompt, prompt_text
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.metrics import batch_metrics
 from rewardsmith.rewards.trl_adapter import LogExtra, log_columns, part_for_trl
 from rewardsmith.rollouts.dynamic import differs_in_correctness, fill_batch, spare_problems
 from rewardsmith.rollouts.groups import RolloutRunner, in_order
-from rewardsmith.rollouts.loop import Rules
+from rewardsmith.rollouts.metrics import count_episodes, episode_metrics
 from rewardsmith.rollouts.records import Group, Rollout, scores_of
+from rewardsmith.rollouts.tokens import TokenRow, token_row
 from rewardsmith.training.callbacks import RolloutLogger
 from rewardsmith.training.checks import Prepared
 from rewardsmith.training.policy import TrainerPolicy, stop_ids_of
@@ -102,20 +104,17 @@ class BatchPlayer:
             weights = [entry.weight_at(batch.step) for entry in recipe.signal.entries.values()]
             trainer.reward_weights = torch.tensor(weights)
 
-        turns = [rollout.episode.last_turn for rollout in batch.local]
-        fields = _token_fields(turns)
-        if recipe.stop_strings:
-            _mark_as_finished(fields, turns, stop_ids_of(trainer))
-        return fields | {"prompts": [rollout.episode.problem.prompt for rollout in batch.local], "batch": batch}
+        episodes = [rollout.episode for rollout in batch.local]
+        fields = _token_fields(episodes, trainer, recipe.rules.has_several_turns or bool(recipe.stop_strings))
+        return fields | {"prompts": [episode.problem.prompt for episode in episodes], "batch": batch}
 
     def _play(self, local_indices: list[int], trainer: PackedGRPOTrainer) -> PlayedBatch:
         recipe, problems = self.prepared.recipe, self.prepared.splits.train
         settings, group_size = recipe.settings, trainer.args.num_generations
         ranks = ProcessGroup()
-        policy = TrainerPolicy(trainer, self.prepared.tokenizer)
+        policy = TrainerPolicy(trainer, self.prepared.tokenizer, self.prepared.positions)
         # Under dynamic sampling, a rank may train on what another one generated.
-        rules = Rules(settings.layout)
-        runner = RolloutRunner(policy, recipe.signal, rules, ranks, sends_traces=settings.dynamic_sampling)
+        runner = RolloutRunner(policy, recipe.signal, recipe.rules, ranks, sends_traces=settings.dynamic_sampling)
         logged: list[Metric] = []
         context = replace(recipe.context(trainer.state), log_metric=lambda name, value: logged.append((name, value)))
 
@@ -145,29 +144,32 @@ class BatchPlayer:
         return PlayedBatch(context.step, groups, discarded, local, metrics)
 
 
-def _token_fields(turns: Sequence[Turn]) -> dict[str, Any]:
-    """Return the turns' tokens as TRL takes them from a `rollout_func`."""
-    traces = [turn.trace for turn in turns if turn.trace]
-    fields: dict[str, Any] = {"logprobs": None, "sampling_mask": None}
-    fields["prompt_ids"] = [trace.prompt_ids for trace in traces]
-    fields["completion_ids"] = [list(turn.token_ids or ()) for turn in turns]
-    if traces[0].logprobs is not None:
-        fields["logprobs"] = [list(trace.logprobs or ()) for trace in traces]
-    if traces[0].candidates is not None:
-        fields["sampling_mask"] = [list(trace.candidates or ()) for trace in traces]
-    return fields
+def _token_fields(episodes: Sequence[Episode], trainer: PackedGRPOTrainer, has_a_mask: bool) -> dict[str, Any]:
+    """Return the episodes' tokens as TRL takes them from a `rollout_func`."""
+    rows = [_with_its_ending(token_row(episode), episode, stop_ids_of(trainer)) for episode in episodes]
+    names = ["prompt_ids", "completion_ids"]
+    if has_a_mask:
+        names.append("env_mask")
+    if trainer.use_vllm:
+        names.append("logprobs")
+    if trainer.use_vllm and trainer.vllm_generation.return_sampling_mask:
+        names.append("sampling_mask")
+    return {"logprobs": None, "sampling_mask": None} | {name: [getattr(row, name) for row in rows] for name in names}
 
 
-def _mark_as_finished(fields: dict[str, Any], turns: Sequence[Turn], stop_ids: Sequence[int]) -> None:
-    """TRL takes a turn that ends at a stop string for one that was cut off. So it gets an end token, with no loss."""
-    fields["env_mask"] = [[1] * len(ids) for ids in fields["completion_ids"]]
-    end = stop_ids[0]
-    appended = {"completion_ids": end, "env_mask": 0, "logprobs": 0.0, "sampling_mask": [end]}
-    for index, turn in enumerate(turns):
-        if turn.finished and fields["completion_ids"][index][-1] not in stop_ids:
-            for name, value in appended.items():
-                if fields[name] is not None:
-                    fields[name][index].append(value)
+def _with_its_ending(row: TokenRow, episode: Episode, stop_ids: Sequence[int]) -> TokenRow:
+    """TRL reads from a row's last token whether it was cut off. Where that would mislead, one with no loss is added.
+
+    A turn may end at a stop string, and an episode may run out of room just after a whole turn.
+    """
+    is_cut_off = episode.status == "out of tokens"
+    row.prompt_ids = row.prompt_ids or [stop_ids[0]]
+    ends_in_a_stop = bool(row.completion_ids) and row.completion_ids[-1] in stop_ids
+    if not is_cut_off and not ends_in_a_stop:
+        row.add_unsampled([stop_ids[0]])
+    elif is_cut_off and ends_in_a_stop:
+        row.add_unsampled([next(token for token in count() if token not in stop_ids)])
+    return row
 
 
 def metrics_of(recipe: Recipe, groups: Sequence[Group], step: int, logged: Iterable[Metric]) -> list[Metric]:
@@ -175,6 +177,7 @@ def metrics_of(recipe: Recipe, groups: Sequence[Group], step: int, logged: Itera
     scores = [score for group in groups for score in scores_of(group)]
     numbers = [number for number, group in enumerate(groups) for _ in group]
     metrics = list(batch_metrics(recipe.signal, scores, numbers, step, recipe.scaling).items())
+    metrics += episode_metrics(count_episodes(rollout.episode for group in groups for rollout in group)).items()
     seconds: dict[str, float] = defaultdict(float)
     for name, value in logged:
         if name.startswith("seconds/"):

@@ -1,5 +1,6 @@
 """Gather what the memory plan needs: the model's shape, the engine, and the GPUs of this job or of a planned one."""
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,7 @@ from rewardsmith.preflight.memory.remedies import Choices
 from rewardsmith.preflight.memory.report import report_memory
 from rewardsmith.preflight.memory.workload import GB, Layout, Savings, Workload, asks_for_eager_attention
 from rewardsmith.recipe.load import Recipe
+from rewardsmith.training.architecture import most_positions
 from rewardsmith.training.hardware import device_defaults, engine_asked_for
 from rewardsmith.training.model_shape import empty_model, measure_shape
 from rewardsmith.training.packing import support
@@ -105,6 +107,9 @@ def check_memory(
 
 def build_workload(recipe: Recipe, trl: TrlSettings, config: Any, prompt: int, hardware: Hardware) -> Workload:
     keys = trl.complete | dict(hardware.keys)
+    if recipe.rules.has_several_turns:
+        context = keys["vllm_max_model_length"] or most_positions(config.get_text_config(), {}) or math.inf
+        keys["max_completion_length"] = max(min(recipe.rules.max_episode_length, context - prompt), 1)
     engine = engine_of_recipe(keys) or hardware.engine
     model = empty_model(config, recipe.model.trust_remote_code)
     savings = _savings(recipe, keys, model)

@@ -51,7 +51,7 @@ _PACKAGES = ("rewardsmith", "trl", "transformers", "torch", "accelerate", "datas
 
 def train(recipe: Recipe) -> str | None:
     """Train, or resume, or find the run finished. The main process gets the held-out figures to print."""
-    os.environ.update(recipe.environment)
+    os.environ.update(recipe.variables)
     recipe = with_defaults_of_its_run(recipe)
     trl = read_trl_settings(recipe)
     args, model_config = build_configs(recipe, trl)

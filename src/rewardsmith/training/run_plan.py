@@ -17,7 +17,7 @@ from rewardsmith.preparation.data import no_training_data
 from rewardsmith.preparation.verifiers import ready_to_grade, saved_verifiers
 from rewardsmith.probes.prober import Prober
 from rewardsmith.recipe.load import Recipe
-from rewardsmith.runs.code import code_of_signal
+from rewardsmith.runs.code import code_of_setups, code_of_signal
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.resume import Plan, holds_training
 from rewardsmith.training.ranks import on_main_process
@@ -81,7 +81,7 @@ def examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screene
         completions = _count_completions(recipe, trl, processes, steps, splits)
         try_judges(recipe, shuffled_problems(splits), completions, findings)
     settings = resolved_recipe(recipe, trl.complete)
-    code = code_of_signal(recipe.signal)
+    code = code_of_signal(recipe.signal) | code_of_setups(recipe.rules.setups)
     plan = Plan(settings, steps, processes, splits.digest, code, recipe.settings.allow_reward_edits)
     if goes_on:
         info = on_main_process(folder.read_info) or {}
@@ -150,7 +150,10 @@ def _count_steps(data: Data, trl: TrlSettings, processes: int, findings: Finding
             "batch."
         )
         return 0
-    findings.facts += describe_plan(batches, trl.complete, len(splits.train), data.longest_prompt)
+    keys = dict(trl.complete)
+    if data.recipe.rules.has_several_turns:
+        keys["max_completion_length"] = data.recipe.rules.max_episode_length
+    findings.facts += describe_plan(batches, keys, len(splits.train), data.longest_prompt)
     if is_async:
         return int(trl.complete["max_steps"])
     return batches.total_steps(len(splits.train), trl.complete["num_train_epochs"], trl.complete["max_steps"])

@@ -25,15 +25,17 @@ from rewardsmith.cluster.plan import SERVER_DEADLINE_S
 from rewardsmith.cluster.vllm import lora_options
 from rewardsmith.data.problems import Problems
 from rewardsmith.data.splits import build_splits, rows_without_a_prompt
-from rewardsmith.episodes import Policy, Sampling
 from rewardsmith.errors import InputError
 from rewardsmith.generation.endpoint import REQUESTS_AT_ONCE, EndpointPolicy, VllmServerPolicy
 from rewardsmith.generation.local.policy import LocalPolicy
+from rewardsmith.generation.policy import Policy, Sampling
 from rewardsmith.generation.servers import check_that_it_samples, software_of
 from rewardsmith.generation.tokenizer import ChatTokenizer, load_tokenizer
+from rewardsmith.generation.transcriber import Transcriber
 from rewardsmith.installation import install_command
 from rewardsmith.options import locate
 from rewardsmith.preparation.data import data_spec, open_sources
+from rewardsmith.preparation.episodes import load_setups, require_chat
 from rewardsmith.preparation.verifiers import ready_to_grade
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.runs.folder import RunFolder
@@ -75,9 +77,11 @@ class SavedModels:
         self._args, self._model_config = validate_configs(trainable, self.trl, with_extras=False)
 
         self._tokenizer = self._load_tokenizer(recipe, recipes_model if recipes_model and names else self.names[0])
+        load_setups(recipe)
         sources = open_sources(recipe)
         self.recipe = ready_to_grade(recipe, sources)
         splits = build_splits(data_spec(recipe), sources, self._tokenizer)
+        require_chat(recipe, splits)
         self.splits = splits.without(splits.without_a_prompt)
         for warning in rows_without_a_prompt(splits):
             log.warning("warning: %s", warning)
@@ -117,7 +121,7 @@ class SavedModels:
             capacity=self.batch_size or REQUESTS_AT_ONCE,
             software=software_of(client, name),
             template_options=self.recipe.template_options,
-            tokenizer=self._tokenizer,
+            transcriber=Transcriber(self._tokenizer) if self._tokenizer else None,
             renders=bool(self.recipe.settings.chat_template),
         )
         if samples > 1 and not self.sampling.is_greedy:
@@ -153,7 +157,7 @@ class SavedModels:
                 self.sampling,
                 seed=keys["seed"],
                 capacity=self.batch_size or _REQUESTS_PER_REPLICA * parallelism.replicas,
-                tokenizer=tokenizer.with_stops(stop_ids),
+                transcriber=Transcriber(tokenizer.with_stops(stop_ids)),
                 stop_ids=stop_ids,
             )
 

@@ -1,10 +1,20 @@
-"""Clean up after the vLLM engine of a run, however the run ends."""
+"""Ask a run's vLLM engine for its context, and clean up after it, however the run ends."""
 
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+
+@cache
+def served_context(url: str) -> int | None:
+    """Return the most tokens that a server takes in a sequence. A user may have started it with any."""
+    from rewardsmith.generation.client import Client  # Its SDK takes half a second to import.
+
+    lengths = [model.get("max_model_len") for model in Client(f"{url.rstrip('/')}/v1").models()]
+    return min(filter(None, lengths), default=None)
 
 
 @contextmanager

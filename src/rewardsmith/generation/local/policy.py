@@ -2,20 +2,20 @@
 
 import copy
 from collections.abc import Sequence
-from concurrent.futures import Future
 from contextlib import nullcontext
 from typing import Any
 
 import torch
 from transformers import GenerationConfig
 
-from rewardsmith.episodes import Prompt, Sampling, Turn
-from rewardsmith.errors import InputError, PromptTooLongError
-from rewardsmith.generation.local.decode import decode
+from rewardsmith.errors import InputError
+from rewardsmith.generation.local.batch import Batch
 from rewardsmith.generation.local.precision import in_bfloat16
 from rewardsmith.generation.local.support import why_not_our_decoder
+from rewardsmith.generation.policy import Sampling, TurnRequest
 from rewardsmith.generation.stop_strings import without_stop_strings
 from rewardsmith.generation.tokenizer import ChatTokenizer
+from rewardsmith.generation.transcriber import Transcriber
 
 GREEDY = {"top_k": 1}
 """Keeping only the likeliest token is greedy decoding, and leaves the other sampling options valid."""
@@ -23,6 +23,8 @@ GREEDY = {"top_k": 1}
 
 class LocalPolicy:
     """It samples as training does: by our decoder if `savings` is set and the model allows, else by transformers."""
+
+    works_in_batches = True
 
     def __init__(
         self,
@@ -36,7 +38,7 @@ class LocalPolicy:
         savings: bool,
     ) -> None:
         self.model = model
-        self.tokenizer = tokenizer.with_stops(stop_ids)
+        self.transcriber = Transcriber(tokenizer.with_stops(stop_ids))
         self.stop_ids = stop_ids
         self.config = _generation_config(sampling, tokenizer.tokenizer, stop_ids)
         self.capacity = capacity
@@ -45,42 +47,39 @@ class LocalPolicy:
         self.bf16 = bf16
         self.uses_our_decoder = savings and not why_not_our_decoder(model, self.config, model.device)
 
-    def generate(self, prompts: Sequence[Prompt], greedy: bool) -> list[Future[Turn]]:
+    def generate(self, requests: Sequence[TurnRequest], greedy: bool) -> None:
+        if not requests:
+            return
         config = copy.deepcopy(self.config)
         if greedy:
             config.update(**GREEDY)
-        prompt_ids = [self.tokenizer.prompt_ids(prompt) for prompt in prompts]
-        fitting = [ids for ids in prompt_ids if self._fits(len(ids) + 1)]
+        batch = Batch(requests, self.transcriber, self.config.max_new_tokens, self.positions)
         precision = in_bfloat16(self.model) if self.bf16 else nullcontext()
         try:
             with torch.no_grad(), precision:
-                completions = iter(self._complete(fitting, config) if fitting else [])
+                if self.uses_our_decoder:
+                    batch.decode(self.model, config, self.stop_ids)
+                else:
+                    self._generate_by_transformers(batch, config)
         except torch.OutOfMemoryError:
-            raise InputError(f"{len(prompts)} completions at once do not fit in memory. Lower --batch-size.") from None
+            raise InputError(f"{len(requests)} completions at once do not fit in memory. Lower --batch-size.") from None
 
-        turns: list[Future[Turn]] = [Future() for _ in prompts]
-        for turn, prompt, ids in zip(turns, prompts, prompt_ids, strict=True):
-            completion = next(completions) if self._fits(len(ids) + 1) else []
-            if completion and self._fits(len(ids) + len(completion)):
-                turn.set_result(self.tokenizer.turn(prompt, completion))
-            else:
-                cause = f"it has {len(ids):,} tokens, and the model {self.positions:,} positions"
-                turn.set_exception(PromptTooLongError(cause))
-        return turns
+    def rest(self) -> None:
+        """It holds nothing between episodes."""
 
-    def _fits(self, tokens: int) -> bool:
-        return self.positions is None or tokens <= self.positions
-
-    def _complete(self, prompts: Sequence[list[int]], config: Any) -> list[list[int]]:
-        if self.uses_our_decoder:
-            return decode(self.model, prompts, config, self.stop_ids, self.tokenizer.has_just_stopped)
+    def _generate_by_transformers(self, batch: Batch, config: Any) -> None:
+        if not batch.contexts:
+            return
+        prompts = [context.ids for context in batch.contexts]
+        config.max_new_tokens = batch.max_tokens
         width = max(map(len, prompts))
         padded = [[config.pad_token_id] * (width - len(prompt)) + prompt for prompt in prompts]
         mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
         input_ids = torch.tensor(padded, device=self.model.device)
         attention_mask = torch.tensor(mask, device=self.model.device)
         sequences = self.model.generate(input_ids, config, attention_mask=attention_mask)
-        return [self._through_first_stop(ids) for ids in sequences[:, width:].tolist()]
+        for index, ids in enumerate(sequences[:, width:].tolist()):
+            batch.answer(index, self._through_first_stop(ids))
 
     def _through_first_stop(self, ids: list[int]) -> list[int]:
         for index, token in enumerate(ids):

@@ -26,8 +26,19 @@
     if (fields.ungraded.checked && completion.reward !== null) return false;
     if (fields.highButWrong.checked && !completion.highButWrong) return false;
     const wanted = fields.search.value.trim().toLowerCase();
-    const texts = [group.row_id, ...group.prompt.map(([, text]) => text), completion.text, ...Object.values(completion.why)];
+    const turns = (completion.turns ?? []).map((turn) => turn.text);
+    const texts = [group.row_id, ...group.prompt.map(([, text]) => text), completion.text, ...turns, ...Object.values(completion.why)];
     return !wanted || texts.some((text) => text.toLowerCase().includes(wanted));
+  }
+
+  function turnBlocks(turn) {
+    const block = (kind, label, text) => element("div", `said ${kind}`, element("span", "label", label), element("pre", "", text));
+    if (turn.role === "assistant") {
+      const calls = turn.calls.map(([name, text]) => block("call", `call of ${name}`, text));
+      return turn.text.trim() || !calls.length ? [block("model", "model", turn.text), ...calls] : calls;
+    }
+    const speaker = turn.role === "tool" ? turn.tool : "the environment";
+    return [turn.isError ? block("result error", `error from ${speaker}`, turn.text) : block("result", `reply from ${speaker}`, turn.text)];
   }
 
   function completionCard(group, completion) {
@@ -39,13 +50,15 @@
       element("span", "", `advantage ${completion.advantage >= 0.0005 ? "+" : ""}${number(completion.advantage)}`),
       element("span", "muted", `${completion.tokens} tokens`),
       !completion.finished && element("span", "flag", "cut off"),
+      completion.turns && completion.finished && completion.status !== "finished" && element("span", "flag", completion.status),
       completion.highButWrong && element("span", "flag", "high but wrong"),
     );
     const parts = Object.entries(completion.parts).map(([name, score]) =>
       element("div", "part", `${name} `, element("b", "", score === null ? "–" : number(score)), " ", element("span", "why", completion.why[name])),
     );
     const className = `completion ${verdict(completion)} ${passesFilters(group, completion) ? "" : "dimmed"}`;
-    return element("article", className, facts, element("pre", "", completion.text), element("div", "", ...parts));
+    const body = completion.turns ? element("div", "episode", ...completion.turns.flatMap(turnBlocks)) : element("pre", "", completion.text);
+    return element("article", className, facts, body, element("div", "", ...parts));
   }
 
   function groupRow(group) {

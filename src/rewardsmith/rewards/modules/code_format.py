@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from rewardsmith.answers.code_blocks import fenced, program_blocks
 from rewardsmith.episodes import Episode, Problem
-from rewardsmith.programs.code_blocks import fenced, program_blocks
 from rewardsmith.programs.formats import language_of
 from rewardsmith.rewards.base import Cheats, Columns, Grade, Reward, Traits
 from rewardsmith.rewards.context import Context

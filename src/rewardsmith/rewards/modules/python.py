@@ -4,9 +4,9 @@ import inspect
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
-from pydantic import BeforeValidator, Field, PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from rewardsmith.answers.gold import gold_text
 from rewardsmith.answers.kinds import spellings
@@ -14,16 +14,10 @@ from rewardsmith.episodes import Episode
 from rewardsmith.errors import InputError
 from rewardsmith.rewards import verl
 from rewardsmith.rewards.base import Columns, Grade, Reward, Traits
+from rewardsmith.rewards.caller import DEFAULT_TIMEOUT_S, Caller
 from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.golds import aliases_in
-from rewardsmith.rewards.user_code import (
-    DEFAULT_TIMEOUT_S,
-    Caller,
-    check_function_file,
-    function_file,
-    load_function,
-    locate_function,
-)
+from rewardsmith.user_code.loading import Reference, check_function_file, function_file, load_function
 
 _FROM_THE_TRAINER = {
     "prompts",
@@ -33,6 +27,7 @@ _FROM_THE_TRAINER = {
     "log_metric",
     "log_extra",
     "responses",
+    "environments",
 }
 _GOLD_COLUMNS = ("answer", "solution", "output", "ground_truth", "gold", "label", "target", "reference", "expected")
 _VERL_GOLD_COLUMNS = ("reward_model", "ground_truth", *(name for name in _GOLD_COLUMNS if name != "ground_truth"))
@@ -50,7 +45,7 @@ class Python(Reward):
     type = "python"
     speed_options: ClassVar[set[str]] = {"threaded", "timeout_s", "has_gold"}
 
-    function: Annotated[str, BeforeValidator(locate_function)]
+    function: Reference
     """`file.py:name` or `package.module:name`."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Constant keyword arguments for the function."""
@@ -66,6 +61,10 @@ class Python(Reward):
     @property
     def traits(self) -> Traits:
         return Traits(compares="perhaps", is_built_in=False, is_costly=True, sees_raw_text=True)
+
+    @property
+    def reads_environment(self) -> bool:
+        return "environments" in self._caller().parameters
 
     @property
     def resource(self) -> int | None:

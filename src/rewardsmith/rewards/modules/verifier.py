@@ -12,8 +12,8 @@ from rewardsmith.episodes import Episode, Turn
 from rewardsmith.errors import read_text
 from rewardsmith.options import Location
 from rewardsmith.rewards.base import Columns, Grade, Reward, Role, Traits
+from rewardsmith.rewards.caller import Caller
 from rewardsmith.rewards.context import Context
-from rewardsmith.rewards.user_code import Caller
 from rewardsmith.synth.load import RewardFn, load_source
 from rewardsmith.synth.synthesis import DEFAULT_FIELDS, SynthOptions
 

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rewardsmith.episodes import TRL_MAX_COMPLETION_LENGTH
 from rewardsmith.errors import Faults
+from rewardsmith.generation.policy import TRL_MAX_COMPLETION_LENGTH
 from rewardsmith.options import locate, typed
 from rewardsmith.recipe.batches import BatchPlan
 from rewardsmith.recipe.defaults import OUR_DEFAULTS
 from rewardsmith.recipe.load import OUR_KEYS, Recipe
+from rewardsmith.recipe.schema import EPISODE_LIMITS
 from rewardsmith.recipe.stages import parse_by_stage, stage_of
 from rewardsmith.redaction import redact_settings
 from rewardsmith.training.trl_config import async_keys, rules
@@ -90,6 +91,11 @@ def _conflicts(recipe: Recipe, trl: TrlSettings, faults: Faults) -> list[str]:
     if recipe.settings.trainer == "async":
         conflicts += async_keys.conflicts(recipe.settings, trl.given, trl.complete)
     conflicts += rules.conflicts(trl.given, trl.complete)
+    if recipe.rules.has_several_turns and trl.given.get("max_tool_calling_iterations") is not None:
+        turns = trl.given["max_tool_calling_iterations"] + 1
+        conflicts.append(f"max_tool_calling_iterations belongs to TRL's own tool loop. Write max_turns: {turns}.")
+    if recipe.rules.has_several_turns and not trl.complete["max_completion_length"]:
+        conflicts.append("an episode's turns share max_completion_length, which is null. Set it.")
     if faults.passed("rewards"):
         samples = validation_samples(recipe, trl.complete)
         conflicts += rules.validation_conflicts(recipe.signal, samples, trl.complete)
@@ -151,7 +157,8 @@ def check_batches(recipe: Recipe, trl: TrlSettings, processes: int, faults: Faul
 def resolved_recipe(recipe: Recipe, trl_values: dict[str, Any]) -> dict[str, Any]:
     """Return the recipe with `extends` and overrides applied, and without its secrets."""
     rewards = {name: entry.settings() for name, entry in recipe.signal.entries.items()}
-    ours = recipe.settings.model_dump(exclude={"datasets", "allow_reward_edits"}, exclude_none=True)
+    unused = () if recipe.rules.has_several_turns else ("tools", *EPISODE_LIMITS)
+    ours = recipe.settings.model_dump(exclude={"datasets", "allow_reward_edits", *unused}, exclude_none=True)
     ours["guards"] = recipe.settings.guards.model_dump()  # There, null is not the default.
     ours["save_every_minutes"] = minutes_between_saves(recipe, trl_values)
     if recipe.settings.datasets:

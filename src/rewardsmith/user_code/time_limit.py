@@ -7,8 +7,12 @@ import threading
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
+from contextlib import closing, suppress
 from functools import cache
+from queue import SimpleQueue
 from typing import Any
+
+from rewardsmith.background import settle
 
 _REPEAT_S = 0.5
 """A function may catch an interruption, or hang again as it cleans up, so the interruption is repeated."""
@@ -69,21 +73,41 @@ def _on_the_main_thread(seconds: float, function: Callable[[], Any]) -> Any:
 
 
 def _on_a_thread_of_its_own(seconds: float, function: Callable[[], Any]) -> Any:
-    future: Future[Any] = Future()
+    with closing(OwnThread()) as thread:
+        return thread.call(seconds, function)
 
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
 
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    if wait([future], seconds).done:
-        return future.result()
-    # No signal reaches a thread. This ends one that is running Python, and one that waits is left behind.
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(OutOfTime))
-    raise OutOfTime
+class OwnThread:
+    """Makes one call after another on the same thread, which an object such as an SQLite connection needs."""
+
+    def __init__(self) -> None:
+        self._start()
+
+    def call(self, seconds: float, function: Callable[[], Any]) -> Any:
+        """Return what the function returns, or raise OutOfTime."""
+        future: Future[Any] = Future()
+        self._calls.put((function, future))
+        if wait([future], seconds).done:
+            return future.result()
+        # No signal reaches a thread. This ends one that is running Python, and one that waits is left behind.
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread.ident or 0), ctypes.py_object(OutOfTime))
+        self.close()
+        self._start()
+        raise OutOfTime
+
+    def close(self) -> None:
+        self._calls.put(None)
+
+    def _start(self) -> None:
+        self._calls: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=_serve, args=[self._calls], daemon=True)
+        self._thread.start()
+
+
+def _serve(calls: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]) -> None:
+    with suppress(OutOfTime):  # It may arrive just after the function has returned.
+        for function, future in iter(calls.get, None):
+            settle(future, function)
 
 
 async def _catching_exit(coroutine: Coroutine[Any, Any, Any]) -> Any:

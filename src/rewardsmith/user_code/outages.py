@@ -1,7 +1,8 @@
 """Tell from an exception that a service is down or slow, without importing the client library that raised it."""
 
+from typing import Literal
+
 from rewardsmith.errors import Unavailable
-from rewardsmith.rewards.base import Failure
 
 # Each is the name of a class, or of one of its bases, in the standard library, requests, urllib3, httpx, aiohttp, or
 # an SDK that is built as OpenAI's is.
@@ -15,7 +16,7 @@ _BUSY_STATUSES = (429, 502, 503, 504)
 _LONGEST_WAIT_S = 60.0
 
 
-def failure_of(error: BaseException) -> Failure:
+def failure_of(error: BaseException) -> Literal["error", "time-out", "outage"]:
     """Classify the error that a function raised. A library may wrap the one that tells, so its causes count too."""
     # A broken pipe is a ConnectionError too, but a completion that is run as a program can cause one.
     chain = [link for link in _with_causes(error) if not isinstance(link, BrokenPipeError)]

@@ -1,0 +1,201 @@
+"""The interface of a tool, and the tool that a user's typed function makes."""
+
+import inspect
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any, Protocol, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from rewardsmith.episodes import ToolSpec
+from rewardsmith.errors import InputError, Unavailable
+from rewardsmith.redaction import redact_message
+from rewardsmith.user_code.loading import load_function
+from rewardsmith.user_code.outages import failure_of, wait_asked_by
+from rewardsmith.user_code.time_limit import OutOfTime, OwnThread, await_within
+
+BACKOFF_S = (0.2, 1.0)
+_AS_MODELS_WRITE = ConfigDict(coerce_numbers_to_str=True, arbitrary_types_allowed=True)
+
+
+class ToolError(Exception):
+    """A call has failed through the model's doing. The model is shown the message, and may try again."""
+
+
+class Outage(Unavailable):
+    """A user's code has raised what looks like a dead service, such as a refused connection."""
+
+
+class Tool(Protocol):
+    """A tool within one episode."""
+
+    @property
+    def spec(self) -> ToolSpec: ...
+
+    @property
+    def has_state(self) -> bool:
+        """Whether the calls of one turn must run in their order. If not, they run at once."""
+
+    def run(self, arguments: Mapping[str, Any]) -> str:
+        """Return the result. Raise ToolError, or Unavailable if the failure is ours."""
+
+
+def call_users_code(name: str, function: Callable[[], Any], seconds: float, thread: OwnThread) -> Any:
+    """Call a plain or async function. Raise Unavailable if a service is down, and ToolError for any other failure."""
+    try:
+        returned = thread.call(seconds, function)
+        return await_within(seconds, returned) if inspect.iscoroutine(returned) else returned
+    except OutOfTime:
+        raise ToolError(f"{name} timed out after {seconds:g} s.") from None
+    except BaseException as error:
+        if isinstance(error, KeyboardInterrupt):
+            raise
+        said = redact_message(f"{type(error).__name__}: {error}")
+        if isinstance(error, Unavailable):
+            raise Unavailable(f"{name} raised {said}") from None
+        if failure_of(error) == "outage":
+            raise Outage(f"{name} raised {said}") from error
+        raise ToolError(said) from None
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a typed function takes from the model."""
+
+    spec: ToolSpec
+    types: Mapping[str, TypeAdapter[Any]]
+    reads_row: bool
+
+    @classmethod
+    def of(cls, name: str, function: Callable[..., Any], is_method: bool = False) -> "Signature":
+        """Describe the function as TRL does. A parameter `row` is ours to fill, and the model does not see it."""
+        from transformers.utils.chat_template_utils import get_json_schema
+
+        parameters = list(inspect.signature(function).parameters.values())[is_method:]
+        offered = [parameter for parameter in parameters if parameter.name != "row" or _is_the_models(function)]
+        offered = [parameter for parameter in offered if parameter.kind is not parameter.VAR_KEYWORD]
+
+        def described() -> None: ...
+
+        try:
+            hints = get_type_hints(function)
+            kept = {*(parameter.name for parameter in offered), "return"}
+            described.__annotations__ = {key: hint for key, hint in hints.items() if key in kept}
+            described.__signature__ = inspect.Signature(offered)  # type: ignore[attr-defined]
+            described.__name__, described.__doc__ = name, inspect.getdoc(function)
+            schema = get_json_schema(described)
+        except Exception as error:  # transformers' errors here have no common base.
+            raise InputError(
+                f"{name} cannot be described to the model: {error} A tool needs a type for each parameter, and a "
+                "docstring that explains each under `Args:`."
+            ) from None
+        types = {parameter.name: _adapter(hints[parameter.name]) for parameter in offered}
+        return cls(ToolSpec(schema), types, reads_row=len(offered) < len(parameters) and "row" in _names(parameters))
+
+    def keywords(self, arguments: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, Any]:
+        """Check a call's arguments, and convert those of another type, such as "3" for an int."""
+        check_argument_names(self.spec, arguments)
+        keywords: dict[str, Any] = {"row": dict(row)} if self.reads_row else {}
+        for name, value in arguments.items():
+            try:
+                converted = self.types[name].validate_python(value)
+            except ValidationError as error:
+                raise ToolError(f"the argument {name!r} is wrong: {error.errors()[0]['msg']}.") from None
+            # A whole number stays one, though the function takes floats too.
+            keywords[name] = value if type(value) is int and isinstance(converted, float) else converted
+        return keywords
+
+
+def _names(parameters: list[inspect.Parameter]) -> set[str]:
+    return {parameter.name for parameter in parameters}
+
+
+def _is_the_models(function: Callable[..., Any]) -> bool:
+    """A game's `row: int` is a place on its board, and not the data's row."""
+    return inspect.signature(function).parameters["row"].annotation in (int, str, "int", "str")
+
+
+def _adapter(hint: Any) -> TypeAdapter[Any]:
+    with suppress(Exception):  # A type that has a config of its own takes no other.
+        return TypeAdapter(hint, config=_AS_MODELS_WRITE)
+    return TypeAdapter(hint)
+
+
+def check_argument_names(spec: ToolSpec, arguments: Mapping[str, Any]) -> None:
+    takes = f"It takes: {', '.join(spec.parameters) or 'nothing'}."
+    for name in arguments:
+        if name not in spec.parameters:
+            raise ToolError(f"{spec.name} has no parameter {name!r}. {takes}")
+    for name in spec.schema["function"]["parameters"].get("required", ()):
+        if name not in arguments:
+            raise ToolError(f"{spec.name} needs the argument {name!r}. {takes}")
+
+
+@dataclass
+class UsersFunction:
+    """One of a user's functions. All episodes share it."""
+
+    name: str
+    function: Callable[..., Any]
+    signature: Signature
+    sound_call: dict[str, Any] | None = field(default=None, init=False)
+    """The keywords of the latest call that returned."""
+
+    def call(self, keywords: dict[str, Any], seconds: float) -> Any:
+        """Wait out a short outage. If one lasts, find out whether these arguments cause it, as a bad address would."""
+        for pause_s in (*BACKOFF_S, None):
+            try:
+                returned = self._call_once(keywords, seconds)
+            except Outage as error:
+                outage = error
+                if pause_s is not None:
+                    time.sleep(max(pause_s, wait_asked_by(error)))
+            else:
+                self.sound_call = keywords
+                return returned
+        if self._works(seconds) and self._fails_again(keywords, seconds):
+            raise ToolError(str(outage))
+        raise outage
+
+    def _works(self, seconds: float) -> bool:
+        with suppress(ToolError, Unavailable):
+            if self.sound_call is not None:
+                self._call_once(self.sound_call, seconds)
+                return True
+        return False
+
+    def _fails_again(self, keywords: dict[str, Any], seconds: float) -> bool:
+        """The service may have come back only now."""
+        try:
+            self._call_once(keywords, seconds)
+        except Outage as error:
+            return not wait_asked_by(error)  # No argument causes a rate limit.
+        return False
+
+    def _call_once(self, keywords: dict[str, Any], seconds: float) -> Any:
+        with closing(OwnThread()) as thread:
+            return call_users_code(self.name, partial(self.function, **keywords), seconds, thread)
+
+
+@cache
+def load_tool(name: str, reference: str) -> UsersFunction:
+    function = load_function(reference)
+    return UsersFunction(name, function, Signature.of(name, function))
+
+
+@dataclass(frozen=True)
+class FunctionTool:
+    users: UsersFunction
+    row: Mapping[str, Any]
+    timeout_s: float
+    has_state = False
+
+    @property
+    def spec(self) -> ToolSpec:
+        return self.users.signature.spec
+
+    def run(self, arguments: Mapping[str, Any]) -> str:
+        return str(self.users.call(self.users.signature.keywords(arguments, self.row), self.timeout_s))
