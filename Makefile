@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 MODEL_FILES := --include '*.json' --include '*.safetensors' --include '*.model' --include '*.txt'
 
 .PHONY: install quickstart lint test test-cluster test-vllm test-install test-gpu reference bench bench-learning bench-rewards \
-	bench-judge bench-answers bench-sandbox bench-synth bench-contests bench-checks bench-report bench-scaling bench-memory
+	bench-episodes bench-judge bench-answers bench-sandbox bench-synth bench-contests bench-checks bench-report bench-scaling bench-memory
 
 install: $(INSTALLED)
 
@@ -58,6 +58,9 @@ bench: install
 
 bench-learning: install
 	$(BIN)/python scripts/bench_learning.py $(ARGS)
+
+bench-episodes: install
+	$(BIN)/python scripts/bench_episodes.py $(ARGS)
 
 bench-answers: install
 	$(BIN)/python scripts/bench_answers.py $(ARGS)

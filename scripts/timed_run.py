@@ -61,13 +61,18 @@ def build(side, path):
     from trl import GRPOTrainer
 
     from rewardsmith import load_signal
+    from rewardsmith.user_code.loading import load_function
 
     prepared, args, build_ours = prepare_run(path)
     if side == "ours":
         return build_ours()
     rows = [{"prompt": problem.prompt, "answer": problem.load().row["answer"]} for problem in prepared.splits.train]
     model, tokenizer = prepared.recipe.model.model_name_or_path, prepared.tokenizer.tokenizer
-    return GRPOTrainer(model, load_signal(path, tokenizer), args, Dataset.from_list(rows), None, tokenizer)
+    tools = [load_function(tool.function) for tool in prepared.recipe.settings.tools.values()]
+    if tools:
+        args.max_tool_calling_iterations = prepared.recipe.settings.max_turns - 1
+    data = Dataset.from_list(rows)
+    return GRPOTrainer(model, load_signal(path, tokenizer), args, data, None, tokenizer, tools=tools or None)
 
 
 def main(side, recipe, saves, clock):

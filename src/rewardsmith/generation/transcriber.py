@@ -4,7 +4,6 @@ An episode's ids only ever grow: each context is the one before, the model's tur
 Nothing is rendered twice, so a template that drops earlier reasoning cannot change what is trained on.
 """
 
-from rewardsmith.errors import InputError
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from functools import cached_property
 
 from rewardsmith.answers.completion import opens_reasoning
 from rewardsmith.episodes import Conversation, Trace, Turn
-from rewardsmith.errors import PromptTooLongError
+from rewardsmith.errors import InputError, PromptTooLongError
 from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.generation.tool_formats import LANDMARK, PlainFormat, ToolFormat
 
