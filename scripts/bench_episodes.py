@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 from statistics import fmean
 
+from bench_steps import micro_batches
 from timed_run import TUNED_ALLOCATOR, timed_run
 
 ROOT = Path(__file__).parents[1]
@@ -90,9 +91,11 @@ def time_steps(folder, micro_batch):
         keys |= {
             "rewards": {"accuracy": False, "differs": {"type": "python", "function": f"{folder}/{form}.py:differs"}}
         }
-        keys |= {"per_device_train_batch_size": micro_batch, "gradient_accumulation_steps": 32 // micro_batch}
         keys |= {"max_steps": 2, "learning_rate": 1e-7}
-        runs = {"ours": timed_run("ours", keys), "stock, our allocator": timed_run("stock", keys, TUNED_ALLOCATOR)}
+        runs = {
+            "ours": timed_run("ours", keys | micro_batches(8)),
+            "stock, our allocator": timed_run("stock", keys | micro_batches(micro_batch), TUNED_ALLOCATOR),
+        }
         seconds = {side: fmean(step["seconds"] for step in run["steps"]) for side, run in runs.items()}
         for side, run in runs.items():
             generation, calls, tokens = (
@@ -130,7 +133,7 @@ def compare_learning(folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--learning", action="store_true")
-    parser.add_argument("--micro-batch", type=int, default=4)
+    parser.add_argument("--micro-batch", type=int, default=4, help="Stock TRL's. Ours holds one group.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         met = compare_learning(Path(scratch)) if options.learning else time_steps(Path(scratch), options.micro_batch)

@@ -241,6 +241,7 @@ CONTESTS = [row | {"prompt": "Solve it.", "language": "cpp"} for row in (problem
 SAMPLES = {
     "code": [CODE],
     "codeforces": [CONTESTS],
+    "game": [],
     "instruction": [[{"prompt": [{"role": "user", "content": "Write a poem."}]}]],
     "ioi": [[row | {"problem": "Solve it."} for row in (problems.COINS, problems.relay("std_io"))]],
     "math": [MATH],
@@ -248,6 +249,7 @@ SAMPLES = {
     "math_lora": [GSM8K],
     "mawps": [[{"question": f"Add 5 to {n}.", "answer": str(n + 5)} for n in range(12)]],
     "mixed": [GSM8K, CODE],
+    "python_tool": [],
     "quickstart": [],
     "rubric": [],
     "tool_calls": [],
@@ -265,7 +267,7 @@ def test_every_shipped_recipe_passes_on_rows_in_its_data_sets_shape(cli, write, 
     status, out, err = cli(
         "audit", "--config", path, *words, "--dataset_test_name", "null", "--model_name_or_path", model
     )
-    has_no_gold = path.stem in ("instruction", "rubric")
+    has_no_gold = path.stem in ("game", "instruction", "rubric")
     assert (status, "could not tell" in out, "The recipe passes" in out) == (0, has_no_gold, not has_no_gold), out + err
 
 

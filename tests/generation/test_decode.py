@@ -5,6 +5,7 @@ import torch
 from fixed_rollouts import PROMPTS, build, generate, save_model
 from trl import GRPOTrainer
 
+from rewardsmith.generation.local.decode import Memory, Start, decode
 from rewardsmith.generation.local.support import ARCHITECTURES
 from rewardsmith.training.trl_overrides import PackedGRPOTrainer
 
@@ -74,3 +75,21 @@ def test_prompts_are_read_once_finished_rows_leave_and_the_weights_keep_their_pr
     assert shapes == [(1, 5), *((sum(len(each) > step for each in completions), 1) for step in range(1, 9))]
     assert (shapes[-1][0] < 80, dtypes) == (True, {torch.bfloat16})
     assert all(torch.equal(weight, before[name]) for name, weight in trainer.model.named_parameters())
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_going_on_from_memory_equals_reading_the_history_again(tmp_path, architecture):
+    trainer = build(PackedGRPOTrainer, save_model(tmp_path, architecture), tmp_path, generation_kwargs=GREEDY)
+
+    @torch.no_grad()
+    def run(starts):
+        ended = decode(trainer.model, starts, trainer.generation_config, [1], lambda ids: False)
+        return [turn for _, *turn in sorted(ended, key=lambda turn: turn[0])]
+
+    first = [Start(list(range(3, 5 + 2 * row)), 2 + row, Memory(seed=0)) for row in range(6)]
+    later = [
+        Start([*start.ids, *ids, *range(10, 18 - len(ids))], 9, memory)
+        for start, (ids, memory) in zip(first, run(first), strict=True)
+    ]
+    afresh = [start._replace(memory=None) for start in later]
+    assert [ids for ids, _ in run([*later, afresh[0]._replace(ids=[5])])][:-1] == [ids for ids, _ in run(afresh)]

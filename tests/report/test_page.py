@@ -6,6 +6,7 @@ import shutil
 
 import code_grading
 import pytest
+import tool_model
 from playwright.sync_api import sync_playwright
 from run_folders import HOSTILE, edit_rollouts, read_lines, rollouts
 
@@ -131,3 +132,25 @@ def test_a_sample_says_so_and_holds_the_rare_groups(trained, report, monkeypatch
 def test_what_is_not_a_run_or_a_page_is_refused(cli, tmp_path):
     assert "is not a run" in cli("report", tmp_path)[2]
     assert "ends in .html" in cli("report", tmp_path, "-o", tmp_path / "run.json")[2]
+
+
+def test_an_episodes_turns_calls_and_results_are_told_apart(cli, write, tmp_path, open_page):
+    recipe = write("r.yaml", tool_model.recipe_keys(tmp_path) | {"max_steps": 1, "dataset_test_size": 0})
+    write("tools.py", (tmp_path / "tools.py").read_text().replace("a + b", f"{HOSTILE!r} if a == 1 else 1 / 0"))
+    assert cli("train", "--config", recipe)[0] == 0
+    page = open_page(tmp_path / "run/report.html")
+    for summary in page.locator(".group > summary").all():
+        summary.click()
+    page.wait_for_function("document.querySelectorAll('.episode').length === 8")
+
+    turns = [turn for rollout in rollouts(tmp_path / "run") for turn in rollout["turns"]]
+    expected = {
+        ".call": sum(len(turn.get("tool_calls", ())) for turn in turns),
+        ".result": sum(turn["role"] == "tool" for turn in turns),
+        ".error": sum("is_error" in turn for turn in turns),
+    }
+    assert {kind: page.locator(f".said{kind}").count() for kind in expected} == expected
+    kinds = [".model", ".call", ".result:not(.error)", ".error"]
+    colour = "block => getComputedStyle(block).backgroundColor"
+    assert len({page.locator(f".said{kind}").first.evaluate(colour) for kind in kinds}) == 4
+    assert "Why episodes stopped" in page.inner_text("body")

@@ -28,7 +28,7 @@ def starter_files(name: str) -> dict[Path, bytes]:
     files = {Path("recipe.yaml"): recipe.read_bytes().replace(f"recipes/{name}.yaml".encode(), b"recipe.yaml")}
     for file in (root / "train_grpo.py", root / _SLURM_SCRIPT, *sorted(recipes.glob("accelerate/*.yaml"))):
         files[file.relative_to(root)] = file.read_bytes()
-    for file in (recipes / "recipe.schema.json", *_bases(recipe)):
+    for file in (recipes / "recipe.schema.json", *_bases(recipe), *recipes.glob(f"{name}.py")):
         files[Path(file.name)] = file.read_bytes()
     for file in sorted(recipes.glob(f"data/{name}/*")):
         files[file.relative_to(recipes)] = file.read_bytes()

@@ -114,7 +114,7 @@ class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
             is_tensor_parallel=self._tp_size > 1,
         )
         self.plan = plan_loss_pass(args, model, facts) if savings else None
-        self._rows_in_the_loss: Tensor | None = None
+        self._tokens_in_the_loss: Tensor | None = None
         self.decodes = False
         """Whether our own decoder generates."""
         if savings and not self.use_vllm:
@@ -181,7 +181,10 @@ class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
         if is_empty and is_alone and self.plan.rebalances and not self.accelerator.sync_gradients:
             return torch.zeros((), device=self.args.device, requires_grad=True)
 
-        with swapped(self, "_rows_in_the_loss", is_live):  # TRL gives its forward pass only the attention mask.
+        is_scored = loss_mask(inputs).bool()
+        if "old_per_token_logps" in inputs:  # An unscored token's ratio could overflow, and infinity times 0 is NaN.
+            inputs = inputs | {"old_per_token_logps": inputs["old_per_token_logps"] * is_scored}
+        with swapped(self, "_tokens_in_the_loss", is_scored):  # TRL gives its forward pass only the attention mask.
             loss: Tensor = super().compute_loss(model, inputs, *arguments, **options)
         logged = self._metrics["train" if self.model.training else "eval"]
         if self.use_vllm and self.vllm_importance_sampling_correction:
@@ -203,8 +206,8 @@ class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
                 model, input_ids, attention_mask, logits_to_keep, **options
             )
         scored = attention_mask[:, -logits_to_keep:].bool()
-        if self._rows_in_the_loss is not None:
-            scored = scored & self._rows_in_the_loss[:, None]
+        if self._tokens_in_the_loss is not None:
+            scored = scored & self._tokens_in_the_loss
         rows = Rows(input_ids, attention_mask, scored, options.get("sampling_mask"))
         size = options.get("batch_size") or len(input_ids)
         with_auxiliary_loss = options.get("compute_aux_loss", False)

@@ -104,7 +104,8 @@ def _packed_call(base: Any, rows: Rows, plan: Plan) -> _Call | None:
         **own_attention(base, attention),
     }
     first_completion = sum(packing.sizes[: packing.prompt_count])
-    return _Call(keywords, (0, slice(first_completion, None)))
+    is_scored = rows.scored[rows.attention_mask[:, -rows.width :].bool()]  # A tool's tokens are not.
+    return _Call(keywords, (0, first_completion + is_scored.nonzero()[:, 0]))
 
 
 def _is_worth_packing(packing: Packing, lengths: list[int], config: Any, plan: Plan) -> bool:

@@ -154,8 +154,6 @@ def mask_idle_rows(batch: Batch, idle_below: float, divides_by_tokens: bool) -> 
     before = loss_mask(batch)
     is_live = batch["advantages"].abs()[:, None] >= idle_below
     masked = batch | {"tool_mask": before * is_live}
-    if "old_per_token_logps" in batch:  # An unscored token's ratio could overflow, and infinity times 0 is NaN.
-        masked["old_per_token_logps"] = batch["old_per_token_logps"] * is_live
     if divides_by_tokens:
         masked["advantages"] = batch["advantages"] * loss_mask(masked).sum() / before.sum().clamp(min=1)
     return masked

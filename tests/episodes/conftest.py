@@ -1,0 +1,36 @@
+import pytest
+import tool_model
+
+from rewardsmith.episodes import Problem, ToolCall, Turn
+from rewardsmith.recipe.load import load_recipe
+from rewardsmith.rollouts.scripts import play_script
+
+
+@pytest.fixture
+def played(write):
+    """Play scripted turns under a recipe. A turn is text, or a list of (name, arguments). `code` becomes own.py."""
+
+    def played(*turns, code="", row=(), **keys):
+        write("own.py", code)
+        recipe = load_recipe(write("played.yaml", {"rewards": {"accuracy": 1}} | keys))
+        problem = Problem("0/train/0", [{"role": "user", "content": "Go."}], {"answer": 42, **dict(row)})
+        script = [
+            Turn(turn, token_ids=[1])
+            if isinstance(turn, str)
+            else Turn("It is 42.", token_ids=[1], calls=[ToolCall(*call) for call in turn])
+            for turn in turns
+        ]
+        episode = play_script(problem, script, recipe.rules, 0)
+        return episode, recipe.signal.score([episode], recipe.context())[0]
+
+    return played
+
+
+@pytest.fixture
+def tool_recipe(write, tmp_path):
+    """Write a recipe that trains the model of tool_model.py, under one of TRL's chat templates or a plain one."""
+
+    def tool_recipe(template="chatml", positions=4096, **keys):
+        return write("recipe.yaml", tool_model.recipe_keys(tmp_path, template, positions) | keys)
+
+    return tool_recipe
