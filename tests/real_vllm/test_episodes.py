@@ -1,6 +1,7 @@
 """Episodes on real vLLM. Its log-probabilities equal the trainer's only if each token has its sampled context."""
 
 import json
+from functools import partial
 
 import pytest
 import tool_model
@@ -14,6 +15,7 @@ from rewardsmith.recipe.load import load_recipe
 from rewardsmith.training.asynchronous import AsyncTrainer
 from rewardsmith.training.trl_config.keys import read_trl_settings
 
+SERVED = {"vllm_mode": "server", "use_peft": True}
 PASSWORD = "a-password-for-tests"
 
 
@@ -36,40 +38,40 @@ def test_colocated_on_two_ranks(recipe, follows_the_trainer, tmp_path):
     assert statuses(tmp_path / "run") >= {"finished", "out of turns"}
 
 
-def test_on_a_server_whose_context_some_episodes_fill(recipe, serve, cli, follows_the_trainer, tmp_path, monkeypatch):
-    """Only the server knows its limit."""
-    keys = {"vllm_mode": "server", "use_peft": True}
-    served = read_trl_settings(load_recipe(recipe("chatml", **keys, vllm_max_model_length=670))).complete
-
-    def command(port):
-        return serve_command(served, "127.0.0.1", port, Parallelism(1, 1))
-
+@pytest.fixture
+def url(recipe, serve):
+    """A server with a context that some episodes fill. Only the server knows that limit."""
+    keys = read_trl_settings(load_recipe(recipe("chatml", **SERVED, vllm_max_model_length=670))).complete
+    command = partial(serve_command, keys, "127.0.0.1", parallelism=Parallelism(1, 1))
     with serve(command, **{PASSWORD_VARIABLE: PASSWORD}) as port:
-        url = url_with_password("127.0.0.1", port, PASSWORD)
-        succeeded(accelerate("ddp", recipe("chatml", **keys), "--vllm_server_base_url", url))
-        follows_the_trainer(tmp_path / "run", steps=2, within=1e-3)
-        assert statuses(tmp_path / "run") >= {"finished", "out of tokens"}
+        yield url_with_password("127.0.0.1", port, PASSWORD)
 
-        import plain_kernels
 
-        plain_kernels.patch_async_trainer()
-        monkeypatch.setattr("rewardsmith.training.extras.find_spec", lambda _: True)  # For the kernel.
-        gaps, training_step = [], AsyncTrainer.training_step
+def test_on_a_server_from_two_ranks(recipe, url, follows_the_trainer, tmp_path):
+    succeeded(accelerate("ddp", recipe("chatml", **SERVED), "--vllm_server_base_url", url))
+    follows_the_trainer(tmp_path / "run", steps=2, within=1e-3)
+    assert statuses(tmp_path / "run") >= {"finished", "out of tokens"}
 
-        def watched(trainer, *arguments):
-            loss = training_step(trainer, *arguments)
-            gaps.append(trainer._metrics["train"]["sampling/sampling_logp_difference/max"][-1])
-            return loss
 
-        monkeypatch.setattr(AsyncTrainer, "training_step", watched)
-        keys |= {"trainer": "async", "token_budget": 1400, "max_concurrent_rollouts": 8, "max_staleness": 1}
-        run = tmp_path / "async"
-        status, _, err = cli(
-            "train", "--config", recipe("chatml", **keys, output_dir=str(run)), "--vllm_server_base_url", url
-        )
-    assert (status, gaps[0] < 1e-3) == (0, True), (gaps, err)
-    assert statuses(run) >= {"finished", "out of tokens"}
-    assert read_lines(run / "metrics.jsonl")[0]["episodes/turns"] > 1
+def test_by_the_async_trainer(recipe, url, cli, tmp_path, monkeypatch):
+    import plain_kernels
+
+    plain_kernels.patch_async_trainer()
+    monkeypatch.setattr("rewardsmith.training.extras.find_spec", lambda _: True)  # For the kernel.
+    gaps, training_step = [], AsyncTrainer.training_step
+
+    def watched(trainer, *arguments):
+        loss = training_step(trainer, *arguments)
+        gaps.append(trainer._metrics["train"]["sampling/sampling_logp_difference/max"][-1])
+        return loss
+
+    monkeypatch.setattr(AsyncTrainer, "training_step", watched)
+    keys = {"trainer": "async", "token_budget": 1400, "max_concurrent_rollouts": 8, "max_staleness": 0}
+    status, _, err = cli("train", "--config", recipe("chatml", **SERVED, **keys), "--vllm_server_base_url", url)
+    assert status == 0, err
+    assert gaps[0] < 1e-3
+    assert statuses(tmp_path / "run") >= {"finished", "out of tokens"}
+    assert read_lines(tmp_path / "run/metrics.jsonl")[0]["episodes/turns"] > 1
 
 
 def test_through_an_endpoint_in_both_forms(recipe, serve, cli, tmp_path):

@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -113,7 +114,7 @@ class RolloutLoop(AsyncRolloutLoop):
     async def setup(self) -> None:
         await super().setup()
         if self.grader.positions:
-            self.grader.positions = served_context(self.vllm_server_url) or self.grader.positions
+            self.grader.positions = min(self.grader.positions, served_context(self.vllm_server_url) or sys.maxsize)
 
     async def generate_one(self, prompt: list[dict[str, Any]], tools: Any, group_id: int = 0) -> Rollout:
         """Play one episode. Each context extends the one before, so TRL joins its turns into one sequence."""

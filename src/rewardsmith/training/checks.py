@@ -157,7 +157,8 @@ def prepare(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Prepared:
 
 def _context_of_engine(trl: TrlSettings, model: Model) -> int | None:
     keys = trl.complete
-    return (keys["use_vllm"] and keys["vllm_max_model_length"]) or model.positions
+    limits = [model.positions, keys["use_vllm"] and keys["vllm_max_model_length"], keys.get("token_budget")]
+    return min(filter(None, limits), default=None)
 
 
 def with_defaults_of_its_run(recipe: Recipe) -> Recipe:
