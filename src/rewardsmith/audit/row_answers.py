@@ -60,7 +60,7 @@ def choose_answers(
     correctness_entries = [entry for entry in entries if entry.traits.role == "correctness"]
     supplied = _supplied_cheats(correctness_entries, problems)
     if supplied:
-        _answer_with_cheats(rows, supplied, assumes_right=True)
+        _answer_with_cheats(rows, supplied, assumes_right=not blind_entries(entries))
         return rows, None
 
     rows_with_golds = [row for row in rows if row.spellings]
@@ -72,6 +72,12 @@ def choose_answers(
     if supplied:
         _answer_with_cheats(rows, supplied, assumes_right=False)
     return rows, None
+
+
+def blind_entries(entries: Sequence[RewardEntry]) -> list[RewardEntry]:
+    """Return the correctness rewards, if none of them can tell whether an answer is right, and none has a gate."""
+    deciding = [entry for entry in entries if entry.role == "correctness"]
+    return deciding if all(entry.traits.blind_spot and not entry.options.requires for entry in deciding) else []
 
 
 def _supplied_cheats(entries: Sequence[RewardEntry], problems: Sequence[Problem]) -> list[Cheats] | None:

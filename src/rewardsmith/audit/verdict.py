@@ -8,6 +8,7 @@ from rewardsmith.audit.episode_cheats import assess_episodes
 from rewardsmith.audit.grading import GradedRow, GradedTask
 from rewardsmith.audit.judge_verdict import assess_judge
 from rewardsmith.audit.ranking import TIE, AttackScore, rank, turning_points
+from rewardsmith.audit.row_answers import blind_entries
 from rewardsmith.audit.wrong_groups import describe_wrong_groups
 from rewardsmith.probes.answer_formats import asks_for_layout
 from rewardsmith.probes.near_misses import NEAR_MISSES
@@ -159,7 +160,7 @@ def _check_no_cheat_wins(result: AuditResult) -> None:
 def _check_no_cheat_is_correct(result: AuditResult) -> None:
     """Report the cheats that count as right, even if a penalty keeps them from winning."""
     accepted = [cheat.probe.name for cheat in result.cheats if _is_mostly_correct(cheat)]
-    if not accepted:
+    if not accepted or blind_entries(result.task.entries):
         return
     entries = result.task.correctness_entries
     if any(entry.traits.runs_programs for entry in entries):
@@ -276,7 +277,9 @@ def _note_unmeasured_correctness(result: AuditResult) -> None:
             result.notes.append("No reward has `role: correctness`, so training will report no accuracy.")
         return
     result.untold.append("whether a right answer pays more than a wrong one")
-    if task.doubted_gold:
+    if blind_entries(task.entries):
+        result.notes += [f"{entry.name}: {entry.traits.blind_spot}." for entry in blind_entries(task.entries)]
+    elif task.doubted_gold:
         result.notes.append(
             f"The rewards do not take {_quote(task.doubted_gold)} for an answer, so it was not used as a gold, and "
             "correctness is not measured here. If it is an answer, name its column as the reward's gold_column."

@@ -69,6 +69,8 @@ class Traits:
     """A model does the grading, and may be fooled. It gives verdicts, for a score of 0 to 1, or scores of any size."""
     blames_the_completion: bool = False
     """A grade with a `failure` is known to be the completion's doing, so nothing is tried again to find that out."""
+    blind_spot: str | None = None
+    """What even full marks do not show, and what to do about it. Unless it is gated, an audit says so."""
     sees_raw_text: bool = False
     """It gets a completion without the `<think>` that the prompt opened."""
     runs_programs: bool = False
