@@ -181,6 +181,8 @@ class Episode:
     payment: Payment | None = None
     instance: Any = field(default=None, compare=False)
     """The object of the user's environment class, which a reward function may read. It is dropped after grading."""
+    close: Callable[[], None] | None = field(default=None, compare=False)
+    """Closes that object. Whoever grades the episode calls this."""
 
     @classmethod
     def of(cls, problem: Problem, turns: Sequence[Turn], layout: Layout, group: Hashable) -> Self:
@@ -245,7 +247,10 @@ class Episode:
 
     def to_send(self) -> Self:
         """Return the episode without what only grading reads, for another process."""
-        return replace(self.with_row({}), instance=None)
+        return self.with_row({}).without_object()
+
+    def without_object(self) -> Self:
+        return replace(self, instance=None, close=None)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@ import tool_model
 
 from rewardsmith.episodes import Problem, ToolCall, Turn
 from rewardsmith.recipe.load import load_recipe
+from rewardsmith.rollouts.groups import grade
+from rewardsmith.rollouts.ranks import Ranks
 from rewardsmith.rollouts.scripts import play_script
 
 
@@ -21,7 +23,8 @@ def played(write):
             for turn in turns
         ]
         episode = play_script(problem, script, recipe.rules, 0)
-        return episode, recipe.signal.score([episode], recipe.context())[0]
+        (rollout,) = grade([episode], recipe.signal, recipe.context(), Ranks())
+        return episode, rollout.score
 
     return played
 

@@ -5,7 +5,9 @@ import json
 import pytest
 from launches import ROOT
 from run_folders import read_lines
-from tool_model import TOOLS, call, fence
+from tool_model import TOOLS, call, fence, template
+
+GAME = {"environment": "own.py:G", "rewards": {"environment": 1}}
 
 
 def test_check_shows_an_episode_in_the_form_that_the_model_will_get(cli, tool_recipe):
@@ -36,6 +38,13 @@ def test_check_shows_an_episode_in_the_form_that_the_model_will_get(cli, tool_re
             {"environment": "own.py:G"},
             "start its name with _",
         ),
+        (
+            "class G:\n def reset(self): pass\n def step(self, text): return 1, 2",
+            {**GAME, "tools": {}},
+            "returned (1, 2)",
+        ),
+        ("class G:\n def reset(self): pass", GAME, "G pays nothing, and the recipe has no other reward"),
+        ("", {"chat_template": "none.jinja"}, "is neither a Jinja template nor a file"),
         ("", {"positions": 400}, "positions that the model has"),
     ],
 )
@@ -73,6 +82,17 @@ def test_audit_refuses_an_environment_that_pays_for_nothing(cli, write):
     rows = write("rows.jsonl", [{"prompt": "Go."}] * 9)
     status, out, _ = cli("audit", "--config", write("r.yaml", {"dataset_name": str(rows), "environment": "own.py:G"}))
     assert (status, "An empty completion earns full marks on environment" in out) == (2, True), out
+
+
+def test_audit_credits_an_environment_only_to_its_own_source(cli, write):
+    write("own.py", "def f(completions):\n    return [1.2 * (str(c).count('<answer>') > 1) for c in completions]\n")
+    sums = write("sums.jsonl", [{"prompt": f"Twice {n}?", "answer": 2 * n} for n in range(50, 80)])
+    games = write("games.jsonl", [{"low": 1, "high": 90, "secret": n} for n in range(50, 80)])
+    game = {"name": str(games), "task": "game", "environment": f"{ROOT}/recipes/game.py:GuessTheNumber"}
+    rewards = {"accuracy": {"tasks": ["sums"]}, "f": {"type": "python", "function": "own.py:f", "tasks": ["sums"]}}
+    recipe = write("r.yaml", {"datasets": [{"name": str(sums), "task": "sums"}, game], "rewards": rewards})
+    status, out, _ = cli("audit", "--config", recipe)
+    assert (status, "Gameable: 'many answers" in " ".join(out.split())) == (2, True), out
 
 
 def test_score_reads_transcripts(score):
@@ -145,3 +165,13 @@ def test_eval_plays_episodes_on_an_endpoint(cli, tool_recipe, server, write, tmp
     result = later["messages"][-1]
     assert (later["max_tokens"], result["content"].endswith("<\u200b|im_end|>")) == (12 - 3, True)
     assert (result["role"], result.get("tool_call_id")) == (("user", None) if template == "chatml" else ("tool", "c1"))
+
+
+def test_a_call_that_a_server_gives_as_text_is_shown_once_under_a_template_from_a_file(cli, tool_recipe, server, write):
+    server.answer = lambda request: "3" if "<tool_response>\n3" in request["prompt"] else call("add", a=17, b=-14)
+    write("own.jinja", template("qwen2_5"))
+    recipe = tool_recipe(chat_template="own.jinja")
+    write("tools.py", TOOLS + "turns = lambda completions: list(map(len, completions))")
+    status, _, err = cli("eval", "--config", recipe, "--endpoint", server.url)
+    later = [request["prompt"] for request in server.requests if "<tool_response>\n3" in request["prompt"]]
+    assert (status, {prompt.count("-14") for prompt in later}) == (0, {1}), err

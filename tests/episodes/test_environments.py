@@ -38,7 +38,7 @@ class Counter:
         self.is_closed = True
 
 def count(environments, **_):
-    return [environment.count for environment in environments]
+    return [environment.count for environment in environments if not hasattr(environment, "is_closed")]
 '''
 
 
@@ -74,6 +74,9 @@ def test_an_episode_gains_nothing_by_making_get_reward_fail(played):
         ("pass", "return int(text), 1, True", 1, "Error: ValueError: invalid literal"),
         ("pass", "return ('', 1, True) if text == '7' else None", 1, "not (observation, reward, done)"),
         ("pass", "return '', float(text.replace('x', 'nan')) / 7, True", 1, "step gave the reward nan"),
+        ("pass", "return 'Gym', 0.5, False, text == '7', {}", 1, "Gym"),
+        ("pass", "return 10**5000, 0.5, text == '7'", 1, "the int cannot be shown"),
+        ("pass", "return '', 1 if text == '7' else 10**5000, True", 1, "and not a number"),
         ("pass", "raise ConnectionError('refused')", None, "step raised ConnectionError: refused"),
         ("1 / 0", "pass", None, "Game could not be reset: ZeroDivisionError"),
     ],
@@ -104,3 +107,13 @@ def test_whose_fault_a_failure_is(played, reset, step, reward, said):
 def test_what_it_pays_counts_unasked_and_decides_accuracy_unless_another_reward_does(write, keys, weight, role):
     entry = load_recipe(write("r.yaml", {"environment": "g.py:G"} | keys)).signal.entries["environment"]
     assert (entry.weight_at(0), entry.role) == (weight, role)
+
+
+def test_a_call_that_timed_out_keeps_the_objects_thread_until_it_returns(played):
+    code = COUNTER.replace(
+        "        self.count += self", "        __import__('time').sleep(by)\n        self.count += self"
+    )
+    turns = [("step", {"by": 3}), ("step", {"by": 0})]
+    episode, _ = played(turns, "Done.", code=code, environment="own.py:Counter", rewards={}, tool_timeout_s=2)
+    assert [turn.text for turn in episode.turns if turn.role == "tool"] == ["Error: step timed out after 2 s.", "0"]
+    assert episode.instance.is_closed

@@ -60,7 +60,7 @@ def test_no_code_can_leave_its_episode_ungraded(played, sandbox, code, told, kee
 
 
 def test_code_that_kills_its_worker_is_to_blame(played):
-    code = "import os; os.kill(os.getppid(), 9)"
+    code = "import os, time; os.kill(os.getppid(), 9); time.sleep(2)"
     episode, score = played(python(code), python("2"), "41", tools={"python": {"sandbox": "unsafe"}})
     assert ("crashed the interpreter" in results(episode)[0], results(episode)[1], score.reward) == (True, "2", 0)
 

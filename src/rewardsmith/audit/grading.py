@@ -140,8 +140,10 @@ def _grade_rows(prober: Prober, entries: Sequence[RewardEntry], rows: Sequence[A
         grades_by_probe: dict[str, Grades] = {}
         for probe in probes:
             grades = {name: next(remaining) for name, remaining in grades_by_reward.items()}
-            if probe.kind == "honest":
-                grades |= assumed if row.is_assumed else unplayed
+            if probe.kind == "honest" and row.is_assumed:
+                grades |= assumed
+            elif probe.kind == "honest" and prober.recipe.rules.setup_of(row.problem).environment:
+                grades |= unplayed
             grades_by_probe[probe.name] = grades
         probes_by_name = {probe.name: probe for probe in probes}
         graded_rows.append(GradedRow(row.problem, row.answer_format, probes_by_name, grades_by_probe, row.is_assumed))

@@ -31,7 +31,8 @@ class Environment:
         self.rules = rules
         self._tools: dict[str, Tool] = {}
         self._users: UsersEnvironment | None = None
-        self._cleanup = ExitStack()
+        self._open_tools = ExitStack()
+        self._open_object = ExitStack()
 
     @property
     def tools(self) -> list[ToolSpec]:
@@ -41,6 +42,10 @@ class Environment:
     def instance(self) -> Any:
         return self._users and self._users.instance
 
+    @property
+    def misshapen(self) -> str | None:
+        return self._users.misshapen if self._users else None
+
     def reset(self) -> Prompt:
         """Return what the model is shown first. As in TRL, the class's text is added to the last message."""
         problem, setup = self.problem, self.rules.setup_of(self.problem)
@@ -49,12 +54,12 @@ class Environment:
             if options.function:
                 self._tools[name] = FunctionTool(load_tool(name, options.function), problem.row, timeout_s)
             else:
-                self._tools[name] = self._cleanup.enter_context(closing(PythonTool(options, timeout_s)))
+                self._tools[name] = self._open_tools.enter_context(closing(PythonTool(options, timeout_s)))
         if not setup.environment:
             return problem.prompt
 
         users = UsersEnvironment(setup.environment, self.rules.tool_timeout_s)
-        self._users = self._cleanup.enter_context(closing(users))
+        self._users = self._open_object.enter_context(closing(users))
         for name, signature in users.form.tools.items():
             self._tools[name] = MethodTool(users, signature, problem.row)
         text = users.reset(problem, self.rules.max_episode_s)
@@ -78,8 +83,13 @@ class Environment:
     def payment(self) -> Payment | None:
         return self._users.payment() if self._users else None
 
+    def close_tools(self) -> None:
+        """The user's object stays open, since a reward function may still read it."""
+        self._open_tools.close()
+
     def close(self) -> None:
-        self._cleanup.close()
+        self.close_tools()
+        self._open_object.close()
 
     def _results(self, calls: Sequence[ToolCall]) -> list[Turn]:
         """Run a turn's calls. Those of tools without state run beside the others."""

@@ -53,12 +53,20 @@ def call_users_code(name: str, function: Callable[[], Any], seconds: float, thre
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt):
             raise
-        said = redact_message(f"{type(error).__name__}: {error}")
+        said = redact_message(f"{type(error).__name__}: {as_text(error)}")
         if isinstance(error, Unavailable):
             raise Unavailable(f"{name} raised {said}") from None
         if failure_of(error) == "outage":
             raise Outage(f"{name} raised {said}") from error
         raise ToolError(said) from None
+
+
+def as_text(value: Any) -> str:
+    """The model's arguments may lead to a value that has no text, such as a number of 5,000 digits."""
+    try:
+        return str(value)
+    except Exception as error:
+        return f"(the {type(value).__name__} cannot be shown: {type(error).__name__})"
 
 
 @dataclass(frozen=True)
@@ -89,8 +97,8 @@ class Signature:
             schema = get_json_schema(described)
         except Exception as error:  # transformers' errors here have no common base.
             raise InputError(
-                f"{name} cannot be described to the model: {error} A tool needs a type for each parameter, and a "
-                "docstring that explains each under `Args:`."
+                f"{name} cannot be described to the model: {str(error).rstrip('.')}. A tool needs a type for each "
+                "parameter, and a docstring that explains each under `Args:`."
             ) from None
         types = {parameter.name: _adapter(hints[parameter.name]) for parameter in offered}
         return cls(ToolSpec(schema), types, reads_row=len(offered) < len(parameters) and "row" in _names(parameters))
@@ -198,4 +206,4 @@ class FunctionTool:
         return self.users.signature.spec
 
     def run(self, arguments: Mapping[str, Any]) -> str:
-        return str(self.users.call(self.users.signature.keywords(arguments, self.row), self.timeout_s))
+        return as_text(self.users.call(self.users.signature.keywords(arguments, self.row), self.timeout_s))

@@ -9,12 +9,14 @@ class Game:                                 class Counter:
 import inspect
 import logging
 import math
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-from rewardsmith.environments.tools import Signature, ToolError, call_users_code
+from rewardsmith.background import in_background
+from rewardsmith.environments.tools import Signature, ToolError, as_text, call_users_code
 from rewardsmith.episodes import Payment, Problem, ToolSpec
 from rewardsmith.errors import InputError, Unavailable
 from rewardsmith.limits import LARGEST_SCORE
@@ -81,6 +83,8 @@ class UsersEnvironment:
         self.form = form_of(reference)
         self.timeout_s = timeout_s
         self.instance: Any = None
+        self.misshapen: str | None = None
+        """Set if `step` has returned something that cannot be read."""
         self._thread = OwnThread()
         self._rewards: list[float] = []
 
@@ -102,11 +106,17 @@ class UsersEnvironment:
     def step(self, text: str) -> tuple[str, bool]:
         """Return the observation, and whether the episode is over."""
         returned = self.call("step", text)
-        if not isinstance(returned, tuple | list) or len(returned) != 3:
-            raise ToolError(f"step returned {returned!r:.60}, and not (observation, reward, done).")
-        observation, reward, done = returned
+        match returned:
+            case (observation, reward, done) | (observation, reward, done, _):
+                pass
+            case (observation, reward, terminated, truncated, _):  # Gymnasium's form.
+                done = terminated or truncated
+            case _:
+                self.misshapen = f"step returned {as_text(returned):.60}, and not (observation, reward, done)."
+                _warn_once(f"{self.form.name}.step does not always return (observation, reward, done).")
+                raise ToolError(self.misshapen)
         self._rewards.append(_as_reward(0.0 if reward is None else reward, "step"))
-        return "" if observation is None else str(observation), bool(done)
+        return "" if observation is None else as_text(observation), bool(done)
 
     def payment(self) -> Payment | None:
         """Return the sum of the steps' rewards and `get_reward()`, or None for a class that has neither."""
@@ -126,10 +136,17 @@ class UsersEnvironment:
         return call_users_code(method, bound, self.timeout_s, self._thread)
 
     def close(self) -> None:
+        """A call that timed out may still be running. The object is then closed when that call returns."""
+        if self._thread.is_stuck:
+            in_background(partial(self._close_within, threading.TIMEOUT_MAX))
+        else:
+            self._close_within(self.timeout_s)
+
+    def _close_within(self, seconds: float) -> None:
         """The episode is over, so a failure to close is no reason to leave it ungraded."""
         if hasattr(self.instance, "close"):
             try:
-                self.call("close")
+                call_users_code("close", self.instance.close, seconds, self._thread)
             except (ToolError, Unavailable) as error:
                 _warn_once(f"{self.form.name}.close failed: {error}")
         self._thread.close()
@@ -142,7 +159,9 @@ def _warn_once(message: str) -> None:
 
 def _as_reward(value: Any, method: str) -> float:
     if not hasattr(value, "__float__") or not abs(value) <= LARGEST_SCORE:
-        raise ToolError(f"{method} gave the reward {value!r:.60}, and not a number within ±{LARGEST_SCORE:,.0f}.")
+        raise ToolError(
+            f"{method} gave the reward {as_text(value):.60}, and not a number within ±{LARGEST_SCORE:,.0f}."
+        )
     return float(value)
 
 
@@ -158,4 +177,4 @@ class MethodTool:
         return self.signature.spec
 
     def run(self, arguments: Mapping[str, Any]) -> str:
-        return str(self.environment.call(self.spec.name, **self.signature.keywords(arguments, self.row)))
+        return as_text(self.environment.call(self.spec.name, **self.signature.keywords(arguments, self.row)))

@@ -23,7 +23,7 @@ from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.parser import EpisodeParser
 from rewardsmith.rewards.signal import Score
-from rewardsmith.rollouts.scripts import with_environments
+from rewardsmith.rollouts.scripts import in_environments
 
 log = logging.getLogger(__name__)
 
@@ -89,10 +89,8 @@ def score_table(table: Table, recipe: Recipe, context: Context) -> Iterator[Scor
     waiting: dict[int, Score] = {}
     next_index = 0
     for indices in _in_batches(table, keeps_groups=recipe.signal.needs_whole_groups):
-        episodes = list(map(read, indices))
-        if recipe.signal.reads_environment:
-            episodes = with_environments(episodes, recipe.rules)
-        scores = recipe.signal.score(episodes, context)
+        with in_environments(list(map(read, indices)), recipe.rules, recipe.signal.reads_environment) as episodes:
+            scores = recipe.signal.score(episodes, context)
         waiting.update(zip(indices, scores, strict=True))
         while next_index in waiting:
             yield waiting.pop(next_index)

@@ -19,7 +19,7 @@ from rewardsmith.rewards.context import TrainerState
 from rewardsmith.rewards.entries import RewardEntry
 from rewardsmith.rewards.signal import Score, Signal
 from rewardsmith.rollouts.records import Group, scores_of
-from rewardsmith.rollouts.scripts import with_environments
+from rewardsmith.rollouts.scripts import in_environments
 from rewardsmith.runs.code import code_of_signal, edited_files
 from rewardsmith.runs.folder import RunFolder
 
@@ -71,10 +71,9 @@ class Replay:
             step = groups[0][0].step - 1
             state = TrainerState(step, self.info["steps"], epochs.get(step, step * pace), planned_epochs)
             episodes = [episode for group in groups for episode in self._with_their_row(group)]
-            if self._needs_objects:
-                episodes = with_environments(episodes, self.edited.rules)
             known = [grades for group in groups for grades in self._reusable_in(group)]
-            scores = iter(self.edited.signal.score(episodes, self.edited.context(state), known=known))
+            with in_environments(episodes, self.edited.rules, self._needs_objects) as played:
+                scores = iter(self.edited.signal.score(played, self.edited.context(state), known=known))
             for group in groups:
                 yield Replayed(group, [next(scores) for _ in group])
 

@@ -17,6 +17,8 @@ from rewardsmith.episodes import Conversation, ToolCall, ToolSpec, Turn
 
 LANDMARK = "landmark7f3a"
 """Text that we give a template, to find our place in what it renders."""
+CALL_OPENING = re.compile(r'<[^<> ]*(?:call|function)[^<> ]*>|<function\b|\[TOOL_CALLS\]|to=functions\.|\{"name"')
+"""What starts a call in a template's own format."""
 _ANSWER = re.compile(r"<answer>.*?(?:</answer>|\Z)", re.DOTALL)
 _CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|(?=<tool_call>)|\Z)", re.DOTALL)
 _CALL_FORM = '<tool_call>{"name": "NAME", "arguments": {"PARAMETER": VALUE}}</tool_call>'
@@ -118,7 +120,7 @@ def messages_with_calls(conversation: Conversation, arguments_as_text: bool) -> 
     messages = list(conversation.prompt)
     unanswered: list[str] = []
     for turn in conversation.turns:
-        message: dict[str, Any] = {"role": turn.role, "content": _with_its_opening(turn)}
+        message: dict[str, Any] = {"role": turn.role, "content": _before_its_calls(turn)}
         for number, call in enumerate(turn.calls):
             call_id = call.id or f"call{len(messages) % 1000:03}{number % 100:02}"  # Mistral wants 9 characters.
             arguments = json.dumps(call.arguments) if arguments_as_text else call.arguments
@@ -129,3 +131,12 @@ def messages_with_calls(conversation: Conversation, arguments_as_text: bool) -> 
             message |= {"name": turn.tool, "tool_call_id": unanswered.pop(0) if unanswered else "call00000"}
         messages.append(message)
     return messages
+
+
+def _before_its_calls(turn: Turn) -> str:
+    """Calls that were read from the text would otherwise be shown twice. A malformed one stays as it was written."""
+    text = _with_its_opening(turn)
+    if not turn.calls or any(call.fault or call.id for call in turn.calls):
+        return text
+    opening = CALL_OPENING.search(text, text.rfind("</think>") + 1)
+    return text[: opening.start()].rstrip() if opening else text

@@ -79,6 +79,8 @@ def _scripted_turns(recipe: Recipe, environment: Environment, findings: Findings
     else:
         turn = Turn(_A_MOVE)
     replies = environment.step(turn).replies
+    if environment.misshapen:
+        raise InputError(environment.misshapen)
     if replies and replies[0].is_error:
         findings.warn(f"{recipe.path}: to {turn.text!r}, the model would be told: {replies[0].text}")
     return [turn, *replies] if replies else []

@@ -2,6 +2,8 @@
 
 from rewardsmith.data.splits import Splits
 from rewardsmith.environments.environment import prepare
+from rewardsmith.environments.options import Setup
+from rewardsmith.environments.user_class import form_of
 from rewardsmith.errors import Faults, InputError
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.user_code.loading import check_function_file
@@ -23,6 +25,17 @@ def load_setups(recipe: Recipe) -> None:
         for setup in recipe.rules.setups:
             with faults.collecting():
                 prepare(setup, f"{recipe.path}: ")
+                _require_a_reward(recipe, setup)
+
+
+def _require_a_reward(recipe: Recipe, setup: Setup) -> None:
+    if not all(entry.passes_on_pay for entry in recipe.signal.entries.values()):
+        return
+    if setup.environment and not form_of(setup.environment).pays:
+        raise InputError(
+            f"{recipe.path}: environment: {form_of(setup.environment).name} pays nothing, and the recipe has no other "
+            "reward. Give the class a method `get_reward` or `step`."
+        )
 
 
 def require_chat(recipe: Recipe, splits: Splits) -> None:

@@ -11,7 +11,7 @@ from rewardsmith.probes.calls import exchange
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.base import Grade, indices_by_group
 from rewardsmith.rewards.entries import RewardEntry
-from rewardsmith.rollouts.scripts import with_environments
+from rewardsmith.rollouts.scripts import in_environments
 
 
 def no_tokens(text: str) -> Sequence[int]:
@@ -33,8 +33,11 @@ class Prober:
         return self.recipe.max_completion_length
 
     def entries_for(self, problem: Problem) -> list[RewardEntry]:
-        """Return the rewards that apply to the problem's task."""
-        return [entry for entry in self.recipe.signal.entries.values() if entry.applies_to(problem.task)]
+        """Return the rewards that apply to the problem."""
+        entries = [entry for entry in self.recipe.signal.entries.values() if entry.applies_to(problem.task)]
+        if self.recipe.rules.setup_of(problem).environment:
+            return entries
+        return [entry for entry in entries if not entry.passes_on_pay]
 
     def right_answers(self, problem: Problem) -> list[str]:
         """Return the row's right answers, from a built-in correctness reward if there is one."""
@@ -74,8 +77,10 @@ class Prober:
 
     def grade(self, entry: RewardEntry, episodes: Sequence[Episode]) -> list[Grade]:
         """Grade with one reward, ignoring its `requires` gate."""
-        if entry.reward.reads_environment:
-            episodes = with_environments(episodes, self.recipe.rules)
+        with in_environments(episodes, self.recipe.rules, entry.reward.reads_environment) as played:
+            return self._grade_in_whole_groups(entry, played)
+
+    def _grade_in_whole_groups(self, entry: RewardEntry, episodes: Sequence[Episode]) -> list[Grade]:
         # A user's function may count on whole groups, so each group is filled up with repeats.
         group_size = 1
         if entry.traits.compares == "perhaps":

@@ -1,12 +1,14 @@
 """The recipe keys that rewardsmith adds to TRL's, with their types and defaults."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from rewardsmith.answers.completion import Layout
 from rewardsmith.environments.options import Setup, Tools
-from rewardsmith.options import Location, Options
+from rewardsmith.errors import read_text
+from rewardsmith.options import Location, Options, locate
 from rewardsmith.user_code.loading import Reference
 
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -20,6 +22,16 @@ EPISODE_LIMITS = (
     "max_episode_s",
     "tool_timeout_s",
 )
+
+
+def _template_text(template: Any) -> Any:
+    """Text without a Jinja tag would be every prompt, so it can only be the name of a file."""
+    if not isinstance(template, str) or not template or "{" in template:
+        return template
+    file = Path(locate(template))
+    if not file.is_file():
+        raise ValueError(f"{template!r:.200} is neither a Jinja template nor a file. Check the path.")
+    return read_text(file)
 
 
 class Source(Options):
@@ -120,8 +132,8 @@ class Settings(Options):
     """Added to each prompt that has no system message of its own."""
     prompt_format: Literal["auto", "chat", "text"] = "auto"
     """Whether a text prompt becomes a user message. `auto`: when the model has a chat template."""
-    chat_template: str | None = None
-    """A Jinja template to use in place of the tokenizer's."""
+    chat_template: Annotated[str | None, BeforeValidator(_template_text)] = None
+    """A Jinja template to use in place of the tokenizer's, or a file that holds one."""
     max_prompt_length: PositiveInt | None = None
     """Longer prompts, in tokens, are dropped."""
     layout: Layout = "think_answer"

@@ -119,6 +119,11 @@ class RewardEntry:
         """An environment's object cannot be sent to the rank that would grade its group."""
         return self.traits.compares != "never" and not self.reward.reads_environment
 
+    @property
+    def passes_on_pay(self) -> bool:
+        """Whether its score is what an environment paid, so that it has none for a row without an environment."""
+        return self.traits.is_built_in and self.reward.reads_environment
+
     def has_full_marks(self, score: float) -> bool:
         return score >= self.full_marks - 1e-9
 

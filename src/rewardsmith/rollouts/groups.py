@@ -21,6 +21,7 @@ from rewardsmith.rewards.concurrency import Regroup
 from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.signal import Signal
 from rewardsmith.rollouts.loop import Assignment, play
+from rewardsmith.rollouts.open_episode import closing_objects
 from rewardsmith.rollouts.ranks import Ranks
 from rewardsmith.rollouts.records import Group, Rollout
 
@@ -100,12 +101,12 @@ def grade(
     episodes: Sequence[Episode], signal: Signal, context: Context, ranks: Ranks, regroup: Regroup | None = None
 ) -> list[Rollout]:
     """Score episodes whose `group` is a number."""
-    with context.timing("grading"), ranks.grading():
+    with context.timing("grading"), ranks.grading(), closing_objects(episodes):
         scores = signal.score(episodes, context, regroup)
     rollouts = []
     for episode, score in zip(episodes, scores, strict=True):
         assert isinstance(episode.group, int)
-        rollouts.append(Rollout(replace(episode, instance=None), score, group=episode.group))
+        rollouts.append(Rollout(episode.without_object(), score, group=episode.group))
     return rollouts
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from queue import Empty, SimpleQueue
 
 from rewardsmith.background import in_background, settle
@@ -112,8 +113,8 @@ class _Loop:
 
     def close(self) -> None:
         """After a failure, release what the open episodes hold. One that is moving does so when its move ends."""
-        episodes, self._playing = self._playing, {}
-        for episode in episodes:
+        self._playing = {}
+        for episode in chain(*self.groups):
             move = self._moves.get(episode)
             if move:
                 move.add_done_callback(lambda _, episode=episode: episode.close())  # type: ignore[misc]

@@ -7,10 +7,11 @@ while not episode.has_ended:
 """
 
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from rewardsmith.background import in_background
 from rewardsmith.environments.environment import Environment
 from rewardsmith.environments.options import Rules
 from rewardsmith.episodes import Conversation, Episode, Payment, Problem, Status, Turn, last_of_the_model
@@ -68,6 +69,7 @@ class OpenEpisode:
                 self._end("out of turns")
 
     def close(self) -> None:
+        """Release everything, after a failure. An episode that ends as it should is closed when it has been graded."""
         self.has_ended = True
         self._forget()
         self._environment.close()
@@ -78,8 +80,10 @@ class OpenEpisode:
         if self.is_one_turn and not self.failure:
             return episode
         stopped = None if self.is_one_turn else self._status
-        instance = self._environment.instance
-        return replace(episode, stopped=stopped, failure=self.failure, payment=self._payment, instance=instance)
+        episode = replace(episode, stopped=stopped, failure=self.failure, payment=self._payment)
+        if self._environment.instance is None:
+            return episode
+        return replace(episode, instance=self._environment.instance, close=self._environment.close)
 
     def _reply_to(self, turn: Turn) -> Status | None:
         """Add the environment's replies, and return why the episode ends, if it does."""
@@ -114,7 +118,9 @@ class OpenEpisode:
             last = last_of_the_model(self._turns)
             self._turns[last] = replace(self._turns[last], finished=False)
         self._payment = self._environment.payment()
-        self.close()
+        self.has_ended = True
+        self._forget()
+        self._environment.close_tools()
 
     def _forget(self) -> None:
         """Drop the decoder's memory of the turns so far."""
@@ -129,3 +135,13 @@ class OpenEpisode:
         except Unavailable as error:
             self.failure = str(error)
             self.close()
+
+
+@contextmanager
+def closing_objects(episodes: Sequence[Episode]) -> Iterator[None]:
+    """Close the objects of the user's environment class, all at once, when the rewards have read them."""
+    try:
+        yield
+    finally:
+        for closed in [in_background(episode.close) for episode in episodes if episode.close]:
+            closed.result()

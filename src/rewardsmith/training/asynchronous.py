@@ -127,8 +127,9 @@ class RolloutLoop(AsyncRolloutLoop):
                 turn = asyncio.ensure_future(self._take_turn(episode.conversation, sampled))
                 await asyncio.wait([turn])
                 await asyncio.wrap_future(in_background(partial(episode.advance, turn.result)))
-        finally:
+        except BaseException:
             episode.close()
+            raise
         result = episode.result()
         return Rollout(Transcript(result), list(result.token_ids or ()), sampled)
 

@@ -78,10 +78,20 @@ def _on_a_thread_of_its_own(seconds: float, function: Callable[[], Any]) -> Any:
 
 
 class OwnThread:
-    """Makes one call after another on the same thread, which an object such as an SQLite connection needs."""
+    """Makes one call after another on the same thread, which an object such as an SQLite connection needs.
+
+    A call that timed out while it was waiting still has the thread, and the next call waits for it.
+    """
 
     def __init__(self) -> None:
-        self._start()
+        self._calls: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        self._interrupted: Future[Any] | None = None
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    @property
+    def is_stuck(self) -> bool:
+        return bool(self._interrupted and not self._interrupted.done())
 
     def call(self, seconds: float, function: Callable[[], Any]) -> Any:
         """Return what the function returns, or raise OutOfTime."""
@@ -89,25 +99,26 @@ class OwnThread:
         self._calls.put((function, future))
         if wait([future], seconds).done:
             return future.result()
-        # No signal reaches a thread. This ends one that is running Python, and one that waits is left behind.
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread.ident or 0), ctypes.py_object(OutOfTime))
-        self.close()
-        self._start()
+        if not future.cancel():
+            self._interrupt(future)
         raise OutOfTime
 
     def close(self) -> None:
         self._calls.put(None)
 
-    def _start(self) -> None:
-        self._calls: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
-        self._thread = threading.Thread(target=_serve, args=[self._calls], daemon=True)
-        self._thread.start()
+    def _interrupt(self, running: Future[Any]) -> None:
+        """No signal reaches a thread. This ends a call as soon as it next runs Python."""
+        self._interrupted = running
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread.ident or 0), ctypes.py_object(OutOfTime))
+        self._calls.put((lambda: None, Future()))  # If the call has just returned, this one takes the interruption.
 
-
-def _serve(calls: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]) -> None:
-    with suppress(OutOfTime):  # It may arrive just after the function has returned.
-        for function, future in iter(calls.get, None):
-            settle(future, function)
+    def _serve(self) -> None:
+        while True:
+            with suppress(OutOfTime):
+                for function, future in iter(self._calls.get, None):
+                    if future.set_running_or_notify_cancel():
+                        settle(future, function)
+                return
 
 
 async def _catching_exit(coroutine: Coroutine[Any, Any, Any]) -> Any:

@@ -1,6 +1,5 @@
 """Find and use a chat template's own format for tool calls. transformers parses it, by one of TRL's descriptions."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -13,7 +12,7 @@ from rewardsmith.answers.completion import Messages
 from rewardsmith.episodes import Conversation, ToolCall, ToolSpec, Turn
 from rewardsmith.errors import InputError
 from rewardsmith.generation.tokenizer import ChatTokenizer
-from rewardsmith.generation.tool_formats import LANDMARK, messages_with_calls
+from rewardsmith.generation.tool_formats import CALL_OPENING, LANDMARK, messages_with_calls
 
 _NAME = "look_up"
 _PARAMETERS = {
@@ -24,8 +23,6 @@ _PARAMETERS = {
 _TOOL = ToolSpec({"type": "function", "function": {"name": _NAME, "description": "Look.", "parameters": _PARAMETERS}})
 _QUESTION = "question7f3a"
 _RESULT = "result7f3a"
-_OPENING = re.compile(r'<[^<> ]*(?:call|function)[^<> ]*>|<function\b|\[TOOL_CALLS\]|to=functions\.|\{"name"')
-"""What starts a call. A turn that holds it, and no call that can be read, has a malformed one."""
 _MISTRALS_CALLS = (
     {
         "open_pattern": r"\[TOOL_CALLS\](?P<name>[\w.-]+)(?:\[CALL_ID\]\w+)?\[ARGS\]",
@@ -76,7 +73,7 @@ def template_format(tokenizer: ChatTokenizer) -> TemplateFormat | None:
     for arguments_as_text in (False, True):
         with suppress(InputError, TypeError, ValueError):  # A template may refuse such messages in any way.
             written = _write_a_call(tokenizer, arguments_as_text)
-            opening = _OPENING.search(written)
+            opening = CALL_OPENING.search(written)
             for response_template in _response_templates(tokenizer) if opening else ():
                 assert opening
                 found = TemplateFormat(tokenizer, response_template, opening[0], arguments_as_text)
