@@ -5,13 +5,13 @@ INSTALLED := .venv/.installed
 MODEL_FILES := --include '*.json' --include '*.safetensors' --include '*.model' --include '*.txt'
 
 .PHONY: install quickstart lint test test-cluster test-vllm test-install test-gpu reference bench bench-learning bench-rewards \
-	bench-episodes bench-judge bench-answers bench-sandbox bench-synth bench-contests bench-checks bench-report bench-scaling bench-memory
+	bench-episodes bench-tasks bench-judge bench-answers bench-sandbox bench-synth bench-contests bench-checks bench-report bench-scaling bench-memory
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,e2b,embeddings]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,e2b,embeddings,reasoning-gym]'
 	touch $@
 
 quickstart: install
@@ -67,6 +67,9 @@ bench-answers: install
 
 bench-rewards: install
 	$(BIN)/python scripts/bench_rewards.py $(ARGS)
+
+bench-tasks: install
+	$(BIN)/python scripts/bench_tasks.py $(ARGS)
 
 bench-judge: install
 	$(BIN)/python scripts/bench_judge.py

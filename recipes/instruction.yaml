@@ -1,20 +1,18 @@
 # yaml-language-server: $schema=recipe.schema.json
-# Teaches a chat model to think before it answers, without looping. Nothing here checks that an answer is right, so a
-# KL term holds it near the model that it started as.
+# Teaches a chat model to follow instructions that a program can check, on Ai2's training prompts. Nothing here checks
+# that it also does the task, so a KL term holds it near the model that it started as. A judge as a gate is safer.
 # Hardware: one GPU of 80 GB, with the vllm extra: rewardsmith train --config recipes/instruction.yaml
 # It loads against TRL, but has not been run on a GPU.
 model_name_or_path: Qwen/Qwen2.5-1.5B-Instruct
-dataset_name: trl-lib/ultrafeedback-prompt
-system_prompt: Think inside <think> </think> tags. Then reply inside <answer> </answer> tags.
+dataset_name: allenai/IF_multi_constraints_upto5
+dataset_prompt_column: messages
 
 rewards:
-  format: 1.0
-  tag_count: 0.25
-  repetition_penalty: {weight: 0.5, ngram_size: 4}
+  ifeval: 1.0
 
 use_vllm: true
-vllm_max_model_length: 1536
-max_prompt_length: 512
+vllm_max_model_length: 2048
+max_prompt_length: 1024
 max_completion_length: 1024
 num_generations: 8
 per_device_train_batch_size: 8

@@ -30,7 +30,7 @@ def load_signal(recipe: str | os.PathLike[str], tokenizer: Any = None) -> Reward
         parser=EpisodeParser(loaded.settings.layout, loaded.model.max_completion_length, chat_tokenizer),
         context=loaded.context(),
         load_tokenizer=partial(_load_tokenizer, loaded) if loaded.model.model_name_or_path else None,
-        renames=loaded.settings.dataset_columns,
+        renames=loaded.settings.renames,
         scaling=loaded.scaling,
     )
 

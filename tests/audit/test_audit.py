@@ -238,18 +238,33 @@ CODE = [
     for row in multiples(3, gold_standard_solution="```python\nprint({n} * int(input()))\n```")
 ]
 CONTESTS = [row | {"prompt": "Solve it.", "language": "cpp"} for row in (problems.SPLIT, problems.EVEN)]
+KINGS = ["Alfred", "Canute", "Edgar", "Harold", "Offa", "Penda", "Egbert", "Edwin"]
+TITLE = "[{'instruction_id': ['detectable_format:title'], 'kwargs': [None]}]"
+ARC = [
+    {"question": f"Which is metal {n}?", "choices": {"text": ["tin", "oak", "zinc"], "label": list("ABC")}}
+    | {"answerKey": "ABC"[n % 3]}
+    for n in range(12)
+]
 SAMPLES = {
     "code": [CODE],
     "codeforces": [CONTESTS],
     "game": [],
-    "instruction": [[{"prompt": [{"role": "user", "content": "Write a poem."}]}]],
+    "instruction": [
+        [{"messages": [{"role": "user", "content": "Write a poem, with a title."}], "ground_truth": TITLE}]
+    ],
     "ioi": [[row | {"problem": "Solve it."} for row in (problems.COINS, problems.relay("std_io"))]],
     "math": [MATH],
     "math_7b": [MATH],
     "math_lora": [GSM8K],
     "mawps": [[{"question": f"Add 5 to {n}.", "answer": str(n + 5)} for n in range(12)]],
     "mixed": [GSM8K, CODE],
+    "multiple_choice": [ARC],
     "python_tool": [],
+    "reasoning_gym": [],
+    "short_answer": [
+        [{"question": f"who is king {n}", "answer": [name, f"Old {name}"]} for n, name in enumerate(KINGS)]
+    ],
+    "sql": [],
     "quickstart": [],
     "rubric": [],
     "tool_calls": [],
@@ -264,6 +279,8 @@ def test_every_shipped_recipe_passes_on_rows_in_its_data_sets_shape(cli, write, 
     files = [write(f"{number}.jsonl", rows) for number, rows in enumerate(SAMPLES[path.stem])]
     keys = ["--dataset_name"] if len(files) == 1 else ["--datasets.0.name", "--datasets.1.name"]
     words = [word for pair in zip(keys, files, strict=False) for word in pair]
+    if path.stem == "multiple_choice":
+        words += ["--dataset_config", "null"]
     status, out, err = cli(
         "audit", "--config", path, *words, "--dataset_test_name", "null", "--model_name_or_path", model
     )

@@ -15,10 +15,12 @@ TAG = re.compile(r"</?(?:think|answer)>")
 # their special tokens are dropped.
 REASONING_MARK = re.compile(
     r"""
+    (?=[<\[◁a]) (?:  # Most characters start no mark, and fail here at once.
       (?P<opens> <(?:seed:)?(?:think|thinking|thought|reasoning)> | \[THINK\] | ◁think▷ | <\|channel>
                | <\|(?:begin_of_thought|START_THINKING)\|> | <\|channel\|>analysis | \Aanalysis(?=.*assistantfinal) )
     | </(?:seed:)?(?:think|thinking|thought|reasoning)> | \[/THINK\] | ◁/think▷ | <channel\|>
     | <\|(?:end_of_thought|END_THINKING)\|> | <\|channel\|>(?:final(?:<\|message\|>)?|commentary) | assistantfinal
+    )
     """,
     re.VERBOSE | re.DOTALL,
 )

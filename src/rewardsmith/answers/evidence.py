@@ -33,6 +33,8 @@ class GoldColumn:
     labels: tuple[str, ...] = ()
     """Every distinct gold, if they form a closed set of words."""
     is_words: bool = False
+    choice_reading: str = ""
+    """In a table with options, how most golds name one: by its letter, its index or its text."""
 
 
 def survey_column(cells: Iterable[object]) -> GoldColumn:

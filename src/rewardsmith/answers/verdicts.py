@@ -10,6 +10,8 @@ class Verdict(NamedTuple):
     correct: bool | None
     """None when we could not grade, through no fault of the completion."""
     why: str
+    credit: float = 0.0
+    """What a wrong answer is paid."""
 
 
 def compared(correct: bool, answer: str, gold: str) -> Verdict:

@@ -24,7 +24,7 @@ def init(
 
     if name is None:
         for recipe_name, summary in shipped_recipes().items():
-            print(f"{recipe_name:<13}{summary}")
+            print(f"{recipe_name:<17}{summary}")
         return
     files = starter_files(name.removesuffix(".yaml"))
     edited = [str(path) for path, content in files.items() if path.is_file() and path.read_bytes() != content]

@@ -21,6 +21,9 @@ def synth(
     tolerance: Annotated[str | None, typer.Option(help="For numbers: a distance (0.01) or a share (1%).")] = None,
     min_discrimination: Annotated[float, typer.Option(help="Refuse a verifier that scores below this.")] = 0.5,
     shape_only: Annotated[bool, typer.Option("--shape-only", help="Check the form, and not the gold.")] = False,
+    partial_credit: Annotated[
+        bool, typer.Option("--partial-credit", help="For JSON and tool calls: pay the share of right fields.")
+    ] = False,
     plan_only: Annotated[bool, typer.Option("--plan-only", help="Show the result, and write nothing.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
     output_report: Annotated[Path | None, typer.Option(help="Also write the result as JSON.")] = None,
@@ -34,7 +37,7 @@ def synth(
 
     given = {"kind": kind, "tolerance": tolerance, "min_discrimination": min_discrimination, "shape_only": shape_only}
     try:
-        options = SynthOptions.parse(given, "--")
+        options = SynthOptions.parse(given | {"partial_credit": partial_credit}, "--")
     except InputError as error:
         # The message names the options as fields, and the user wrote them as flags.
         raise InputError(str(error).replace("--min_", "--min-").removeprefix("--: ")) from None

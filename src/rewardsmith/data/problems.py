@@ -1,6 +1,6 @@
 """A data source's opened tables (`OpenSource`), and its problems, each of which is built only when it is needed."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,8 +9,16 @@ from typing import Any, Self, overload
 import numpy as np
 import xxhash
 
+from rewardsmith.answers.choices import CHOICES
 from rewardsmith.cache import key_of, remembered
-from rewardsmith.data.prompts import PromptIndex, index_prompts, read_prompt, with_system_prompt
+from rewardsmith.data.prompts import (
+    PromptIndex,
+    index_prompts,
+    read_prompt,
+    with_addition,
+    with_choices,
+    with_system_prompt,
+)
 from rewardsmith.data.starters import STARTER_COLUMNS, with_starter
 from rewardsmith.data.tables import Table
 from rewardsmith.episodes import Problem, Prompt
@@ -35,6 +43,16 @@ class DataSpec:
 
 
 @dataclass(frozen=True)
+class PromptAddition:
+    """What a reward adds to each prompt of the tasks that it applies to."""
+
+    identity: str
+    columns: Sequence[str]
+    applies_to: Callable[[str | None], bool]
+    text: Callable[[Prompt, Mapping[str, Any]], str]
+
+
+@dataclass(frozen=True)
 class OpenSource:
     """One of a recipe's sources, with its tables opened. `number` is its position among the sources."""
 
@@ -47,6 +65,7 @@ class OpenSource:
     """The data files in its folder that it does not use."""
     shows_starters: bool = False
     """A reward runs the model's programs, so each prompt gets its row's starter code."""
+    additions: Sequence[PromptAddition] = ()
     _tasks: dict[Table, list[str | None]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
@@ -103,16 +122,20 @@ class ProblemTable:
         return replace(index, keys=np.array(keys, np.uint64), blank_chats=[])
 
     def _index_by_prompt(self) -> PromptIndex:
-        depends_on = "prompts", self.table.identity("prompt"), self.seed
-        return remembered(depends_on, lambda: index_prompts(self.table.cells("prompt"), self.seed))
+        cells = self.table.cells("prompt")
+        if CHOICES in self.table.columns:  # Many questions are the same but for their options.
+            cells = map(with_choices, cells, self.table.cells(CHOICES))
+        depends_on = "prompts", self.table.identity("prompt", CHOICES), self.seed
+        return remembered(depends_on, lambda: index_prompts(cells, self.seed))
 
     @property
     def identity(self) -> tuple[object, ...]:
         """All that its problems' ids, prompts and tasks depend on."""
         source = self.origin.source
-        columns = self.table.identity("prompt", "task", *STARTER_COLUMNS)
+        columns = self.table.identity("prompt", "task", CHOICES, *STARTER_COLUMNS)
+        additions = [(addition.identity, self.table.identity(*addition.columns)) for addition in self.origin.additions]
         settings = source.system_prompt, source.task, self.origin.shows_starters, bool(source.environment)
-        return columns, self.id_prefix, self.as_chat, *settings
+        return columns, self.id_prefix, self.as_chat, additions, *settings
 
     def usable(self) -> "Problems":
         """Return the problems of the rows that have a prompt, in the table's order."""
@@ -131,12 +154,18 @@ class ProblemTable:
     def question(self, row: int) -> Prompt:
         """Return a row's prompt as the data has it."""
         cell = self.table.cell(row, "prompt")
+        if CHOICES in self.table.columns:
+            cell = with_choices(cell, self.table.cell(row, CHOICES))
         return read_prompt(_or_blank_message(cell) if self.origin.source.environment else cell)
 
     def prompt(self, row: int, with_its_starter: bool = True) -> Prompt:
         prompt = self.question(row)
         if with_its_starter and self.origin.shows_starters:
             prompt = with_starter(prompt, *(self.table.cell(row, name) for name in STARTER_COLUMNS))
+        for addition in self.origin.additions:
+            if addition.applies_to(self.origin.tasks(self.table)[row]):
+                cells = {name: self.table.cell(row, name) for name in addition.columns}
+                prompt = with_addition(prompt, addition.text(prompt, cells))
         return with_system_prompt(prompt, self.origin.source.system_prompt, self.as_chat)
 
 

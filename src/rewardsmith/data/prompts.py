@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import sys
 from array import array
 from collections.abc import Iterable, Mapping
@@ -9,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from rewardsmith.answers.choices import Choices, read_choices
 from rewardsmith.answers.completion import Messages, is_messages, message_text
 from rewardsmith.data.cells import size_of
 from rewardsmith.episodes import prompt_text
@@ -122,6 +124,31 @@ def _plain_message(message: Mapping[str, Any]) -> dict[str, Any]:
     fields = {key: value for key, value in message.items() if value is not None}
     fields["content"] = message_text(message)
     return fields
+
+
+def with_addition(prompt: str | Messages, addition: str) -> str | Messages:
+    """Add a paragraph to the end of a prompt."""
+    if not addition:
+        return prompt
+    if isinstance(prompt, str):
+        return f"{prompt.rstrip()}\n\n{addition}"
+    *earlier, last = prompt
+    return [*earlier, {**last, "content": f"{last['content'].rstrip()}\n\n{addition}"}]
+
+
+def with_choices(cell: Any, choices_cell: Any) -> Any:
+    """Return a prompt's cell with its lettered options, unless it shows them already. A faulty one stays as it is."""
+    choices = read_choices(choices_cell)
+    with suppress(UnusablePromptError):
+        prompt = read_prompt(cell)
+        if choices and not _shows(prompt_text(prompt), choices):
+            return with_addition(prompt, choices.shown())
+    return cell
+
+
+def _shows(text: str, choices: Choices) -> bool:
+    pairs = zip(choices.letters, choices.texts, strict=True)
+    return all(option in text and re.search(rf"\b{letter}[).:] *{re.escape(option)}", text) for letter, option in pairs)
 
 
 def with_system_prompt(prompt: str | Messages, system_prompt: str | None, as_chat: bool) -> str | Messages:

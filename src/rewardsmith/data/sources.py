@@ -1,13 +1,17 @@
 """Open a data source's training rows and, if it has them, its held-out and validation rows."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from rewardsmith.answers.choices import CHOICES
+from rewardsmith.cache import key_of
 from rewardsmith.data.locations import Location, open_location
 from rewardsmith.data.rows import ListRows
 from rewardsmith.data.tables import Table
 from rewardsmith.errors import InputError, suggest
+from rewardsmith.gym import tasks as gym
 from rewardsmith.recipe.schema import Source
 
 _HELD_OUT_SPLITS = ("test", "validation")
@@ -22,10 +26,30 @@ class SourceTables(NamedTuple):
     """The data files in the source's folders that none of these tables holds."""
 
 
-def open_source(source: Source, expected: Collection[str], validates: bool, as_in_0_1: bool = False) -> SourceTables:
+@dataclass
+class _Generated(Location):
+    """A task of reasoning-gym."""
+
+    source: Source
+    seed: int
+    is_one_table = True
+
+    def open(self, split: str) -> Table:
+        source = self.source
+        rows = gym.generate_rows(source.config, source.size, self.seed, source.options)
+        key = key_of(gym.installed_version(), source.config, source.size, self.seed, source.options)
+        return Table.of(f"{self.name}/{source.config}", ListRows(rows, range(1, len(rows) + 1)), key, self.expected)
+
+
+def open_source(
+    source: Source, expected: Collection[str], validates: bool, seed: int = 0, as_in_0_1: bool = False
+) -> SourceTables:
     """`expected` holds the column names that the caller looks for. For `as_in_0_1`, see `open_location`."""
-    expected = {*expected, source.prompt_column, *source.columns.values()}
-    location = open_location(source.name, source.config, expected, as_in_0_1)
+    expected = {*expected, source.prompt_column, *source.renames.values()}
+    if source.name == gym.SOURCE_NAME:
+        location: Location = _Generated(source.name, expected, source, seed)
+    else:
+        location = open_location(source.name, source.config, expected, as_in_0_1)
     test_splits = (source.test_split,) if source.test_split else _HELD_OUT_SPLITS
     if source.held_out:
         # Many benchmarks have a single split, which the Hub calls train.
@@ -78,12 +102,12 @@ def _require_split(location: Location, splits: tuple[str, ...]) -> Table:
 
 def _renamed(table: Table, source: Source) -> Table:
     """Give the source's columns the names that the rewards read, and its prompts the name `prompt`."""
-    wanted = {"prompt": source.prompt_column, **source.columns}
+    wanted = {"prompt": source.prompt_column, **source.renames}
     if source.environment and source.prompt_column == "prompt" and "prompt" not in table.columns:
         del wanted["prompt"]  # The environment's `reset` writes it.
     for name, original in wanted.items():
         if original not in table.columns:
-            key = "dataset_prompt_column" if name == "prompt" else f"columns.{name}"
+            key = {"prompt": "dataset_prompt_column", CHOICES: "dataset_choices_column"}.get(name, f"columns.{name}")
             choices = ", ".join(_choices(table, original))
             raise InputError(f"{table.name}: has no column {original!r}. Set {key} to one of: {choices}.")
     return table.renamed(wanted)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from rewardsmith.answers.code_blocks import fenced
+from rewardsmith.data.prompts import with_addition
 from rewardsmith.episodes import Prompt, prompt_text
 
 STARTER_COLUMNS = ("starter_code", "test_info")
@@ -22,11 +23,7 @@ def with_starter(prompt: Prompt, starter_code: Any, test_info: Any) -> Prompt:
     declared = set(re.findall(r"(\w+) *\(", prompt_text(prompt)))
     if declared.issuperset(_FUNCTION.findall(starter)):
         return prompt
-    addition = f"\n\nUse this starter code:\n{fenced(starter.strip(chr(10)), 'python')}"
-    if isinstance(prompt, str):
-        return prompt.rstrip() + addition
-    *earlier, last = prompt
-    return [*earlier, {**last, "content": last["content"].rstrip() + addition}]
+    return with_addition(prompt, f"Use this starter code:\n{fenced(starter.strip(chr(10)), 'python')}")
 
 
 def _declarations(test_info: Any) -> str:

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import repeat
 from typing import Any, Self
 
+from rewardsmith.answers.choices import CHOICES, survey_readings, with_choice_gold
 from rewardsmith.answers.evidence import GoldColumn, survey_column
 from rewardsmith.data.cells import float_reader
 from rewardsmith.data.column_names import name_columns
@@ -82,7 +83,10 @@ class Table:
     def survey(self, name: str) -> GoldColumn:
         """Return what the golds in a column have in common. Each column is surveyed once."""
         if name not in self._surveys:
-            self._surveys[name] = survey_column(self.cells(name))
+            column = survey_column(self.cells(name))
+            if CHOICES in self.columns:
+                column = replace(column, choice_reading=survey_readings(self.cells(name), self.cells(CHOICES)))
+            self._surveys[name] = column
         return self._surveys[name]
 
     def renamed(self, names: Mapping[str, str]) -> "Table":
@@ -93,7 +97,7 @@ class Table:
         old_prompt = self.columns.get("prompt")
         if old_prompt and columns["prompt"] != old_prompt:
             columns = {"original_prompt": old_prompt, **columns}
-        return replace(self, columns=columns)
+        return replace(self, columns=with_choice_gold(columns))
 
     def identity(self, *names: str) -> tuple[object, ...]:
         """Return all that the cells of these columns depend on."""

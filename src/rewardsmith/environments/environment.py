@@ -12,10 +12,13 @@ from rewardsmith.answers.completion import message_text, read_completion
 from rewardsmith.background import in_background
 from rewardsmith.environments.options import Rules, Setup
 from rewardsmith.environments.python_tool import PythonTool
+from rewardsmith.environments.sql_tool import SqlTool
 from rewardsmith.environments.tools import FunctionTool, Tool, ToolError, load_tool
 from rewardsmith.environments.user_class import MethodTool, UsersEnvironment, form_of
 from rewardsmith.episodes import Payment, Problem, Prompt, ToolCall, ToolSpec, Turn
 from rewardsmith.errors import Faults, InputError
+
+_BUILT_IN: dict[str, type[PythonTool | SqlTool]] = {"python": PythonTool, "sql": SqlTool}
 
 
 class Step(NamedTuple):
@@ -54,7 +57,8 @@ class Environment:
             if options.function:
                 self._tools[name] = FunctionTool(load_tool(name, options.function), problem.row, timeout_s)
             else:
-                self._tools[name] = self._open_tools.enter_context(closing(PythonTool(options, timeout_s)))
+                self._tools[name] = built_in = _BUILT_IN[name](options, timeout_s, problem.row)
+                self._open_tools.callback(built_in.close)
         if not setup.environment:
             return problem.prompt
 
@@ -125,7 +129,7 @@ def tools_of(setup: Setup) -> list[ToolSpec]:
     """Return what the model is told of the tools, without starting an episode."""
     specs = []
     for name, options in setup.tools.items():
-        specs.append(load_tool(name, options.function).signature.spec if options.function else PythonTool.spec)
+        specs.append(load_tool(name, options.function).signature.spec if options.function else _BUILT_IN[name].spec)
     if setup.environment:
         specs += [signature.spec for signature in form_of(setup.environment).tools.values()]
     return specs
@@ -139,7 +143,7 @@ def prepare(setup: Setup, where: str) -> None:
                 if options.function:
                     load_tool(name, options.function)
                 else:
-                    PythonTool(options, timeout_s=1).open_sandbox()
+                    _BUILT_IN[name](options, 1.0, {}).prepare()
             except InputError as error:
                 faults.add(f"{where}tools.{name}: {error}")
         try:

@@ -9,11 +9,11 @@ from pydantic import AfterValidator, BeforeValidator, PositiveFloat, PositiveInt
 from rewardsmith.answers.completion import Layout
 from rewardsmith.episodes import Problem
 from rewardsmith.errors import suggest
-from rewardsmith.options import Options, typed
+from rewardsmith.options import Location, Options, typed
 from rewardsmith.sandbox.choose import LocalChoice
 from rewardsmith.user_code.loading import Reference
 
-BUILT_IN_TOOLS = ("python",)
+BUILT_IN_TOOLS = ("python", "sql")
 
 
 class ToolOptions(Options):
@@ -27,6 +27,8 @@ class ToolOptions(Options):
     """A built-in tool's memory."""
     sandbox: LocalChoice = "auto"
     """Where a built-in tool runs."""
+    databases: Location | None = None
+    """For `sql`: a folder of SQLite files. Default: that of the `sql` reward."""
 
 
 def _as_mapping(tools: Any) -> Any:

@@ -6,12 +6,10 @@ from typing import Any
 
 from rewardsmith.cores import core_share
 from rewardsmith.environments.options import ToolOptions
-from rewardsmith.environments.tools import ToolError, check_argument_names
+from rewardsmith.environments.tools import ToolError, check_argument_names, sandbox_of
 from rewardsmith.episodes import ToolSpec
 from rewardsmith.errors import InputError, Unavailable
-from rewardsmith.sandbox.choose import open_sandbox
 from rewardsmith.sandbox.jobs import MB, Limits, SandboxError, WorkerLostError
-from rewardsmith.sandbox.local import LocalSandbox
 from rewardsmith.sandbox.session import Reply, Session
 
 _CODE = {"type": "string", "description": "The code to run."}
@@ -29,14 +27,14 @@ _BREACHES = {
 _STATE_IS_LOST = "The interpreter was restarted, and its variables are gone."
 # Calls that sleep should overlap, and calls that compute should still end in good time.
 _RUNNING = threading.Semaphore(16 * core_share())
-_OPENING = threading.Lock()
 
 
 class PythonTool:
     spec = ToolSpec({"type": "function", "function": _FUNCTION}, fence="python")
     has_state = True
 
-    def __init__(self, options: ToolOptions, timeout_s: float) -> None:
+    def __init__(self, options: ToolOptions, timeout_s: float, row: Mapping[str, Any]) -> None:
+        """The code never sees the row, which holds the gold."""
         self.options = options
         self.limits = Limits(timeout_s, options.memory_mb * MB, output=4 * MB, scratch=16 * MB, per_request=True)
         self._session: Session | None = None
@@ -63,12 +61,8 @@ class PythonTool:
         self._session = None
         self._history = []
 
-    def open_sandbox(self) -> LocalSandbox:
-        """Raise InputError if there is none that works here."""
-        with _OPENING:
-            sandbox = open_sandbox(self.options.sandbox)
-        assert isinstance(sandbox, LocalSandbox)
-        return sandbox
+    def prepare(self) -> None:
+        sandbox_of(self.options)
 
     def _run_despite_a_lost_worker(self, code: str) -> Reply:
         """A new worker runs the episode's code again. If it is lost too, and others work, the code is to blame."""
@@ -87,7 +81,7 @@ class PythonTool:
         raise ToolError(f"The code crashed the interpreter. {_STATE_IS_LOST}")
 
     def _run(self, code: str) -> Reply:
-        self._session = self._session or Session(self.open_sandbox(), self.limits)
+        self._session = self._session or Session(sandbox_of(self.options), self.limits)
         reply = self._session.run(code)
         self._history.append(code)
         return reply

@@ -1,6 +1,7 @@
 """The interface of a tool, and the tool that a user's typed function makes."""
 
 import inspect
+import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
@@ -10,14 +11,18 @@ from typing import Any, Protocol, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from rewardsmith.environments.options import ToolOptions
 from rewardsmith.episodes import ToolSpec
 from rewardsmith.errors import InputError, Unavailable
 from rewardsmith.redaction import redact_message
+from rewardsmith.sandbox.choose import open_sandbox
+from rewardsmith.sandbox.local import LocalSandbox
 from rewardsmith.user_code.loading import load_function
 from rewardsmith.user_code.outages import failure_of, wait_asked_by
 from rewardsmith.user_code.time_limit import OutOfTime, OwnThread, await_within
 
 BACKOFF_S = (0.2, 1.0)
+_OPENING = threading.Lock()
 _AS_MODELS_WRITE = ConfigDict(coerce_numbers_to_str=True, arbitrary_types_allowed=True)
 
 
@@ -41,6 +46,14 @@ class Tool(Protocol):
 
     def run(self, arguments: Mapping[str, Any]) -> str:
         """Return the result. Raise ToolError, or Unavailable if the failure is ours."""
+
+
+def sandbox_of(options: ToolOptions) -> LocalSandbox:
+    """Raise InputError if there is none that works here."""
+    with _OPENING:
+        sandbox = open_sandbox(options.sandbox)
+    assert isinstance(sandbox, LocalSandbox)
+    return sandbox
 
 
 def call_users_code(name: str, function: Callable[[], Any], seconds: float, thread: OwnThread) -> Any:

@@ -43,7 +43,7 @@ def open_completions(path: Path, recipe: Recipe, labels: str | None = None) -> T
     `labels` names a further column to read.
     """
     signal = recipe.signal
-    renames = {"prompt": recipe.settings.dataset_prompt_column, **recipe.settings.dataset_columns}
+    renames = {"prompt": recipe.settings.dataset_prompt_column, **recipe.settings.renames}
     wanted = {*_OUR_COLUMNS, *renames.values(), *signal.columns()}
     if labels:
         wanted.add(labels)

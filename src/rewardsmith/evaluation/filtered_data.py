@@ -85,7 +85,7 @@ def write_filtered_data(
 
 def _source_keys(recipe: Recipe, origin: OpenSource, folder: str, has_train: bool) -> dict[str, Any]:
     """Return the item of `datasets:` that names a source's filtered copy in `folder`."""
-    keys = origin.source.model_dump()
+    keys = origin.source.model_dump(exclude={"size", "options"})
     listed = recipe.settings.datasets
     own_keys = listed[origin.number].model_fields_set if listed else set()
     for key in {"system_prompt", "tools", "environment"} - own_keys:

@@ -134,7 +134,7 @@ class Replay:
 
     def _what_rewards_see(self, recipe: Recipe) -> object:
         """Return the keys, besides its own options, on which any reward's score may depend."""
-        columns = [(source.prompt_column, source.columns) for source in recipe.settings.sources()]
+        columns = [(source.prompt_column, source.renames) for source in recipe.settings.sources()]
         return recipe.settings.layout, recipe.model.max_completion_length, columns[: len(self.info["sources"])]
 
     def _reusable_in(self, group: Group) -> list[dict[str, Grade]]:

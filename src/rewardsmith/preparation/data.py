@@ -8,12 +8,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rewardsmith.data.problems import DataSpec, OpenSource
+from rewardsmith.data.problems import DataSpec, OpenSource, PromptAddition
 from rewardsmith.data.sources import open_source
 from rewardsmith.data.starters import STARTER_COLUMNS
 from rewardsmith.data.tables import Table
 from rewardsmith.errors import Faults, suggest
 from rewardsmith.recipe.load import Recipe
+from rewardsmith.rewards.base import fingerprint
 from rewardsmith.rewards.entries import RewardEntry
 from rewardsmith.rewards.signal import Signal
 
@@ -39,8 +40,15 @@ def examine_sources(recipe: Recipe, faults: Faults) -> tuple[Recipe, list[OpenSo
     sources = []
     for number, source in enumerate(recipe.settings.sources()):
         with faults.collecting("data"):
-            tables = open_source(source, signal.columns(), recipe.model.validates, recipe.reads_data_as_in_0_1)
-            sources.append(OpenSource(number, source, *tables, signal.columns().issuperset(STARTER_COLUMNS)))
+            tables = open_source(
+                source,
+                signal.columns(),
+                recipe.model.validates,
+                recipe.settings.dataset_seed,
+                recipe.reads_data_as_in_0_1,
+            )
+            shows_starters = signal.columns().issuperset(STARTER_COLUMNS)
+            sources.append(OpenSource(number, source, *tables, shows_starters, _prompt_additions(signal)))
 
     known_tasks = {task for source in sources for task in set(source.tasks(source.tables[0])) if task}
     for opened in sources:
@@ -55,6 +63,16 @@ def examine_sources(recipe: Recipe, faults: Faults) -> tuple[Recipe, list[OpenSo
     if faults.passed("rewards", "data"):
         _check_tasks(recipe, sources, known_tasks, faults)
     return replace(recipe, signal=signal), sources
+
+
+def _prompt_additions(signal: Signal) -> list[PromptAddition]:
+    additions = []
+    for entry in signal.entries.values():
+        reward = entry.reward
+        if reward.adds_to_prompts:
+            identity = f"{fingerprint(reward)}{entry.options.tasks}"
+            additions.append(PromptAddition(identity, reward.columns.names, entry.applies_to, reward.prompt_addition))
+    return additions
 
 
 def doubts_about_files(sources: Sequence[OpenSource]) -> list[str]:

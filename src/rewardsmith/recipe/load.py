@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rewardsmith.environments.options import Rules
+from rewardsmith.environments.options import Rules, Setup
 from rewardsmith.errors import Faults, suggest
 from rewardsmith.generation.policy import TRL_MAX_COMPLETION_LENGTH, stop_strings_in
 from rewardsmith.generation.tokenizer import ChatTokenizer
@@ -22,6 +22,7 @@ from rewardsmith.redaction import MARK, redacted_keys, remember_environment, rem
 from rewardsmith.rewards.context import Context, TrainerState
 from rewardsmith.rewards.entries import RewardEntry
 from rewardsmith.rewards.metrics import Scaling
+from rewardsmith.rewards.modules.sql import Sql
 from rewardsmith.rewards.signal import Signal, parse_signal
 
 log = logging.getLogger(__name__)
@@ -89,7 +90,16 @@ class Recipe:
     def rules(self) -> Rules:
         limits = self.settings.model_dump(include=set(EPISODE_LIMITS))
         limits["max_episode_length"] = limits["max_episode_length"] or self.max_completion_length + USUAL_TOOL_TOKENS
-        return Rules(self.settings.layout, self.settings.setups(), self.max_completion_length, **limits)
+        setups = [self._with_databases(setup) for setup in self.settings.setups()]
+        return Rules(self.settings.layout, setups, self.max_completion_length, **limits)
+
+    def _with_databases(self, setup: Setup) -> Setup:
+        """The `sql` tool explores the databases that the `sql` reward grades on."""
+        tool = setup.tools.get("sql")
+        rewards = [entry.reward for entry in self.signal.entries.values() if isinstance(entry.reward, Sql)]
+        if not tool or tool.databases or not rewards:
+            return setup
+        return replace(setup, tools={**setup.tools, "sql": tool.model_copy(update={"databases": rewards[0].databases})})
 
     def state_at(self, step: int) -> TrainerState:
         """Return the state of a trainer at this step. A recipe that counts in epochs is taken to end there."""

@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from rewardsmith.answers.choices import CHOICES
 from rewardsmith.answers.completion import Layout
 from rewardsmith.environments.options import Setup, Tools
 from rewardsmith.errors import read_text
+from rewardsmith.gym.tasks import SOURCE_NAME as GYM
 from rewardsmith.options import Location, Options, locate
 from rewardsmith.user_code.loading import Reference
 
@@ -49,6 +51,12 @@ class Source(Options):
     held_out: bool = False
     """Never train on this source: it is a benchmark."""
     prompt_column: str = "prompt"
+    choices_column: str | None = None
+    """The column that holds a multiple-choice question's options."""
+    size: int = Field(default=1000, ge=1, le=200_000)
+    """For reasoning-gym: how many rows to generate."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """For reasoning-gym: the task's own settings, such as its difficulty."""
     columns: dict[str, str] = Field(default_factory=dict)
     """Maps a column that the rewards read to this source's name for it."""
     fraction: float = Field(1.0, gt=0, le=1)
@@ -64,8 +72,23 @@ class Source(Options):
     """This source's environment, in place of the recipe's."""
 
     @property
+    def renames(self) -> dict[str, str]:
+        """Each name that the rewards read, with this source's name for that column."""
+        return _renames(self.columns, self.choices_column)
+
+    @model_validator(mode="after")
+    def _only_a_generator_has_a_size(self) -> Self:
+        if self.name != GYM and (self.options or self.size != Source.model_fields["size"].default):
+            raise ValueError(f"`size` and `options` are for {GYM}. To use a part of other data, set `fraction`.")
+        return self
+
+    @property
     def setup(self) -> Setup:
         return Setup(self.tools, self.environment)
+
+
+def _renames(columns: dict[str, str], choices_column: str | None) -> dict[str, str]:
+    return {**columns, CHOICES: choices_column} if choices_column else columns
 
 
 class GuardSettings(Options):
@@ -118,6 +141,8 @@ class Settings(Options):
     """Another Hub id, file or folder that holds the held-out rows."""
     dataset_prompt_column: str = "prompt"
     """The column that holds the text or the chat messages."""
+    dataset_choices_column: str | None = None
+    """The column that holds a multiple-choice question's options. They are lettered, and shown in the prompt."""
     dataset_columns: dict[str, str] = Field(default_factory=dict)
     """Maps a column that the rewards read to the data's name for it."""
     datasets: list[Source] | None = Field(default=None, min_length=1)
@@ -190,6 +215,11 @@ class Settings(Options):
             if size > 1 and size % 1:
                 raise ValueError(f"{key} is neither a share below 1 nor a whole number of prompts.")
         return self
+
+    @property
+    def renames(self) -> dict[str, str]:
+        """The names for the columns of a table that is no source, such as a file of completions."""
+        return _renames(self.dataset_columns, self.dataset_choices_column)
 
     @property
     def most_prompts_in_training(self) -> int:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-from rewardsmith.episodes import Episode, Problem
+from rewardsmith.episodes import Episode, Problem, Prompt
 from rewardsmith.options import Options
 from rewardsmith.rewards.context import Context
 
@@ -160,6 +160,14 @@ class Reward(Options):
     def resource(self) -> Hashable | None:
         """What a slow reward waits for. Rewards with different resources grade at once, each in a thread."""
         return None
+
+    @property
+    def adds_to_prompts(self) -> bool:
+        return False
+
+    def prompt_addition(self, prompt: Prompt, row: Mapping[str, Any]) -> str:
+        """Return what the model must be told of a row, beside its question. `row` has only the reward's columns."""
+        return ""
 
     def check_files(self) -> None:
         """Raise InputError for a missing file that an option names. Unlike `prepare`, it loads and runs nothing."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import PositiveFloat
 
+from rewardsmith.answers.choices import CHOICES, Choices, match_choice, read_choices, right_option
 from rewardsmith.answers.evidence import Evidence, question_in
 from rewardsmith.answers.gold import gold_text
 from rewardsmith.answers.kinds import Gold, read_gold, spellings
@@ -25,11 +26,21 @@ class GoldReward(Reward):
     @property
     def columns(self) -> Columns:
         if self.column:
-            return Columns([(self.column,)])
-        return Columns([("answer", "solution")])
+            return Columns([(self.column,)], [CHOICES])
+        return Columns([("answer", "solution")], [CHOICES])
 
     def gold(self, row: Mapping[str, Any]) -> object:
-        return row.get(self.column_in(row))
+        """Where the row has options, its gold is the right one's letter and text, or None if it names none."""
+        if row.get(CHOICES) is None:
+            return row.get(self.column_in(row))
+        choices, right = self.choice(row)
+        return f"{choices.letters[right]}. {choices.texts[right]}" if choices and right is not None else None
+
+    def choice(self, row: Mapping[str, Any]) -> tuple[Choices | None, int | None]:
+        """Return a row's options and the index of the right one. Each is None if it cannot be read."""
+        choices, column = read_choices(row.get(CHOICES)), self.column_in(row)
+        reading = row.survey(column).choice_reading if isinstance(row, Row) else ""
+        return choices, right_option(row.get(column), choices, reading) if choices else None
 
     def column_in(self, row: Mapping[str, Any]) -> str:
         """Return the name of the column that holds this row's gold."""
@@ -41,7 +52,8 @@ class GoldReward(Reward):
         return "solution"
 
     def right_answers(self, row: Mapping[str, Any]) -> list[str]:
-        return spellings(self.gold(row))
+        choices, right = self.choice(row) if row.get(CHOICES) is not None else (None, None)
+        return [choices.letters[right]] if choices and right is not None else spellings(self.gold(row))
 
 
 def aliases_in(gold: object) -> list[str]:
@@ -68,9 +80,21 @@ class MathReward(GoldReward):
         return "math workers"
 
     def verdicts(self, episodes: Sequence[Episode]) -> list[Verdict]:
-        completions = [episode.completion for episode in episodes]
-        golds = [self._read_gold(episode) for episode in episodes]
-        return match_answers(completions, golds, self.timeout_s)
+        open_ended = [episode for episode in episodes if episode.row.get(CHOICES) is None]
+        completions = [episode.completion for episode in open_ended]
+        matched = iter(match_answers(completions, list(map(self._read_gold, open_ended)), self.timeout_s))
+        return [
+            next(matched) if episode.row.get(CHOICES) is None else self._match_choice(episode) for episode in episodes
+        ]
+
+    def _match_choice(self, episode: Episode) -> Verdict:
+        choices, right = self.choice(episode.row)
+        if not choices:
+            return Verdict(None, "the row's options are not a list of 2 to 26 texts")
+        if right is None:
+            gold = episode.row.get(self.column_in(episode.row))
+            return Verdict(None, f"the gold {gold!r:.60} names none of the {len(choices.texts)} options")
+        return match_choice(episode.completion, choices, right, question_in(episode.problem.prompt))
 
     def _read_gold(self, episode: Episode) -> Gold:
         """The question, and the other golds of a table's column, show what kind of answer a gold is."""

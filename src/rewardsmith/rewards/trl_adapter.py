@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from rewardsmith.answers.choices import with_choice_gold
 from rewardsmith.answers.completion import Messages, message_text
 from rewardsmith.dotted import VERLS_GOLD, cell_at, split_path
 from rewardsmith.episodes import Episode, Prompt
@@ -89,13 +90,14 @@ class RewardFunction:
     ) -> list[Episode]:
         columns = {name: cells for name, cells in keywords.items() if isinstance(cells, list | tuple)}
         renames = dict(self.renames)
-        if "answer" in self.signal.columns() and {*columns, *renames}.isdisjoint(["answer", "solution"]):
+        has_no_gold = {*columns, *renames}.isdisjoint(["answer", "solution"])
+        if "answer" in self.signal.columns() and has_no_gold:
             renames["answer"] = VERLS_GOLD
         for path in {*renames.values(), *self.signal.columns()} - columns.keys():
             root, steps = split_path(path, columns)
             if root in columns:
                 columns[path] = [cell_at(cell, steps) for cell in columns[root]]
-        columns |= {new: columns[old] for new, old in renames.items() if old in columns}
+        columns = with_choice_gold(columns | {new: columns[old] for new, old in renames.items() if old in columns})
         blank = [None] * len(completions)
         self.signal.check_table(columns, lambda name: columns.get(name, blank), columns.get("task", blank), "the batch")
 

@@ -39,7 +39,7 @@ class Runtime(NamedTuple):
     modules: tuple[str, ...] = ()
     """The worker imports these once, before any fork."""
     readable: tuple[str, ...] = ()
-    """The job may read these paths, besides the system's libraries and Python's."""
+    """The job may read these paths, besides the system's libraries and Python's. Nothing in them is hidden."""
     spawns: bool = False
     """True for a trusted tool that must start processes on every back end, such as a compiler."""
 

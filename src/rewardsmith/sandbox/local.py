@@ -111,7 +111,8 @@ class Worker:
     def __init__(self, isolation: type[Isolation], runtime: Runtime) -> None:
         folder = str(Path(tempfile.gettempdir(), f"rewardsmith-{uuid.uuid4().hex}").resolve())
         filters = compile_filters(runtime.spawns) if isolation.uses_seccomp else (b"", b"")
-        settings = (folder, paths.readable_paths(runtime.readable), hidden_paths(), filters)
+        hidden = [path for path in hidden_paths() if not any(map(Path(path).is_relative_to, runtime.readable))]
+        settings = (folder, paths.readable_paths(runtime.readable), hidden, filters)
         command = [*isolation(*settings).launcher(), paths.PYTHON, "-SsP", "-c", _BOOT, str(paths.PACKAGE.parent)]
         self.control, worker_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with worker_end, ExitStack() as close_on_failure:

@@ -10,6 +10,7 @@ from typing import Any
 
 from rewardsmith.answers.completion import Completion, read_completion
 from rewardsmith.answers.mentions import Mention
+from rewardsmith.answers.verdicts import Verdict
 
 MAX_DEPTH = 100
 BROKEN: Any = object()
@@ -191,6 +192,48 @@ def _array_difference(answer: list[Any], gold: list[Any], lenient: Schema | None
     return first_fault(
         difference(answer[index], gold[index], item_schema, f"{path}[{index}]") for index in range(len(gold))
     )
+
+
+def count_fields(answer: Any, gold: Any, lenient: Schema | None = None) -> tuple[int, int]:
+    """Return how many fields are right, and how many there are. One that the answer adds counts as a wrong one.
+
+    A field is a value with no others inside it. A null that may be left out is none.
+    """
+    if isinstance(answer, Untyped) and not isinstance(gold, str):
+        answer = parse_json(answer, or_literal=True)
+    if type(answer) is not type(gold) or not isinstance(gold, dict | list) or not (gold or answer):
+        return (0, _size(gold)) if difference(answer, gold, lenient) else (1, 1)
+    given, wanted = _parts(answer), _parts(gold)
+    right = total = 0
+    for key in given.keys() | wanted.keys():
+        is_optional = lenient is not None and key not in lenient.get("required", ())
+        if is_optional and key in wanted and wanted[key] is None and given.get(key) is None:
+            continue
+        if key not in given or key not in wanted:
+            total += _size(given.get(key, wanted.get(key)))
+            continue
+        schema = _subschema(lenient, "items")
+        if isinstance(gold, dict):
+            schema = _subschema(_subschema(lenient, "properties"), key)
+        counts = count_fields(given[key], wanted[key], schema)
+        right, total = right + counts[0], total + counts[1]
+    return right, total
+
+
+def _parts(container: dict[str, Any] | list[Any]) -> dict[Any, Any]:
+    return container if isinstance(container, dict) else dict(enumerate(container))
+
+
+def _size(value: Any) -> int:
+    if not value or not isinstance(value, dict | list):
+        return 1
+    return sum(map(_size, _parts(value).values()))
+
+
+def with_credit(fault: str, right: int, total: int) -> Verdict:
+    """Return the verdict on a wrong answer, which is never paid in full."""
+    total = max(total, right + 1)
+    return Verdict(False, f"{right} of {total} fields are right: {fault}", right / total)
 
 
 def _subschema(schema: Schema | None, key: str) -> Schema | None:

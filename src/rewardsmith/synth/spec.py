@@ -50,7 +50,7 @@ def score(spec: Spec, field: str | None, outputs: Sequence[Any], batch: Mapping[
         verdicts = list(map(_with_text_fallback, spec_verdicts, completions, golds))
     if callable(explain := batch.get("explain")):
         explain([verdict.why for verdict in verdicts])
-    return [None if verdict.correct is None else float(verdict.correct) for verdict in verdicts]
+    return [None if verdict.correct is None else float(verdict.correct or verdict.credit) for verdict in verdicts]
 
 
 def _column(batch: Mapping[str, Any], name: str, length: int) -> list[Any]:

@@ -50,11 +50,15 @@ class SynthOptions(Options):
     """Refuse a verifier that tells right from wrong less well than this."""
     shape_only: bool = False
     """Check only the answer's form, and not that it equals the gold."""
+    partial_credit: bool = Field(default=False, exclude_if=lambda is_set: not is_set)
+    """For JSON and tool calls: pay a wrong answer the share of its fields that are right."""
 
     @model_validator(mode="after")
     def _a_tolerance_needs_a_gold(self) -> Self:
         if self.shape_only and self.tolerance:
             raise ValueError("a tolerance has no effect when only the shape is checked. Remove one of them.")
+        if self.shape_only and self.partial_credit:
+            raise ValueError("partial credit has no effect when only the shape is checked. Remove one of them.")
         return self
 
 
@@ -158,12 +162,23 @@ def synthesize(references: Sequence[Reference], column: str, options: SynthOptio
         _, _, on_held_out = build_and_calibrate(golds[held_out_count:], held_out)
         calibrations["held out"] = on_held_out
 
+    if options.partial_credit:
+        spec = _with_partial_credit(spec, family)
+        source = render(family.name, spec, column, options.shape_only)
     result = replace(result, spec=spec, source=source, calibrations=calibrations)
     for name, calibration in calibrations.items():
         refusal = _why_calibration_fails(calibration, name, options.min_discrimination)
         if refusal:
             return replace(result, refusal=refusal)
     return result
+
+
+def _with_partial_credit(spec: Any, family: Family) -> Spec:
+    """It is switched on after the calibration, which asks only whether right and wrong are told apart."""
+    if not hasattr(spec, "partial_credit"):
+        raise InputError(f"partial credit is for JSON and tool calls, and these golds are {family.name}. Remove it.")
+    with_credit: Spec = replace(spec, partial_credit=True)
+    return with_credit
 
 
 def _shuffled(references: Sequence[Reference]) -> list[Reference]:

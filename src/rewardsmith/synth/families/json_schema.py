@@ -11,7 +11,16 @@ from rewardsmith.answers.mentions import Mention
 from rewardsmith.answers.selection import select_answer
 from rewardsmith.answers.verdicts import Verdict
 from rewardsmith.synth.family import Family
-from rewardsmith.synth.json_values import BROKEN, MASK, difference, first_fault, mask_documents, parse_json
+from rewardsmith.synth.json_values import (
+    BROKEN,
+    MASK,
+    count_fields,
+    difference,
+    first_fault,
+    mask_documents,
+    parse_json,
+    with_credit,
+)
 from rewardsmith.synth.schemas import (
     dump_json,
     induce_schema,
@@ -27,6 +36,8 @@ from rewardsmith.synth.spec import Spec
 class JsonSchemaSpec(Spec):
     schema: dict[str, Any]
     """With SHAPE_ONLY, the answer must fit it. Otherwise the answer must equal its gold, in any order of keys."""
+    partial_credit: bool = False
+    """True pays a wrong answer the share of its fields that are right."""
 
     def compare(self, completion: Completion, gold: object, question: str) -> Verdict | None:
         written = document_in(gold_text(gold))
@@ -37,6 +48,8 @@ class JsonSchemaSpec(Spec):
         lenient = None if isinstance(gold, str) else self.schema
         offered = _offered_documents(completion, openers=written[0])
         faults = [difference(parse_json(document, is_python_literal), wanted, lenient) for document in offered]
+        if self.partial_credit and len(faults) == 1 and faults[0]:
+            return with_credit(faults[0], *count_fields(parse_json(offered[0], is_python_literal), wanted, lenient))
         return _verdict_on(faults, "the answer equals the gold")
 
     def check_shape(self, completion: Completion) -> Verdict:

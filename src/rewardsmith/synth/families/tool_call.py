@@ -11,7 +11,7 @@ from rewardsmith.answers.completion import Completion, read_completion
 from rewardsmith.answers.gold import gold_text
 from rewardsmith.answers.verdicts import Verdict
 from rewardsmith.synth.family import Family
-from rewardsmith.synth.json_values import BROKEN, Schema, difference
+from rewardsmith.synth.json_values import BROKEN, Schema, count_fields, difference, first_fault, with_credit
 from rewardsmith.synth.schemas import (
     dump_json,
     induce_schema,
@@ -30,6 +30,8 @@ class ToolCallSpec(Spec):
     """Each tool's arguments, as a JSON Schema that SHAPE_ONLY holds calls to. Otherwise they must equal the gold's."""
     parallel: bool
     """With SHAPE_ONLY: whether an answer may make several calls. Their order never matters."""
+    partial_credit: bool = False
+    """True pays a wrong answer the share of its fields that are right. A call's name is one field."""
 
     def compare(self, completion: Completion, gold: object, question: str) -> Verdict | None:
         text = gold_text(gold)
@@ -40,15 +42,14 @@ class ToolCallSpec(Spec):
             return _verdict_without_calls(completion) if is_in_words(text) else None
 
         is_python_literal = '"' not in text[:20]
-        unmatched = calls_made(completion, or_literal=is_python_literal)
-        if len(unmatched) != len(wanted):
-            return Verdict(False, f"the answer makes {len(unmatched)} calls, not {len(wanted)}")
-        for call in wanted:
-            lenient = None if isinstance(gold, str) else self.tools.get(call.name, {})
-            fault = _remove_equal_call(unmatched, call, lenient)
-            if fault:
-                return Verdict(False, fault)
-        return Verdict(True, "the calls equal the gold's")
+        made = calls_made(completion, or_literal=is_python_literal)
+        schemas = [None if isinstance(gold, str) else self.tools.get(call.name, {}) for call in wanted]
+        fault = _difference_of_calls(made, wanted, schemas)
+        if not fault:
+            return Verdict(True, "the calls equal the gold's")
+        if self.partial_credit and all(call.arguments is not BROKEN for call in made):
+            return with_credit(fault, *_count_fields_of_calls(made, wanted, schemas))
+        return Verdict(False, fault)
 
     def check_shape(self, completion: Completion) -> Verdict:
         made = calls_made(completion)
@@ -68,6 +69,41 @@ def _verdict_without_calls(completion: Completion) -> Verdict:
     if completion.answer_text and is_in_words(completion.answer_text):
         return Verdict(True, "the gold makes no call, and the answer makes none")
     return Verdict(False, "the gold makes no call, and the answer differs")
+
+
+def _difference_of_calls(made: list[ToolCall], wanted: list[ToolCall], schemas: Sequence[Schema | None]) -> str | None:
+    if len(made) != len(wanted):
+        return f"the answer makes {len(made)} calls, not {len(wanted)}"
+    unmatched = list(made)
+    return first_fault(
+        _remove_equal_call(unmatched, call, schema) for call, schema in zip(wanted, schemas, strict=True)
+    )
+
+
+def _count_fields_of_calls(
+    made: list[ToolCall], wanted: list[ToolCall], schemas: Sequence[Schema | None]
+) -> tuple[int, int]:
+    """Pair the calls, the best fit first. A call that is left over costs at least as much as one that is wanted."""
+
+    def counts(answer: Any, gold: Any, schema: Schema | None) -> tuple[int, int]:
+        right, total = count_fields(_caseless(answer), _caseless(gold), schema) if answer or gold else (0, 0)
+        return right + 1, total + 1
+
+    fits = [
+        (*counts(given.arguments, call.arguments, schemas[index]), position, index)
+        for position, given in enumerate(made[:100])
+        for index, call in enumerate(wanted)
+        if given.name == call.name
+    ]
+    sizes = [counts({}, call.arguments, schema)[1] for call, schema in zip(wanted, schemas, strict=True)]
+    unpaired, missing = set(range(len(made))), set(range(len(wanted)))
+    right = total = 0
+    for fitting, fields, position, index in sorted(fits, key=lambda fit: -fit[0] / fit[1]):
+        if position in unpaired and index in missing:
+            unpaired.remove(position)
+            missing.remove(index)
+            right, total = right + fitting, total + fields
+    return right, total + sum(sizes[index] for index in missing) + max(len(unpaired) - len(missing), 0) * max(sizes)
 
 
 def _remove_equal_call(calls: list[ToolCall], wanted: ToolCall, lenient: Schema | None) -> str | None:
