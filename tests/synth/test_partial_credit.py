@@ -41,6 +41,8 @@ def test_json_fields(answer, share):
         (call(city="c0", nights=0, pets=True), 3 / 4),
         (call(city="c0", nights=0) * 2, 3 / 6),
         (call(city="c0", nights=9) + call(city="c9", nights=0), 2 / 6),
+        ('[book(city="c0", nights=9, nights=0)]', 0),
+        ("<function=book><parameter=city>c0</parameter>" + "<parameter=nights>0</parameter>" * 2 + "</function>", 0),
         (call("cancel", city="c0", nights=0), 0),
     ],
 )

@@ -18,7 +18,18 @@ LAYOUTS = {
     "CSV": ("choices", {"choices": str(OPTIONS), "answer": "2"}),
 }  # fmt: skip
 RIGHT = ["C", "(c)", "vitamin A", "C. vitamin A", "<answer>C</answer>", "I think the answer is C.", "It is Vitamin A."]
-WRONG = ["A", "2", "Mars", "C or D", "C. Mars", "not C", "Venus or vitamin A", "", "<think>C</think>B"]
+WRONG = [
+    "A",
+    "2",
+    "Mars",
+    "C or D",
+    "C. Mars",
+    "not C",
+    "Venus or vitamin A",
+    "",
+    "<think>C</think>B",
+    "The answer is C. It might also be B.",
+]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -12,7 +12,7 @@ ASKED = {"prompt_to_repeat": "Name a fruit."}
 CASES = {
     "keywords:existence": ({"keywords": ["cat", "c++"]}, "Cats like C++.", "A bobcat likes C++."),
     "keywords:frequency": ({"keyword": "a.b", "frequency": 2, "relation": "at least"}, "a.b, A.B", "a.b, axb"),
-    "keywords:forbidden_words": ({"forbidden_words": ["art"]}, "A smart start.", "Art!"),
+    "keywords:forbidden_words": ({"forbidden_words": ["art"]}, "A smart start.", "_Art_!"),
     "keywords:letter_frequency": ({"letter": "#", "let_frequency": 2, "let_relation": "at least"}, "#a #b", "#a eee"),
     "language:response_language": ({"language": "fr"}, FRENCH, "12 + 30 = 42"),
     "length_constraints:number_sentences": (
@@ -56,7 +56,7 @@ CASES = {
     "detectable_format:square_brackets": ({}, "[It] [rained.]", "[It rained]"),
     "detectable_format:bigram_wrapping": ({}, "<<It rained>> <<all day>>", "<<It rained>> all day"),
     "keywords:no_adjacent_consecutive": ({}, "a cat", "a bat"),
-    "keywords:word_once": ({"keyword": ["fig"]}, "A fig.", "Fig, fig."),
+    "keywords:word_once": ({"keyword": ["fig"]}, "A fig is no figure.", "Fig, figs."),
     "keywords:word_count_different_numbers": (
         {"keyword": "fig", "frequency": 2, "relation": "at least"},
         "fig fig",

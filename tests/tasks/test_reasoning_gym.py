@@ -21,6 +21,20 @@ def test_only_full_marks_are_paid(score, task):
     assert rewards_of(score, row, row["answer"], f"{row['answer']}0", "I do not know", "") == [1, 0, 0, 0]
 
 
+def test_markdown_and_a_full_stop_are_no_part_of_the_answer(score):
+    (row,) = generate_rows("leg_counting", 1, 0, {})
+    forms = "The answer is **{}**.", "**Final Answer: {}**", "<answer>{}.</answer>", "The answer is ${}$."
+    (grid,) = generate_rows("mini_sudoku", 1, 0, {})
+    rows = [row | {"completion": form.format(row["answer"])} for form in forms]
+    rows.append(grid | {"completion": f"Final answer: {grid['answer']}"})
+    assert [scored.reward for scored in score({"reasoning_gym": 1}, *rows)] == [1] * 5
+
+
+def test_a_grader_that_reads_only_the_start_pays_for_no_more(score):
+    for row in generate_rows("spell_backward", 8, 0, {}):
+        assert rewards_of(score, row, f"{row['answer']}xyz", f"{row['answer']} or else") == [0, 0]
+
+
 def test_an_answer_that_differs_from_the_gold_may_be_right(score):
     (row,) = generate_rows("countdown", 1, 0, {})
     assert rewards_of(score, row, f"({row['answer']})", "1 + 1") == [1, 0]

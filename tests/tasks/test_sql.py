@@ -45,6 +45,8 @@ def graded(score, database):
         ("SELECT name FROM pets", "SELECT name, age FROM pets", "wrong result"),
         ("SELECT name FROM pets ORDER BY age", "SELECT name FROM pets ORDER BY age DESC", "wrong order"),
         ("SELECT name FROM pets ORDER BY age", "SELECT name FROM pets ORDER BY age, name", "right"),
+        ("SELECT name FROM pets ORDER BY age DESC LIMIT 1", "SELECT 'Fido'", "right"),
+        ("SELECT name FROM pets ORDER BY age DESC LIMIT 1", "SELECT 'Rex'", "wrong result"),
         ("SELECT name FROM (SELECT * FROM pets ORDER BY age)", "SELECT name FROM pets", "right"),
         ("SELECT name FROM pets WHERE name != 'order by'", "SELECT name FROM pets ORDER BY 1", "right"),
         ("SELECT sum(age) FROM pets", "SELECT avg(age) * 4 FROM pets", "right"),
@@ -68,6 +70,7 @@ def test_the_query_is_found_where_models_put_it(graded):
         f"{query}\n\nIt counts the pets.",
     ]
     right += [f"You can select the count with this query:\n\n{query}"]
+    right += [f"```sql {query}```", f'```json\n{{"sql": "{query}"}}\n```', f"\\boxed{{{query}}}", f"**{query}**"]
     wrong = [
         "4",
         f"{query} SELECT 1;",

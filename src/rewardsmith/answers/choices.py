@@ -6,13 +6,15 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 from rewardsmith.answers.completion import Completion
+from rewardsmith.answers.gold import with_commas
 from rewardsmith.answers.labels import find_letters
-from rewardsmith.answers.mentions import Mention
+from rewardsmith.answers.mentions import Mention, second_guesses
 from rewardsmith.answers.phrases import plain_text
 from rewardsmith.answers.selection import SOMETHING_ELSE, select_answer
 from rewardsmith.answers.verdicts import Verdict, clip, compared, unanswered
@@ -65,8 +67,7 @@ def _parsed(text: str) -> Any:
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        quoted = r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')(\s+(?=["']))?"""
-        return ast.literal_eval(re.sub(quoted, lambda item: item[1] + ("," if item[2] else ""), text.strip()))
+        return ast.literal_eval(with_commas(text.strip()))
     return None
 
 
@@ -151,7 +152,9 @@ def _offered(completion: Completion, choices: Choices, question: str) -> list[st
     index = _index_of_text(whole, choices) if 1 < len(whole) <= 2 * max(map(len, choices.texts)) + 20 else -1
     if index >= 0 and whole.strip("().* ") not in tuple(choices.letters):
         return [choices.letters[index]]
-    return list(dict.fromkeys(select_answer(completion, lambda text: _find_options(text, choices), question).values))
+    find = partial(_find_options, choices=choices)
+    chosen = select_answer(completion, find, question).values
+    return list(dict.fromkeys([*chosen, *second_guesses(whole, find)])) if chosen else []
 
 
 def _find_options(text: str, choices: Choices) -> list[Mention]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from functools import lru_cache
 from typing import Any
 
@@ -49,3 +50,9 @@ def stated_answer(gold: str) -> str:
     if marked := Selector(find_values).marked(text, marks):
         return ", ".join(dict.fromkeys(marked.values))
     return marks[-1].claim.removesuffix(".")
+
+
+def with_commas(printed_list: str) -> str:
+    """numpy prints a list of texts without commas, and Python would read those as one text."""
+    quoted = r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')(\s+(?=["']))?"""
+    return re.sub(quoted, lambda item: item[1] + ("," if item[2] else ""), printed_list)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from rewardsmith.answers.languages import AND, HEDGE, LETTER, NOT, OR
@@ -18,6 +19,9 @@ _DENIED_BEFORE = re.compile(
 )
 _DENIED_AFTER = re.compile(rf"{MARKUP}{{0,9}}(?:is (?:wrong|incorrect|not (?:right|correct))\b|[❌✗]|项?错)")
 _PRAISED = re.compile(rf"{MARKUP}{{0,9}}(?:is (?:correct|the (?:\w+ )?(?:answer|option|choice))\b|✅|项?正确)")
+_SECOND_GUESS = re.compile(
+    r"(?i)\b(?:(?:could|might|may) (?:also|instead) be|(?:though|although|but) (?:possibly|maybe|perhaps)) "
+)
 _NEXT_WORD = re.compile(rf" (?!{OR}|{AND}){LETTER}+")
 _LIST_JOINT = re.compile(rf"(?i)(?:\n\d[.)]|{MARKUP}|[.,;/|&、，；•-]|{AND})*+")
 
@@ -75,6 +79,14 @@ def are_alternatives(text: str, left: Mention, right: Mention) -> bool:
         return False  # "On day 3, 18 birds remain", a calculation, or an aside.
     is_one_sentence = not SENTENCE_END.search(gap) or (not WORD.search(text) and "=" not in text)
     return is_one_sentence and bool(_LIST_JOINT.fullmatch(gap.removeprefix(unit[0] if unit else "")))
+
+
+def second_guesses(text: str, find: Finder) -> list[str]:
+    """Return what a text adds to its answer with words such as "it might also be"."""
+    guesses = []
+    for hedge in islice(_SECOND_GUESS.finditer(text), 10):
+        guesses += [mention.text for mention in find(text[hedge.end() : hedge.end() + NEAR]) if mention.start < 8]
+    return guesses
 
 
 def may_be_the_same(first: str, second: str) -> bool:

@@ -8,12 +8,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise, zip_longest
+from itertools import pairwise
 from typing import NamedTuple
 
 from rewardsmith.answers.completion import Completion
-from rewardsmith.answers.mentions import SENTENCE_END, Mention, are_alternatives, is_denied
+from rewardsmith.answers.mentions import Mention, are_alternatives, second_guesses
 from rewardsmith.answers.selection import select_answer
+from rewardsmith.answers.short_sentences import answers_among
 from rewardsmith.answers.short_words import ARTICLES, MONTHS, Word, keys_of, split_words
 from rewardsmith.answers.verdicts import clip, unanswered
 
@@ -35,8 +36,6 @@ _VERBS_AND_ADVERBS = {
 _TITLES = {"dr", "sir", "president", "general", "king", "queen", "prince", "princess", "saint", "lord", "professor"}
 _QUALIFIES = {"of", "in", "at", "from", "on", "for", "with", "as"}
 _PARTS_OF_A_NUMBER = MONTHS | {"hundred", "thousand", "million", "billion", "trillion", "bc", "bce"}
-_NATIONALITY = re.compile(r"[A-Z][a-z]+(?:an|ish|ese|ench|utch|iss|eek)(?: [a-z]{4,}){1,3} ")
-"""As in "French painter Claude Monet"."""
 _WITHIN_A_PHRASE = re.compile(r"[ -]?|\. ")
 _WITHIN_A_DATE = re.compile(r"[ ,.]{0,3}(?:of )?")
 _LONGEST_ANSWER = 400
@@ -59,8 +58,13 @@ def match_aliases(completion: Completion, aliases: Sequence[str], question: str,
     if whole and not wants_f1 and not wanted.may_be_in(completion.response):
         return Match(False, 0.0, f"answer {clip(whole)} has none of {clip(', '.join(aliases))}")
 
-    answer = select_answer(completion, _Finder(wanted, question).find, question)
-    values = list(dict.fromkeys(answer.values))
+    find = _find_yes_or_no if wanted.keys <= {("yes",), ("no",)} else _Finder(wanted, question).find
+    values = list(select_answer(completion, find, question).values)
+    if values:
+        values += second_guesses(completion.answer_text, find)
+    if values and find is _find_yes_or_no:
+        values += [mention.text for mention in find(completion.answer_text)]
+    values = list(dict.fromkeys(values))
     if not values:
         return Match(False, 0.0, unanswered(completion).why if not whole else f"no alias in {clip(whole)}")
     shown = clip(" or ".join(values))
@@ -70,6 +74,12 @@ def match_aliases(completion: Completion, aliases: Sequence[str], question: str,
         return Match(False, 0.0, f"it gives several answers: {shown}")
     f1 = max(_f1(keys_of(values[0]), keys) for keys in wanted.keys)
     return Match(False, f1, f"answer {shown} is none of {clip(', '.join(aliases))}")
+
+
+def _find_yes_or_no(text: str) -> list[Mention]:
+    """The "no" of "there is no doubt" is no answer."""
+    found = re.finditer(r"(?i)\byes\b|\bno\b(?! (?!(?:or|and|yes|because|since|they|it|he|she)\b)\w)", text)
+    return [Mention(word[0].lower(), *word.span()) for word in found]
 
 
 def _is_a_doubt(text: str, aliases: Sequence[str]) -> bool:
@@ -93,10 +103,11 @@ class _Aliases(NamedTuple):
         kinds = set()
         for alias in aliases:
             words = [word for word in split_words(alias) if word.key not in _GRAMMAR or word.key == "may"]
-            if words and _is_numeric(words[0]):
+            is_a_name = any(word.is_capitalized and not _is_numeric(word) for word in words)
+            if words and _is_numeric(words[0]) and not (is_a_name and words[0].is_capitalized):
                 kinds.add("number")
             else:
-                kinds.add("name" if any(word.is_capitalized for word in words) else "other")
+                kinds.add("name" if is_a_name else "other")
         return _Aliases(
             frozenset(filter(None, map(keys_of, aliases))), *(kind in kinds for kind in ("number", "name", "other"))
         )
@@ -107,17 +118,23 @@ class _Aliases(NamedTuple):
         return any(all(key in letters for key in _without_a_lead_in(alias) if key != "a") for alias in self.keys)
 
     def accept(self, answer: Keys) -> bool:
-        """Beside an alias itself: one with a title or a preposition, its letters run together, or a fuller date."""
+        """Also take an alias with a title or a preposition, run together, turned around "and", or a fuller date."""
         if answer in self.keys:
             return True
         bare = _without_a_lead_in(answer)
         for alias in map(_without_a_lead_in, self.keys):
             if bare == alias or ("".join(bare) == "".join(alias) and not re.search(r"\d", "".join(alias))):
                 return True
+            if "and" in alias and _items(bare) == _items(alias):
+                return True
             is_a_part = set(alias) <= set(bare) and _is_a_date(bare)
             if is_a_part and (_is_a_date(alias) or re.fullmatch(r"\d{4}", "".join(alias))):
                 return True
         return False
+
+
+def _items(keys: Keys) -> list[str]:
+    return sorted(" ".join(keys).split(" and "))
 
 
 def _without_a_lead_in(keys: Keys) -> Keys:
@@ -142,6 +159,7 @@ class _Finder:
     def __init__(self, aliases: _Aliases, question: str) -> None:
         self.aliases = aliases
         self.has_a_question = bool(question)
+        self.question_words = set(re.findall(r"\w+", question.lower()))
         self.asked = {_stem(word.key) for word in split_words(question)}
         if any(self.asked.issuperset(map(_stem, keys)) for keys in aliases.keys):
             # The question offers the answer among others, as in "Paris or Rome?". Its other names are guesses too.
@@ -161,6 +179,8 @@ class _Finder:
         previous_end = -2
         for start, end in spans:
             mention = Mention(text[words[start].start : words[end - 1].end], words[start].start, words[end - 1].end)
+            if start and words[start - 1].key in ("after", "before") and mention.text[0].isdigit():
+                mention = Mention(text[words[start - 1].start : mention.end], words[start - 1].start, mention.end)
             is_an_alias = self.aliases.accept(keys_of(mention.text))
             lead = start - 1 - (start > 1 and words[start - 1].key == "the")
             qualifies = lead >= 0 and words[lead].key in _QUALIFIES and lead == previous_end
@@ -171,16 +191,17 @@ class _Finder:
                 mentions.append(mention)
                 aliases += [mention] * is_an_alias
         if self.has_a_question or not aliases:
-            return _without_asides(text, mentions)
+            return answers_among(text, mentions, self.question_words)
         # With no question, nothing tells the answer from what the question named. Only a list shows a second guess.
         listed = [pair for pair in pairwise(mentions) if are_alternatives(text, *pair) or _are_bare(text, *pair)]
-        return [mention for mention in mentions if mention in aliases or any(mention in pair for pair in listed)]
+        offered = [mention for mention in mentions if mention in aliases or any(mention in pair for pair in listed)]
+        return answers_among(text, offered, ())
 
     def _spans(self, text: str, words: Sequence[Word]) -> list[tuple[int, int]]:
         """Return the runs of words that may be an answer. An alias is kept whole, whatever words it has."""
         is_content = self._content(words)
         joined: set[int] = set()
-        keyed = [(index, word.key) for index, word in enumerate(words) if word.key not in ARTICLES]
+        keyed = [(index, word.key) for index, word in enumerate(words) if not _is_an_article(words, index)]
         for position, (first, key) in enumerate(keyed):
             for alias in self.aliases.keys:
                 run = keyed[position : position + len(alias)] if key == alias[0] else []
@@ -207,7 +228,7 @@ class _Finder:
         for word in words:
             if word.key in _GRAMMAR:
                 content.append(word.key == "may" and word.is_capitalized and aliases.has_numbers)
-            elif word.is_a_number:
+            elif word.is_a_number and not (word.is_capitalized and aliases.has_names):
                 content.append(aliases.has_numbers and _stem(word.key) not in self.asked)
             elif word.is_capitalized and aliases.has_names:
                 content.append(True)
@@ -216,6 +237,12 @@ class _Finder:
                 is_new = any_word and not is_a_verb and _stem(word.key) not in self.asked
                 content.append(is_new or (aliases.has_numbers and word.key in _PARTS_OF_A_NUMBER))
         return content
+
+
+def _is_an_article(words: Sequence[Word], index: int) -> bool:
+    """The A of "vitamin A" is none."""
+    is_a_letter = index and words[index].key == "a" and words[index].is_capitalized
+    return words[index].key in ARTICLES and not (is_a_letter and words[index].start - words[index - 1].end == 1)
 
 
 def _stem(key: str) -> str:
@@ -233,19 +260,3 @@ def _are_one_phrase(text: str, left: Word, right: Word) -> bool:
 def _are_bare(text: str, left: Mention, right: Mention) -> bool:
     """Whether only punctuation and numbering stand between two mentions, as in "London. Paris."."""
     return not re.search(r"[^\W\d]", text[left.end : right.start])
-
-
-def _without_asides(text: str, mentions: Sequence[Mention]) -> list[Mention]:
-    """A sentence's first mention is its answer, with any that are listed beside it. Those after it only add detail."""
-    kept: list[Mention] = []
-    for mention, following in zip_longest(mentions, mentions[1:]):
-        if following and not kept and _NATIONALITY.fullmatch(text, mention.start, following.start):
-            continue
-        starts_a_sentence = not kept or SENTENCE_END.search(text, kept[-1].end, mention.start)
-        if (
-            starts_a_sentence
-            or are_alternatives(text, kept[-1], mention)
-            or is_denied(text, kept[-1].start, kept[-1].end)
-        ):
-            kept.append(mention)
-    return kept

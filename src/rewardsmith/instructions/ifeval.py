@@ -113,8 +113,9 @@ def section_count(response: str, section_spliter: Text, num_sections: int) -> st
 
 @constraint("detectable_format:json_format")
 def is_json(response: str) -> str | None:
+    """NaN is no JSON, and `int` refuses it."""
     try:
-        json.loads(re.sub(r"(?i)\A```(?:json)?", "", response).removesuffix("```"))
+        json.loads(re.sub(r"(?i)\A```(?:json)?", "", response).removesuffix("```"), parse_constant=int)
     except (ValueError, RecursionError):
         return "it is not JSON"
     return None
@@ -146,7 +147,9 @@ def ends_with(response: str, end_phrase: Text) -> str | None:
 
 @constraint("startend:quotation")
 def is_quoted(response: str) -> str | None:
-    return unless(response.startswith('"') and response.endswith('"'), "it is not in double quotation marks")
+    return unless(
+        response.startswith(('"', "“")) and response.endswith(('"', "”")), "it is not in double quotation marks"
+    )
 
 
 @constraint("change_case:capital_word_frequency")
@@ -172,4 +175,4 @@ def _in_english(response: str) -> str | None:
 
 @constraint("punctuation:no_comma")
 def has_no_comma(response: str) -> str | None:
-    return unless("," not in response, "it has a comma")
+    return unless("," not in response and "，" not in response, "it has a comma")

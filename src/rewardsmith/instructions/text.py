@@ -42,13 +42,14 @@ def paragraphs(text: str) -> list[str]:
 
 
 def occurrences(keyword: str, text: str) -> int:
-    """Count a keyword in any letter case. It may have an ending, as a plural does, but no beginning."""
+    """Count a keyword in any letter case. It may be inflected, as in a plural, but not part of another word."""
     start = r"(?<![^\W_])" if keyword[0].isascii() and keyword[0].isalnum() else ""
-    return len(re.findall(start + re.escape(keyword), text, re.IGNORECASE))
+    end = r"(?:e?[sd]|\w?(?:ed|ing|ers?|ly|ful))?(?![^\W_])" if keyword[-1].isascii() and keyword[-1].isalpha() else ""
+    return len(re.findall(start + re.escape(keyword) + end, text, re.IGNORECASE))
 
 
 def has_word(word: str, text: str) -> bool:
-    return bool(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text, re.IGNORECASE))
+    return bool(re.search(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", text, re.IGNORECASE))
 
 
 def same_word(first: str, second: str) -> bool:

@@ -8,7 +8,7 @@ from pydantic import PositiveFloat
 
 from rewardsmith.answers.choices import CHOICES, Choices, match_choice, read_choices, right_option
 from rewardsmith.answers.evidence import Evidence, question_in
-from rewardsmith.answers.gold import gold_text
+from rewardsmith.answers.gold import gold_text, with_commas
 from rewardsmith.answers.kinds import Gold, read_gold, spellings
 from rewardsmith.answers.matching import match_answers
 from rewardsmith.answers.verdicts import Verdict
@@ -60,9 +60,12 @@ def aliases_in(gold: object) -> list[str]:
     """Return the texts that a gold allows. A list of texts holds alternatives, and any other value is one answer."""
     if isinstance(gold, str) and gold.startswith(("['", '["')):
         with suppress(ValueError):  # A CSV file holds a list as text.
-            gold = load_literal(gold)
+            gold = load_literal(with_commas(gold))
     if isinstance(gold, Mapping):  # As in TriviaQA, SQuAD and Search-R1.
-        gold = next((gold[key] for key in ("aliases", "text", "target") if isinstance(gold.get(key), list)), gold)
+        main = [gold["value"]] if isinstance(gold.get("value"), str) else []
+        gold = next(
+            (main + gold[key] for key in ("aliases", "text", "target") if isinstance(gold.get(key), list)), gold
+        )
     if isinstance(gold, list | tuple) and all(isinstance(alias, str) for alias in gold):
         return list(dict.fromkeys(alias.strip() for alias in gold if alias.strip()))
     text = gold_text(gold)

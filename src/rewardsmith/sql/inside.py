@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 from rewardsmith.sandbox.each import serve
+from rewardsmith.sql.syntax import with_ties_broken
 
 MOST_ROWS = 500_000
 _LONGEST_CELL = 10_000_000
@@ -39,7 +40,17 @@ def _answer(item: dict[str, Any]) -> dict[str, Any]:
         texts = _as_texts(rows)
         result |= {"sequence": _digest(texts), "multiset": _digest(sorted(texts))}
         result["is_null"] = all(cell is None for row in rows for cell in row)
+    if rows and item.get("has_a_limit"):
+        result["other_sequences"] = _with_other_tied_rows(database, item["query"], len(rows[0]))
     return result
+
+
+def _with_other_tied_rows(database: sqlite3.Connection, gold: str, columns: int) -> list[str]:
+    """Where a gold's LIMIT cuts through a tie, the rows at either end of that tie are as right as its own."""
+    try:
+        return [_digest(_as_texts(_fetch(database, with_ties_broken(gold, columns, way)))) for way in ("ASC", "DESC")]
+    except sqlite3.Error:
+        return []
 
 
 @lru_cache(maxsize=1)

@@ -1,6 +1,8 @@
 """Read just enough of SQL to find the query in an answer, and the ORDER BY of a gold's outer query."""
 
+import json
 import re
+from contextlib import suppress
 
 from rewardsmith.answers.code_blocks import code_blocks
 from rewardsmith.answers.completion import Completion
@@ -12,6 +14,10 @@ _TOKEN = re.compile(
 _START = re.compile(r"\bselect\s|\bwith\s+(?:recursive\s+)?\w+\s*(?:\([^()]*\)\s*)?as\s*\(", re.IGNORECASE)
 _START_OF_A_LINE = re.compile(rf"(?im)(?:^[ \t]*|(?<=`)|(?<=: ))(?:{_START.pattern})")
 _PROSE = re.compile(r"\n\s*\n(?:This|That|The|It|Here|Note|Explanation|I|We|You)\b")
+_WRAPPED = re.compile(
+    r'(?i)"(?:sql|query)": *(?P<json>"(?:[^"\\]|\\.)*")'
+    r"|\\boxed\{([^{}]*)\}|\*\*([^\n]+?)\*\*|```(?:sql )?([^\n`]+)```"
+)
 _IN_TAGS = re.compile(r"(?s)<(sql|solution)>((?:(?!<\1>).)*?)</\1>")
 
 
@@ -20,6 +26,7 @@ def query_in(completion: Completion) -> str:
     if len(completion.answer_blocks) > 1:
         return ""
     text = completion.answer_blocks[0] if completion.answer_blocks else completion.plain_response
+    text = _without_a_wrapper(text)
     blocks = [block.code for block in code_blocks(text) if block.language in ("sql", "sqlite", "")]
     marked = [code for code in blocks or [found[2] for found in _IN_TAGS.finditer(text)] if _START.search(code)]
     if marked or blocks:
@@ -33,6 +40,19 @@ def query_in(completion: Completion) -> str:
     if before.endswith("`"):
         query = query.partition("`")[0]
     return _without_an_explanation(query).strip()
+
+
+def _without_a_wrapper(text: str) -> str:
+    """Take a query out of a JSON object, a box, bold type or a fence of one line."""
+    if "```sql\n" in text:
+        return text
+    for wrapped in reversed(list(_WRAPPED.finditer(text))):
+        query = wrapped[wrapped.lastindex or 0]
+        with suppress(ValueError):
+            query = json.loads(query) if wrapped["json"] else query
+        if _START.match(query.strip()) and re.search(r"(?i)\bfrom\b", query):
+            return query
+    return text
 
 
 def _without_an_explanation(text: str) -> str:
@@ -56,6 +76,12 @@ def end_of_outer_order(query: str) -> int | None:
         elif depth == 0 and word in ("limit", ";") and is_ordered:
             return token.start()
     return len(query) if is_ordered else None
+
+
+def has_an_outer_limit(query: str) -> bool:
+    """Whether the outer query orders its rows, and keeps only the first."""
+    end = end_of_outer_order(query)
+    return end is not None and query[end : end + 5].lower() == "limit"
 
 
 def with_ties_broken(query: str, columns: int, direction: str) -> str:

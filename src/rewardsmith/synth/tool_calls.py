@@ -73,7 +73,10 @@ def _calls_in(match: re.Match[str], documents: dict[str, str], or_literal: bool)
     masked_text = match["arguments"] or match["python"] or match[0]
     text = MASK.sub(lambda mask: documents[mask[0]], masked_text)
     if match["tagged"]:
-        arguments = {key: Untyped(value.strip("\n")) for key, value in _PARAMETER.findall(text)}
+        pairs = _PARAMETER.findall(text)
+        arguments = {key: Untyped(value.strip("\n")) for key, value in pairs}
+        if len(arguments) < len(pairs):
+            return [_BROKEN_CALL]
         return [ToolCall(match["tagged"], arguments)]
     if match["named"]:
         return read_calls({"name": match["named"], "arguments": text})
@@ -103,6 +106,8 @@ def _python_call(node: ast.Call) -> ToolCall:
     if node.args:
         raise ValueError("an argument has no name")
     arguments = {keyword.arg: ast.literal_eval(keyword.value) for keyword in node.keywords}
+    if len(arguments) < len(node.keywords):
+        raise ValueError("an argument is repeated")
     return ToolCall(ast.unparse(node.func), parse_json(json.dumps(arguments)))
 
 

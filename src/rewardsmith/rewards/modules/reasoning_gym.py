@@ -1,6 +1,7 @@
 """The `reasoning_gym` reward, which asks the task's own grader."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -27,6 +28,8 @@ _CONSTANTS = (_NO_IDEA, "0", "[]")
 _ROWS_TRIED = 40
 _FEWEST_ROWS = 20
 _CONSTANT_SHARE = 0.9
+_MARKUP_AT_THE_ENDS = re.compile(r"\A(?:```\w*\n|\\[(\[]|[\s*$`])++|(?:\\[)\]]|[\s*$`.]){1,12}\Z")
+_GOES_ON = re.compile(r"(?<=[a-z])[a-z]|,? or ")
 _sound_tasks: set[str] = set()
 
 
@@ -140,6 +143,8 @@ class ReasoningGym(Reward):
                 grades.append(Grade(None, fault))
             elif not texts:
                 grades.append(Grade(0.0, unanswered(episode.completion, "single final answer").why))
+            elif _adds_to_the_gold(texts[0], episode.row):
+                grades.append(Grade(0.0, f"answer {clip(texts[0])} goes on after the gold"))
             else:
                 best = max(found, key=_has_full_marks)
                 grades.append(Grade(float(_has_full_marks(best)), f"answer {clip(texts[0])}: {_outcome(best)}"))
@@ -172,14 +177,25 @@ def _task_of(row: Mapping[str, Any]) -> str | None:
 
 
 def _spellings(completion: Completion) -> list[str]:
-    """Return the final answer: that in tags, else the last that is marked, else the response. It may end in a stop."""
-    if completion.answer_blocks:
-        return [completion.answer_text] if completion.answer_text else []
-    marks = find_marks(completion.response, completion.finished)
-    if not marks:
-        return [completion.answer_text] if completion.answer_text else []
-    claim = marks[-1].claim.strip()
-    return [text for text in dict.fromkeys([claim.removesuffix("."), claim]) if text]
+    """Return the final answer: that in tags, else the last that is marked, else the response.
+
+    It comes without Markdown and a full stop, and also as it was written, since either may belong to an answer.
+    """
+    marks = [] if completion.answer_blocks else find_marks(completion.response, completion.finished)
+    written = completion.answer_text
+    if marks:
+        claim = marks[-1].claim.strip()
+        rest = completion.response[completion.response.rfind(claim) :].strip()
+        is_a_grid = marks[-1].kind != "box" and completion.finished and not re.search(r"[a-zA-Z]{2}", rest)
+        written = rest if is_a_grid else claim
+    plain = _MARKUP_AT_THE_ENDS.sub("", written)
+    return [text for text in dict.fromkeys([plain, written.removesuffix("."), written]) if text]
+
+
+def _adds_to_the_gold(answer: str, row: Mapping[str, Any]) -> bool:
+    """Some graders read only as far as the gold goes, and would pay for a longer word or a second guess."""
+    gold = str(row.get("answer") or "")
+    return bool(gold and answer.startswith(gold) and _GOES_ON.match(answer, len(gold)))
 
 
 def _has_full_marks(result: Result) -> bool:

@@ -15,7 +15,7 @@ from rewardsmith.sandbox.batches import Result
 from rewardsmith.sandbox.choose import LocalChoice, open_sandbox
 from rewardsmith.sandbox.jobs import MB, SandboxError
 from rewardsmith.sql.databases import open_databases, schema_of
-from rewardsmith.sql.syntax import end_of_outer_order, query_in, with_ties_broken
+from rewardsmith.sql.syntax import end_of_outer_order, has_an_outer_limit, query_in, with_ties_broken
 from rewardsmith.wording import pluralize
 
 _GOLD_COLUMNS = ("query", "SQL")
@@ -128,7 +128,8 @@ class Sql(Reward):
         new = [
             gold for gold in dict.fromkeys(golds) if isinstance(gold, _Query) and self._key(gold) not in _gold_results
         ]
-        results = self._run([(gold.database, {"query": gold.text}) for gold in new])
+        items = [{"query": gold.text, "has_a_limit": has_an_outer_limit(gold.text)} for gold in new]
+        results = self._run([(gold.database, item) for gold, item in zip(new, items, strict=True)])
         _gold_results.update(zip(map(self._key, new), results, strict=True))
         return [gold if isinstance(gold, str) else _fault_of(_gold_results[self._key(gold)]) or gold for gold in golds]
 
@@ -185,6 +186,8 @@ def _grade(gold: _Query, wanted: Result, found: Result) -> Grade:
         return Grade(0.0, f"the query fails: {found['error']}", "error")
     if found["shape"] != wanted["shape"]:
         return Grade(0.0, f"the result has {_size(found)}, and the gold's {_size(wanted)}", "wrong result")
+    if found["sequence"] != wanted["sequence"] and found["sequence"] in wanted.get("other_sequences", ()):
+        return Grade(1.0, "the result equals the gold's, but for the choice among tied rows", "right")
     if found["multiset"] != wanted["multiset"]:
         return Grade(0.0, f"the result has {_size(found)}, with other values than the gold's", "wrong result")
     if found["sequence"] != wanted["sequence"] and end_of_outer_order(gold.text):
