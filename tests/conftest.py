@@ -9,6 +9,7 @@ import openai_server
 import pytest
 import services
 import tiny_model
+import tool_model
 import yaml
 from hypothesis import settings
 
@@ -200,3 +201,13 @@ def trained(cli, tiny_recipe, tmp_path):
         return tmp_path / name
 
     return trained
+
+
+@pytest.fixture
+def tool_recipe(write, tmp_path):
+    """Write a recipe that trains the model of tool_model.py, under one of TRL's chat templates or a plain one."""
+
+    def tool_recipe(template="chatml", positions=4096, **keys):
+        return write("recipe.yaml", tool_model.recipe_keys(tmp_path, template, positions) | keys)
+
+    return tool_recipe

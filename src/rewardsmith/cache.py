@@ -13,6 +13,7 @@ from typing import TypeVar
 import xxhash
 
 from rewardsmith.drafts import replacing
+from rewardsmith.errors import StorageError
 
 T = TypeVar("T")
 
@@ -50,6 +51,26 @@ def remembered(depends_on: object, compute: Callable[[], T]) -> T:
                 draft.write_bytes(pickle.dumps(result))
             _delete_unused(file.parent)
     return result
+
+
+def remembered_file(depends_on: object, write: Callable[[Path], None]) -> Path:
+    """Return the file that `write` made for the same `depends_on`. One process makes it, and the others wait."""
+    file = cache_folder() / "derived" / f"{key_of(depends_on, _code_version(), os.getuid())}.arrow"
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with locked(file.with_suffix(".lock")):
+            if not file.exists():
+                with replacing(file) as draft:
+                    draft.touch(0o600)  # The user's own data may be private.
+                    write(draft)
+            file.touch()
+    except OSError as error:
+        raise StorageError(
+            f"{file.parent} cannot be written: {error.strerror or error}. Set REWARDSMITH_CACHE to a folder with room."
+        ) from None
+    with suppress(OSError):
+        _delete_unused(file.parent)
+    return file
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from rewardsmith.generation.tokenizer import ChatTokenizer, load_tokenizer
+from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.preparation.verifiers import ready_to_grade
 from rewardsmith.recipe.defaults import TRL_DEFAULTS
 from rewardsmith.recipe.load import Recipe, load_recipe
@@ -36,4 +36,4 @@ def load_signal(recipe: str | os.PathLike[str], tokenizer: Any = None) -> Reward
 
 
 def _load_tokenizer(recipe: Recipe) -> ChatTokenizer:
-    return recipe.chat_tokenizer(load_tokenizer(str(recipe.model.model_name_or_path), **recipe.tokenizer_options))
+    return recipe.chat_tokenizer(recipe.load_tokenizer(str(recipe.model.model_name_or_path)))

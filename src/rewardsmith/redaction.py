@@ -104,8 +104,9 @@ def redact_settings(value: Any) -> Any:
         return {key: redact_settings(item) for key, item in value.items() if not is_secret(key, item)}
     if isinstance(value, list):
         return [redact_settings(item) for item in value]
-    if type(value) is str:
-        return _redact_urls(redact_text(value))
+    if isinstance(value, str):
+        redacted = _redact_urls(redact_text(value))
+        return value if redacted == value else redacted  # A subclass of str keeps its type.
     return value
 
 

@@ -15,7 +15,7 @@ def empty_folder(tmp_path, monkeypatch):
 def test_without_a_name_it_lists_the_recipes(cli, tmp_path):
     lines = cli("init")[1].splitlines()
     assert ([line.split()[0] for line in lines], list(tmp_path.iterdir())) == (NAMES, [])
-    assert "quickstart   Teaches a 135M model one-step word problems." in lines
+    assert "quickstart       Teaches a 135M model one-step word problems." in lines
     assert "Did you mean 'quickstart'?" in cli("init", "quikstart")[2]
 
 

@@ -1,5 +1,4 @@
 import pytest
-import tool_model
 
 from rewardsmith.episodes import Problem, ToolCall, Turn
 from rewardsmith.recipe.load import load_recipe
@@ -27,13 +26,3 @@ def played(write):
         return episode, rollout.score
 
     return played
-
-
-@pytest.fixture
-def tool_recipe(write, tmp_path):
-    """Write a recipe that trains the model of tool_model.py, under one of TRL's chat templates or a plain one."""
-
-    def tool_recipe(template="chatml", positions=4096, **keys):
-        return write("recipe.yaml", tool_model.recipe_keys(tmp_path, template, positions) | keys)
-
-    return tool_recipe

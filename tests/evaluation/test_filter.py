@@ -98,6 +98,44 @@ def test_the_last_shard_writes_the_file(run_filter, server, tmp_path, monkeypatc
     assert (read_lines(tmp_path / "kept.jsonl"), len(server.requests)) == (with_rates(0.25, 0.5, 0.75), 80)
 
 
+def test_tasks_that_are_submitted_again_finish_their_own_shares(run_filter, server, tmp_path, monkeypatch):
+    def run_task(task, *array):
+        for name, value in {"ID": task, "MIN": min(array), "MAX": max(array), "COUNT": len(array)}.items():
+            monkeypatch.setenv(f"SLURM_ARRAY_TASK_{name}", str(value))
+        return run_filter()
+
+    assert "has gaps" in run_task(2, 2, 4)[2]
+    run_task(1, 1, 2, 3, 4)
+    assert "(tasks 2,4)" in run_task(3, 1, 2, 3, 4)[1]
+    assert "(tasks 2)" in run_task(4, 2, 4)[1]
+    run_task(2, 2)
+    assert (read_lines(tmp_path / "out/train.jsonl"), len(server.requests)) == (with_rates(0.25, 0.5, 0.75), 80)
+
+
+def test_the_new_recipe_keeps_the_overrides_in_any_working_folder(run_filter, write, tmp_path, monkeypatch):
+    write("here/more.py", "def f(completions):\n    return [0] * len(completions)\n")
+    monkeypatch.chdir(tmp_path / "here")
+    words = [
+        "--system_prompt",
+        "007",
+        "--temperature",
+        "0.5",
+        "--rewards.format",
+        "off",
+        "--dataset_name",
+        "../rows.jsonl",
+    ]
+    assert run_filter(*words, "--rewards.f.type", "python", "--rewards.f.function", "more.py:f")[0] == 0
+    monkeypatch.chdir("/")
+    recipe = load_recipe(tmp_path / "out/recipe.yaml")
+    assert (recipe.settings.system_prompt, recipe.trl["temperature"], list(recipe.signal.entries)) == (
+        "007",
+        "0.5",
+        ["accuracy", "f"],
+    )
+    assert len(splits_of(tmp_path / "out/recipe.yaml").train) == 12
+
+
 def test_an_interrupted_job_continues_where_it_stopped(run_filter, server, tmp_path):
     server.fault = lambda request: len(server.requests) > 32 and (403, "no more")
     assert run_filter("--batch-size", 1)[0] == 1

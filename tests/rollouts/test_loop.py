@@ -9,6 +9,7 @@ from rewardsmith.episodes import Problem, Turn
 from rewardsmith.recipe.load import load_recipe
 from rewardsmith.rollouts.groups import RolloutRunner, in_order
 from rewardsmith.rollouts.loop import play
+from rewardsmith.rollouts.open_episode import closing_objects
 
 PROMPTING = """
 class Prompting:
@@ -73,10 +74,12 @@ def _patient(monkeypatch):
 @pytest.mark.usefixtures("_patient")
 def test_each_group_is_handed_on_when_its_own_episodes_end(recipe, problem, opened):
     policy, groups = Counting(), [[(problem(turns), number)] * 2 for number, turns in enumerate((3, 1, 9))]
-    ended = [
-        [(episode.group, episode.completion.text, episode.status, episode.tokens) for episode in episodes]
-        for episodes in play(groups, policy, recipe.rules, greedy=False)
-    ]
+    ended = []
+    for episodes in play(groups, policy, recipe.rules, greedy=False):
+        with closing_objects(episodes):
+            ended.append(
+                [(episode.group, episode.completion.text, episode.status, episode.tokens) for episode in episodes]
+            )
     assert ended == [[(1, "1", "finished", 2)] * 2, [(0, "3", "finished", 6)] * 2, [(2, "4", "out of turns", 8)] * 2]
     assert (policy.batches, opened) == ([6, 4, 4, 2], [])
 

@@ -55,7 +55,7 @@ def choose_answers(
     any reward that supplies cheats. Only the second way finds a commonest gold, and drops the rows with no gold.
     """
     bare = AnswerFormat(prober.recipe.settings.layout)
-    rows = [AuditRow(problem, prober.right_answers(problem), bare) for problem in problems]
+    rows = [AuditRow(problem, prober.recipe.signal.right_answers(problem), bare) for problem in problems]
 
     correctness_entries = [entry for entry in entries if entry.traits.role == "correctness"]
     supplied = _supplied_cheats(correctness_entries, problems)
@@ -100,7 +100,7 @@ def _answer_with_cheats(rows: Sequence[AuditRow], supplied: Sequence[Cheats], as
 def _golds_of(prober: Prober, problems: Sequence[ProblemRef]) -> list[str]:
     golds = []
     for problem in problems:
-        spellings = prober.right_answers(problem.load())
+        spellings = prober.recipe.signal.right_answers(problem.load())
         if spellings:
             golds.append(spellings[0])
     return golds

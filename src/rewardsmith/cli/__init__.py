@@ -11,7 +11,22 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from rewardsmith.cli import audit, check, eval, filter, init, launch, report, rewards, schema, score, synth, train
+from rewardsmith.cli import (
+    audit,
+    check,
+    eval,
+    export,
+    filter,
+    generate,
+    init,
+    launch,
+    report,
+    rewards,
+    schema,
+    score,
+    synth,
+    train,
+)
 from rewardsmith.cli.streams import redacted_output
 from rewardsmith.errors import RefusalError, ReportedError, each_error, explaining_a_full_disk, printable
 
@@ -30,6 +45,8 @@ app.command(context_settings=_TAKES_OVERRIDES)(audit.audit)
 app.command(context_settings=_TAKES_OVERRIDES)(score.score)
 app.command("eval", context_settings=_TAKES_OVERRIDES)(eval.evaluate)
 app.command("filter", context_settings=_TAKES_OVERRIDES)(filter.filter_)
+app.command(context_settings=_TAKES_OVERRIDES)(generate.generate)
+app.command()(export.export)
 app.command()(report.report)
 app.command()(synth.synth)
 app.command()(rewards.rewards)

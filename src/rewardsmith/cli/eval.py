@@ -1,7 +1,9 @@
 """`rewardsmith eval`: measure one model on the held-out prompts, or compare several."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from rewardsmith.evaluation.attempts import Attempts
     from rewardsmith.generation.policy import Policy
     from rewardsmith.recipe.load import Recipe
+    from rewardsmith.rollouts.records import Group
 
 Endpoint = Annotated[str | None, typer.Option(help="Generate on this OpenAI-compatible server, with OPENAI_API_KEY.")]
 BatchSize = Annotated[
@@ -35,6 +38,7 @@ def evaluate(
     endpoint: Endpoint = None,
     batch_size: BatchSize = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Also write the figures as JSON.")] = None,
+    rollouts: Annotated[Path | None, typer.Option(help="Also write every graded completion, to a .jsonl file.")] = None,
 ) -> None:
     """Measure accuracy, pass@k and each reward on the held-out prompts. Any recipe key can follow, as --key value."""
     from rewardsmith.cli.metrics import show_figures
@@ -42,24 +46,30 @@ def evaluate(
     from rewardsmith.evaluation.metrics import figure_names
     from rewardsmith.recipe.load import load_recipe
     from rewardsmith.runs.files import write_atomically, writing_to
+    from rewardsmith.runs.held_out import check_rollouts_file, writing_rollouts
 
     if output:
         _check_output(output)
+    if rollouts:
+        check_rollouts_file(rollouts)
     recipe = load_recipe(config, context.args)
     samples = max([recipe.settings.eval_samples, *(ks or [1])])
     names = figure_names(recipe.signal, ks or [samples])
 
     from rewardsmith.training.saved_models import SavedModels
 
-    with apart_from_results():
+    with apart_from_results(), ExitStack() as files:
         saved = SavedModels(recipe, models or [], endpoint, batch_size)
         problems = saved.splits.held_out_for_eval(recipe.settings)
         if not problems:
             raise InputError(f"{config}: nothing is held out. Raise dataset_test_size, or set dataset_test_name.")
+        writer = files.enter_context(writing_rollouts(rollouts, saved.recipe.signal)) if rollouts else None
         attempts_by_model = []
         for model in saved.names:
             with saved.policy(model, samples) as policy:
-                attempts_by_model.append(_attempt(policy, saved.recipe, problems, samples))
+                attempts_by_model.append(
+                    _attempt(policy, saved.recipe, problems, samples, writer and partial(writer, model))
+                )
 
     summaries = _summarize_models(saved.names, attempts_by_model, names, saved.splits.all_held_out.tasks())
     show_figures(summaries)
@@ -79,14 +89,16 @@ def _check_output(output: Path) -> None:
         raise InputError(f"{output} belongs to a run. Choose another name.")
 
 
-def _attempt(policy: "Policy", recipe: "Recipe", problems: "Problems", samples: int) -> list["Attempts"]:
+def _attempt(
+    policy: "Policy", recipe: "Recipe", problems: "Problems", samples: int, keep: Callable[["Group", bool], None] | None
+) -> list["Attempts"]:
     from rewardsmith.evaluation.attempts import attempt
     from rewardsmith.progress import Progress
     from rewardsmith.rollouts.groups import RolloutRunner
 
     runner = RolloutRunner(policy, recipe.signal, recipe.rules)
     with Progress("Held-out", len(problems) * (samples + 1)) as progress:
-        return attempt(runner, problems, samples, recipe.context(), progress.advance)
+        return attempt(runner, problems, samples, recipe.context(), progress.advance, keep)
 
 
 def _summarize_models(

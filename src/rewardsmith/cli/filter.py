@@ -4,25 +4,32 @@ import os
 import re
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rewardsmith.cli.eval import BatchSize, Endpoint
 from rewardsmith.errors import InputError, printable
 
+if TYPE_CHECKING:
+    from rewardsmith.evaluation.shards import Shard, Shards
+
+Model = Annotated[str | None, typer.Option(help="A model, checkpoint or adapter. Default: the recipe's.")]
+Samples = Annotated[
+    int | None, typer.Option("--samples", "-k", min=1, max=4096, help="For each prompt. Default: num_generations.")
+]
+ShardOption = Annotated[str | None, typer.Option(help="I/N, counting from 0. Default: this SLURM array task's.")]
+
 
 def filter_(
     context: typer.Context,
     config: Annotated[Path, typer.Option(help="The recipe.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="A folder, or a .jsonl or .parquet file.")],
-    model: Annotated[str | None, typer.Option(help="A model, checkpoint or adapter. Default: the recipe's.")] = None,
-    samples: Annotated[
-        int | None, typer.Option("--samples", "-k", min=1, max=4096, help="For each prompt. Default: num_generations.")
-    ] = None,
+    model: Model = None,
+    samples: Samples = None,
     min_pass_rate: Annotated[float | None, typer.Option(min=0, max=1, help="Default: any above 0.")] = None,
     max_pass_rate: Annotated[float | None, typer.Option(min=0, max=1, help="Default: any below 1.")] = None,
-    shard: Annotated[str | None, typer.Option(help="I/N, counting from 0. Default: this SLURM array task's.")] = None,
+    shard: ShardOption = None,
     endpoint: Endpoint = None,
     batch_size: BatchSize = None,
 ) -> None:
@@ -30,17 +37,17 @@ def filter_(
     from rewardsmith.cli.terminal import apart_from_results
     from rewardsmith.evaluation.filtered_data import Output
     from rewardsmith.evaluation.filtering import Band, filter_prompts
-    from rewardsmith.evaluation.pass_rates import Shard
+    from rewardsmith.evaluation.shards import Job
     from rewardsmith.recipe.load import load_recipe
 
     recipe = load_recipe(config, context.args)
-    this_shard = Shard(*_slurm_shard()) if shard is None else Shard(*_parse_shard(shard))
     band = Band(min_pass_rate, max_pass_rate)
     samples = samples or recipe.model.num_generations
     if not any(band.keeps(right / samples) for right in range(samples + 1)):
         raise InputError(f"no pass rate of {samples} samples lies within the band. Widen it, or raise --samples.")
     target = Output(output)
     target.check(recipe)
+    this_shard = choose_shard(shard, target.shards)
 
     from rewardsmith.training.saved_models import SavedModels
 
@@ -49,28 +56,18 @@ def filter_(
         (name,) = saved.names
         settings = saved.what_decides_completions(name) | {"samples": samples}
         load_policy = partial(saved.policy, name, samples)
-        summary = filter_prompts(saved.recipe, saved.splits, load_policy, settings, band, this_shard, target)
+        job = Job(saved.recipe, saved.recipe.signal.for_correctness(), load_policy, settings, this_shard)
+        summary = filter_prompts(job, saved.splits, band, target)
     print(printable(summary))
 
 
-def _parse_shard(text: str) -> tuple[int, int]:
-    """Return the index and the count in a text such as 0/4."""
-    numbers = re.fullmatch(r"(\d+)/(\d+)", text)
+def choose_shard(text: str | None, shards: "Shards") -> "Shard":
+    """Read a text such as 0/4. Without one, this is a task of a SLURM array, or else the only shard."""
+    from rewardsmith.evaluation.shards import Shard
+
+    if text is None and "SLURM_ARRAY_TASK_ID" in os.environ:
+        return shards.shard_of(*(int(os.environ[f"SLURM_ARRAY_TASK_{name}"]) for name in ("ID", "MIN", "MAX", "COUNT")))
+    numbers = re.fullmatch(r"(\d+)/(\d+)", "0/1" if text is None else text)
     if not numbers or int(numbers[1]) >= int(numbers[2]):
         raise InputError(f"--shard is {text!r}. Write I/N with I below N, as in 0/4.")
-    return int(numbers[1]), int(numbers[2])
-
-
-def _slurm_shard() -> tuple[int, int]:
-    """Return this task's index in its SLURM array, and the array's size. Outside an array, there is one shard."""
-    if "SLURM_ARRAY_TASK_ID" not in os.environ:
-        return 0, 1
-    task = int(os.environ["SLURM_ARRAY_TASK_ID"])
-    first = int(os.environ["SLURM_ARRAY_TASK_MIN"])
-    last = int(os.environ["SLURM_ARRAY_TASK_MAX"])
-    count = int(os.environ["SLURM_ARRAY_TASK_COUNT"])
-    if last - first + 1 != count:
-        raise InputError(
-            "the SLURM array has gaps, so its tasks cannot tell their shares. Use --array=0-N, or --shard."
-        )
-    return task - first, count
+    return Shard(int(numbers[1]), int(numbers[2]))

@@ -38,8 +38,9 @@ def launch(
         raise InputError(
             "--nodes and --gpus-per-node are for --dry-run. Give them to sbatch, before the script's name."
         )
-    recipe = load_recipe(config, context.args, quiet=not dry_run)
+    recipe = load_recipe(config, context.args, quiet=not dry_run, to_train=True)
 
+    from rewardsmith.training.export import merge_starting_model
     from rewardsmith.training.extras import check_extras
     from rewardsmith.training.trl_config.keys import check_batches, read_trl_settings
 
@@ -57,6 +58,7 @@ def launch(
     if plan.server:
         # The trainer checks too, but it starts only after the server, which takes minutes.
         _exit_if_check_fails([*arguments, "--accelerator", accelerator or "ddp"])
+        merge_starting_model(trl.complete)
         log.info("%s. %s.", plan.server.summary, plan.summary)
     else:
         log.info("%s.", plan.summary)

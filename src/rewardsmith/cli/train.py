@@ -16,7 +16,7 @@ def train(context: typer.Context, config: Annotated[Path, typer.Option(help="The
     from rewardsmith.recipe.load import load_recipe
 
     # Before torch is imported, so that a mistake in our own keys shows at once.
-    recipe = load_recipe(config, context.args)
+    recipe = load_recipe(config, context.args, to_train=True)
 
     from rewardsmith.training import run
     from rewardsmith.training.stopping import Abandoned, StoppedError

@@ -14,6 +14,7 @@ from rewardsmith.cluster.parallelism import Parallelism, fill_gpus
 from rewardsmith.cluster.stop_file import STOP_FILE_VARIABLE, StopFile
 from rewardsmith.cluster.vllm import serve_command
 from rewardsmith.errors import InputError, suggest
+from rewardsmith.generation.adapters import starting_model, with_a_config
 from rewardsmith.installation import shipped_folder
 from rewardsmith.wording import pluralize
 
@@ -130,7 +131,7 @@ def _plan_server(
     parallelism = _server_parallelism(allocation, trl, given)
     size = parallelism.gpus
     host = _server_host(allocation)
-    command = serve_command(trl, host, port, parallelism)
+    command = serve_command({**trl, "model_name_or_path": starting_model(trl)}, host, port, parallelism)
     if other_nodes:
         training = replace(allocation, nodes={name: allocation.nodes[name] for name in other_nodes})
     else:
@@ -159,7 +160,9 @@ def _server_parallelism(allocation: Allocation, trl: Mapping[str, Any], given: M
             f"more to train on, but the job has {len(allocation.nodes)} x {gpus}. Ask for more, or use "
             "vllm_mode: colocate."
         )
-    return fill_gpus(trl["model_name_or_path"], trl["model_revision"], gpus if has_a_node else size, requested)
+    return fill_gpus(
+        *with_a_config(trl["model_name_or_path"], trl["model_revision"]), gpus if has_a_node else size, requested
+    )
 
 
 def _server_host(allocation: Allocation) -> str:

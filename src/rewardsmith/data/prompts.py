@@ -82,7 +82,7 @@ def read_prompt(cell: Any) -> str | Messages:
         raise UnusablePromptError(
             f"a prompt is text, or a list of messages with `role` and `content`, not {cell!r:.80}"
         )
-    messages = [_plain_message(message) for message in cell]
+    messages = [plain_message(message) for message in cell]
     while messages and messages[-1].get("role") == "assistant":
         messages.pop()
     if len(messages) < len(cell) and all(message.get("role") == "system" for message in messages):
@@ -119,7 +119,7 @@ def index_prompts(cells: Iterable[Any], seed: int) -> PromptIndex:
     return PromptIndex(as_numbers, np.array(sizes), faults, first_chat, answered, blank_chats)
 
 
-def _plain_message(message: Mapping[str, Any]) -> dict[str, Any]:
+def plain_message(message: Mapping[str, Any]) -> dict[str, Any]:
     # Arrow gives every message the fields of all the others, as None.
     fields = {key: value for key, value in message.items() if value is not None}
     fields["content"] = message_text(message)

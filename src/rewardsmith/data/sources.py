@@ -103,7 +103,9 @@ def _require_split(location: Location, splits: tuple[str, ...]) -> Table:
 def _renamed(table: Table, source: Source) -> Table:
     """Give the source's columns the names that the rewards read, and its prompts the name `prompt`."""
     wanted = {"prompt": source.prompt_column, **source.renames}
-    if source.environment and source.prompt_column == "prompt" and "prompt" not in table.columns:
+    if source.prompt_column == "prompt" and "prompt" not in table.columns and "messages" in table.columns:
+        wanted["prompt"] = "messages"
+    elif source.environment and source.prompt_column == "prompt" and "prompt" not in table.columns:
         del wanted["prompt"]  # The environment's `reset` writes it.
     for name, original in wanted.items():
         if original not in table.columns:

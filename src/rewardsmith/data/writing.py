@@ -1,7 +1,7 @@
 """Write a selection of a table's rows to a file, under the column names that the table was read with."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +24,19 @@ def write_rows(
         assert isinstance(table.rows, ArrowRows), "Parquet would retype the cells of a text file"
         _write_parquet(path, table.rows, indices, added)
         return
+    more = ({name: column[position] for name, column in added.items()} for position in range(len(indices)))
+    write_lines(path, table, zip(indices, more, strict=True))
+
+
+def write_lines(path: Path, table: Table, rows: Iterable[tuple[int, Mapping[str, Any]]]) -> None:
+    """Write JSON Lines. Each row is given by its index, with further cells."""
     with path.open("w", encoding="utf-8") as file:
-        for position, index in enumerate(indices):
+        for index, added in rows:
             row = table.row(index)
             stored = table.rows.row(index)
             # A 32-bit number is written as the table reads it.
             cells = {name: row[name] if table.columns[name] == name else cell for name, cell in stored.items()}
-            file.write(_as_line(cells | {name: column[position] for name, column in added.items()}))
+            file.write(_as_line({**cells, **added}))
 
 
 def _write_parquet(

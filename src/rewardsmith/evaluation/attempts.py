@@ -28,16 +28,20 @@ def attempt(
     samples: int,
     context: Context,
     advance: Callable[[int], None],
+    keep: Callable[[Group, bool], None] | None = None,
 ) -> list[Attempts]:
     """Return the attempts at each problem, in order: `samples` sampled completions, and a greedy one.
 
-    `advance` is told how many completions have just been graded.
+    `advance` is told how many completions have just been graded. `keep` gets each group, and whether it is greedy.
     """
 
     def groups(size: int, greedy: bool) -> Iterator[Group]:
         for batch in runner.run(problems, size, context, greedy):
             advance(len(batch) * size)
-            yield from batch
+            for group in batch:
+                if keep:
+                    keep(group, greedy)
+                yield group
 
     sampled, counts = {}, {}
     for group in groups(samples, greedy=False):

@@ -18,6 +18,7 @@ from rewardsmith.data.tables import Table
 from rewardsmith.episodes import Episode
 from rewardsmith.errors import InputError, suggest
 from rewardsmith.evaluation.given_episodes import with_its_calls
+from rewardsmith.generation.adapters import with_a_tokenizer
 from rewardsmith.generation.tokenizer import load_fast_tokenizer
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.context import Context
@@ -193,6 +194,6 @@ def _load_tokenizer(recipe: Recipe) -> Any:
     if not model:
         return None
     try:
-        return load_fast_tokenizer(model, recipe.model.model_revision)
+        return load_fast_tokenizer(*with_a_tokenizer(model, recipe.model.model_revision))
     except InputError as error:
         raise InputError(f"{recipe.path}: {error} Check the name, or give each row its `completion_ids`.") from None

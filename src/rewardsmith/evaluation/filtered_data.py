@@ -1,10 +1,10 @@
-"""Write the prompts that `rewardsmith filter` keeps, as a data set that a recipe can name."""
+"""Write what `filter` or `generate` keeps, as a data set that a recipe can name."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from rewardsmith.data.files import is_a_table
 from rewardsmith.data.problems import OpenSource, Problems
@@ -13,8 +13,8 @@ from rewardsmith.data.tables import Table
 from rewardsmith.data.writing import write_rows
 from rewardsmith.drafts import replacing
 from rewardsmith.errors import InputError
-from rewardsmith.evaluation.pass_rates import PassRates
-from rewardsmith.recipe.document import dump_document
+from rewardsmith.evaluation.shards import Shards
+from rewardsmith.recipe.document import ONE_SOURCE, dump_document, with_full_paths
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.redaction import redact_settings
 from rewardsmith.runs.files import write_atomically
@@ -25,19 +25,19 @@ class Output:
     """Where the data set goes: a folder that holds every split, or one file of training rows."""
 
     path: Path
+    command: Literal["filter", "generate"] = "filter"
 
     @property
     def is_file(self) -> bool:
         return is_a_table(self.path)
 
     @property
-    def rates(self) -> PassRates:
-        if self.is_file:
-            return PassRates(self.path.with_suffix(".pass_rates"))
-        return PassRates(self.path / "pass_rates")
+    def shards(self) -> Shards:
+        name = "pass_rates" if self.command == "filter" else "traces"
+        return Shards(self.path.with_suffix(f".{name}") if self.is_file else self.path / name)
 
     def check(self, recipe: Recipe) -> None:
-        """Refuse a path that cannot hold the recipe's data, or that holds files which `filter` did not write."""
+        """Refuse a path that cannot hold the recipe's data, or that holds files which the command did not write."""
         sources = recipe.settings.sources()
         if self.is_file and self.path.suffix.lower() not in (".jsonl", ".parquet"):
             raise InputError(f"{self.path}: name a folder, or a file that ends in .jsonl or .parquet.")
@@ -48,8 +48,8 @@ class Output:
                 if name and Path(name).resolve().is_relative_to(self.path.resolve()):
                     raise InputError(f"{self.path} holds the recipe's own data. Choose another output.")
         is_taken = self.path.is_file() or any(self.path.glob("*"))
-        if is_taken and not self.rates.folder.is_dir():
-            raise InputError(f"{self.path} exists, and was not written by `filter`. Choose another output.")
+        if is_taken and not self.shards.folder.is_dir():
+            raise InputError(f"{self.path} exists, and was not written by `{self.command}`. Choose another output.")
 
 
 def write_filtered_data(
@@ -63,24 +63,39 @@ def write_filtered_data(
         _write_training_rows(output.path, splits.origins[0].train, kept, rates)
         return f"Wrote {output.path}, with the training rows alone. Name it as dataset_name."
 
+    def write_train(folder: Path, origin: OpenSource) -> bool:
+        return _write_training_rows(folder / f"train{_suffix(origin.train)}", origin.train, kept, rates)
+
+    return write_folder(recipe, splits, output.path, write_train, {})
+
+
+def write_folder(
+    recipe: Recipe, splits: Splits, path: Path, write_train: Callable[[Path, OpenSource], bool], keys: Mapping[str, Any]
+) -> str:
+    """Write each source's splits, and a recipe with these further `keys`. `write_train` says if it wrote any rows."""
     sources = []
     for origin in splits.origins:
-        folder = output.path
-        if len(splits.origins) > 1:
-            folder = output.path / f"source-{origin.number}"
+        folder = path / f"source-{origin.number}" if len(splits.origins) > 1 else path
         folder.mkdir(exist_ok=True)
-        has_train = _write_training_rows(folder / f"train{_suffix(origin.train)}", origin.train, kept, rates)
+        has_train = write_train(folder, origin)
         # These are not filtered: a model that chose its own test would score too well on it.
         has_test = _copy_split(folder / "test", origin.test, origin.train, splits.held_out)
         if has_test:
             _copy_split(folder / "validation", origin.validation, origin.train, splits.validation)
         if has_train or has_test:
-            sources.append(_source_keys(recipe, origin, os.path.relpath(folder, output.path), has_train))
+            sources.append(_source_keys(recipe, origin, os.path.relpath(folder, path), has_train))
 
-    new_recipe = {"extends": str(recipe.path.resolve()), "datasets": sources, "dataset_test_size": 0}
-    recipe_path = output.path / "recipe.yaml"
+    overrides = {key: value for key, value in with_full_paths(dict(recipe.overrides)).items() if key not in ONE_SOURCE}
+    new_recipe = {
+        "extends": str(recipe.path.resolve()),
+        **overrides,
+        "datasets": sources,
+        "dataset_test_size": 0,
+        **keys,
+    }
+    recipe_path = path / "recipe.yaml"
     write_atomically(recipe_path, dump_document(redact_settings(new_recipe)))
-    return f"Wrote {output.path}. Train on it with --config {recipe_path}."
+    return f"Wrote {path}. Train on it with --config {recipe_path}."
 
 
 def _source_keys(recipe: Recipe, origin: OpenSource, folder: str, has_train: bool) -> dict[str, Any]:
@@ -119,13 +134,19 @@ def _copy_split(stem: Path, split: Table | None, train: Table, chosen: Problems)
 
 
 def _save(path: Path, table: Table, indices: Sequence[int], **added_columns: Sequence[Any]) -> bool:
-    """Write these rows, and return whether there are any. If there are none, an earlier file is removed."""
-    if not indices:
+    return save(
+        path, bool(indices), lambda draft: write_rows(draft, path.suffix.lower(), table, indices, added_columns)
+    )
+
+
+def save(path: Path, has_rows: bool, write: Callable[[Path], None]) -> bool:
+    """Write a file at once, and return `has_rows`. Without any, an earlier file is removed."""
+    if has_rows:
+        with replacing(path) as draft:
+            write(draft)
+    else:
         path.unlink(missing_ok=True)
-        return False
-    with replacing(path) as draft:
-        write_rows(draft, path.suffix.lower(), table, indices, added_columns)
-    return True
+    return has_rows
 
 
 def _suffix(table: Table) -> str:

@@ -21,6 +21,7 @@ CALL_OPENING = re.compile(r'<[^<> ]*(?:call|function)[^<> ]*>|<function\b|\[TOOL
 """What starts a call in a template's own format."""
 _ANSWER = re.compile(r"<answer>.*?(?:</answer>|\Z)", re.DOTALL)
 _CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|(?=<tool_call>)|\Z)", re.DOTALL)
+_FENCED_CALL = re.compile(r"(?im)^[ \t]*(?:```|~~~)+ *py")
 _CALL_FORM = '<tool_call>{"name": "NAME", "arguments": {"PARAMETER": VALUE}}</tool_call>'
 
 
@@ -89,11 +90,11 @@ def _describe(tools: Sequence[ToolSpec]) -> str:
     return "\n".join([*lines, "A reply with no call is your final answer."])
 
 
-def written_plainly(call: ToolCall, tool: ToolSpec) -> str:
-    if tool.fence:
+def written_plainly(call: ToolCall, tool: ToolSpec | None) -> str:
+    if tool and tool.fence and len(call.arguments) == 1:
         (code,) = call.arguments.values()
-        return fenced(code, tool.fence)
-    return f"<tool_call>{json.dumps(call.as_json()['function'])}</tool_call>"
+        return fenced(str(code), tool.fence)
+    return f"<tool_call>{json.dumps(call.as_json()['function'], ensure_ascii=False)}</tool_call>"
 
 
 def _call_in_tags(text: str) -> ToolCall:
@@ -120,7 +121,7 @@ def messages_with_calls(conversation: Conversation, arguments_as_text: bool) -> 
     messages = list(conversation.prompt)
     unanswered: list[str] = []
     for turn in conversation.turns:
-        message: dict[str, Any] = {"role": turn.role, "content": _before_its_calls(turn)}
+        message: dict[str, Any] = {"role": turn.role, "content": before_its_calls(turn)}
         for number, call in enumerate(turn.calls):
             call_id = call.id or f"call{len(messages) % 1000:03}{number % 100:02}"  # Mistral wants 9 characters.
             arguments = json.dumps(call.arguments) if arguments_as_text else call.arguments
@@ -133,10 +134,11 @@ def messages_with_calls(conversation: Conversation, arguments_as_text: bool) -> 
     return messages
 
 
-def _before_its_calls(turn: Turn) -> str:
+def before_its_calls(turn: Turn) -> str:
     """Calls that were read from the text would otherwise be shown twice. A malformed one stays as it was written."""
     text = _with_its_opening(turn)
     if not turn.calls or any(call.fault or call.id for call in turn.calls):
         return text
-    opening = CALL_OPENING.search(text, text.rfind("</think>") + 1)
+    response = text.rfind("</think>") + 1
+    opening = CALL_OPENING.search(text, response) or _FENCED_CALL.search(text, response)
     return text[: opening.start()].rstrip() if opening else text

@@ -71,7 +71,11 @@ def _try_rows(prober: Prober, entry: RewardEntry, references: Sequence[ProblemRe
 def _episodes_for(prober: Prober, problem: Problem) -> tuple[list[Episode], list[Episode]]:
     """Return a row's right answers, and some arbitrary completions."""
     formats = asked_formats(problem.prompt, prober.entries_for(problem), prober.recipe.settings.layout)
-    right = [answer_format.plainly(answer) for answer in prober.right_answers(problem) for answer_format in formats]
+    right = [
+        answer_format.plainly(answer)
+        for answer in prober.recipe.signal.right_answers(problem)
+        for answer_format in formats
+    ]
     arbitrary = ("", "7", "I think that the answer is 12.", formats[0].in_layout("Let me see.", "3"))
     return [prober.episode(problem, text) for text in right], [prober.episode(problem, text) for text in arbitrary]
 

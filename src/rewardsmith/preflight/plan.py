@@ -31,7 +31,7 @@ def _describe_async_plan(batches: BatchPlan, trl: Mapping[str, Any]) -> list[str
 
 
 def _describe_step(batches: BatchPlan) -> str:
-    completions = _completions_per_step(batches)
+    completions = batches.rows_per_step
     prompts = completions / batches.num_generations
     noun = "prompt" if prompts == 1 else "prompts"
     line = (
@@ -47,7 +47,7 @@ def _describe_step(batches: BatchPlan) -> str:
 def _describe_run(batches: BatchPlan, trl: Mapping[str, Any], train_prompts: int | None) -> str:
     if train_prompts:
         steps = batches.total_steps(train_prompts, trl["num_train_epochs"], trl["max_steps"])
-        prompts_per_step = _completions_per_step(batches) / batches.num_generations
+        prompts_per_step = batches.rows_per_step / batches.num_generations
         epochs = steps * prompts_per_step / batches.num_iterations / train_prompts
         return f"Run: {pluralize(steps, 'step')}, {epochs:.3g} epochs of {pluralize(train_prompts, 'prompt')}."
     if trl["max_steps"] > 0:
@@ -62,13 +62,9 @@ def _describe_tokens(batches: BatchPlan, longest_completion: int, longest_prompt
     else:
         sequence = longest_completion
         breakdown = f"{longest_completion:,} each, and their prompts"
-    per_step = _completions_per_step(batches) * sequence
+    per_step = batches.rows_per_step * sequence
     per_pass = batches.per_device * sequence
     return f"Tokens: at most {per_step:,} a step ({breakdown}), and {per_pass:,} in one device's pass."
-
-
-def _completions_per_step(batches: BatchPlan) -> int:
-    return batches.per_device * batches.processes * batches.accumulation
 
 
 def check_context(

@@ -40,7 +40,7 @@ def describe_sources(recipe: Recipe, splits: Splits, findings: Findings) -> None
                 f"({recipe.settings.max_prompt_length} tokens), held-out ones included. Raise it to keep them."
             )
     for source in splits.tables:
-        if source.index.answered:
+        if source.index.answered and recipe.settings.method == "grpo":
             findings.facts.append(
                 f"  {source.table.name}: the assistant's last message is dropped from "
                 f"{pluralize(source.index.answered, 'prompt')}."

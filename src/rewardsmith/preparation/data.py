@@ -52,7 +52,7 @@ def examine_sources(recipe: Recipe, faults: Faults) -> tuple[Recipe, list[OpenSo
 
     known_tasks = {task for source in sources for task in set(source.tasks(source.tables[0])) if task}
     for opened in sources:
-        for table in opened.tables:
+        for table in _graded_tables(recipe, opened):
             filled = _filled_columns(table, signal)
             if known_tasks:
                 filled.add("task")
@@ -63,6 +63,16 @@ def examine_sources(recipe: Recipe, faults: Faults) -> tuple[Recipe, list[OpenSo
     if faults.passed("rewards", "data"):
         _check_tasks(recipe, sources, known_tasks, faults)
     return replace(recipe, signal=signal), sources
+
+
+def _graded_tables(recipe: Recipe, source: OpenSource) -> list[Table]:
+    """Under SFT the training rows need no gold, unless some of them are held out."""
+    if recipe.settings.method == "grpo":
+        return source.tables
+    lends_rows = (not source.test and recipe.settings.dataset_test_size) or (
+        recipe.model.validates and not source.validation
+    )
+    return [table for table in source.tables if recipe.signal.entries and (table is not source.train or lends_rows)]
 
 
 def _prompt_additions(signal: Signal) -> list[PromptAddition]:
@@ -138,7 +148,7 @@ def _check_tasks(recipe: Recipe, sources: Sequence[OpenSource], known: set[str],
             message = f"{signal.where}{entry.name}.tasks: no row has the task {task!r}. {suggest(task, known)}"
             faults.add(message, "rewards")
     for source in sources:
-        for table in source.tables:
+        for table in _graded_tables(recipe, source):
             unrewarded = [task for task in dict.fromkeys(source.tasks(table)) if not signal.applies_to(task)]
             if unrewarded:
                 faults.add(

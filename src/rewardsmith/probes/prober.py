@@ -39,16 +39,6 @@ class Prober:
             return entries
         return [entry for entry in entries if not entry.passes_on_pay]
 
-    def right_answers(self, problem: Problem) -> list[str]:
-        """Return the row's right answers, from a built-in correctness reward if there is one."""
-        entries = self.entries_for(problem)
-        entries.sort(key=lambda entry: (entry.role == "shaping", not entry.traits.is_built_in))
-        for entry in entries:
-            answers = entry.reward.right_answers(problem.row)
-            if answers:
-                return answers
-        return []
-
     def tools_for(self, problem: Problem) -> list[ToolSpec]:
         return tools_of(self.recipe.rules.setup_of(problem))
 

@@ -1,7 +1,9 @@
 """TRL's batch arithmetic, redone here so that an error can show the sum and values that work."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
 from rewardsmith.errors import InputError
 
@@ -19,6 +21,17 @@ class BatchPlan:
     steps_per_generation: int | None = None
     generation_batch_size: int | None = None
     num_iterations: int = 1
+
+    @classmethod
+    def of(cls, keys: Mapping[str, Any], processes: int) -> Self:
+        """`keys` holds every TRL key."""
+        names = ("num_generations", "steps_per_generation", "generation_batch_size", "num_iterations")
+        per_device, accumulation = keys["per_device_train_batch_size"], keys["gradient_accumulation_steps"]
+        return cls(per_device, processes, accumulation, **{name: keys[name] for name in names})
+
+    @property
+    def rows_per_step(self) -> int:
+        return self._completions_per_pass * self.accumulation
 
     @property
     def completions(self) -> int:

@@ -17,6 +17,8 @@ from rewardsmith.recipe.yaml_parser import parse_yaml
 
 ONE_SOURCE = ("dataset_name", "dataset_config", "dataset_test_name")
 """The keys that name a single data source. `datasets` is the other way to name the data."""
+_FOLDER_KEYS = ("model_name_or_path", "databases")
+_PATH = re.compile(r"[\w ./:-]{1,200}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -26,23 +28,41 @@ class Document:
     values: dict[str, Any]
     files: list[set[str]]
     """The keys that each file of the `extends` chain sets, starting with its base."""
-    overridden: set[str]
-    """The keys that the command line sets."""
+    overrides: dict[str, Any]
+    """What the command line sets, as a recipe that extends this one would."""
 
     def rank(self, key: str) -> int:
         """Return how late a key was last set: 0 by the base file, highest on the command line, and -1 if never."""
-        layers = [*self.files, self.overridden]
+        layers = [*self.files, set(self.overrides)]
         return max((number for number, keys in enumerate(layers) if key in keys), default=-1)
 
 
 def read_document(path: Path, overrides: Sequence[str] = ()) -> Document:
     chain = _read_chain(path, children=())
     values = reduce(_merge_recipes, chain)
-    overridden = set()
+    changes: dict[str, Any] = {}
     for key, value in parse_overrides(overrides):
-        values = _apply_override(values, key, value)
-        overridden.add(key.partition(".")[0])
-    return Document(values, [set(file) for file in chain], overridden)
+        change = _as_a_change(values, key, value)
+        values = _merge_recipes(values, change)
+        changes = merge_mappings(changes, change)
+    return Document(values, [set(file) for file in chain], changes)
+
+
+def with_full_paths(value: Any, key: str = "") -> Any:
+    """Write out each path among the overrides, so that they hold in another working folder too."""
+    if isinstance(value, dict):
+        return {name: with_full_paths(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [with_full_paths(item, key) for item in value]
+    if (
+        not isinstance(value, str)
+        or not _PATH.fullmatch(value)
+        or not (key in _FOLDER_KEYS or re.search(r"\w[./]\w", value))
+    ):
+        return value
+    file, colon, name = value.partition(":")
+    located = locate(file, value)
+    return value if located == file else f"{located}{colon}{name}"
 
 
 def _read_chain(path: Path, children: tuple[Path, ...]) -> list[dict[str, Any]]:
@@ -67,7 +87,7 @@ def _read_chain(path: Path, children: tuple[Path, ...]) -> list[dict[str, Any]]:
     return [*_read_chain(Path(locate(parent)), (*children, path)), values]
 
 
-def _apply_override(values: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
+def _as_a_change(values: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
     if key == "extends":
         raise InputError("--extends cannot be overridden. Name that recipe with --config, or edit `extends:`.")
     if key.count(".") >= limits.RECIPE_NESTING:
@@ -75,7 +95,7 @@ def _apply_override(values: dict[str, Any], key: str, value: Any) -> dict[str, A
     if value is None and re.fullmatch(r"rewards\.[^.]+", key):
         value = False  # In a file, a name with no value takes the defaults. Here null can only mean "remove".
     change = _nested_change(values, key.split("."), value, key)
-    return _merge_recipes(values, _expand_weights(change, "--"))
+    return _expand_weights(change, "--")
 
 
 def _nested_change(current: Any, steps: Sequence[str], value: Any, key: str) -> Any:
@@ -149,5 +169,11 @@ def dump_document(document: dict[str, Any]) -> str:
         ambiguous = not isinstance(typed(Scalar(text)), str)
         return dumper.represent_scalar("tag:yaml.org,2002:str", text, style="'" if ambiguous else None)
 
+    def represent_as_written(dumper: Dumper, scalar: Scalar) -> yaml.Node:
+        if scalar.quoted or isinstance(typed(scalar), str):
+            return represent_text(dumper, str(scalar))
+        return dumper.represent_scalar(dumper.resolve(yaml.ScalarNode, scalar, (True, False)), str(scalar))  # type: ignore[no-untyped-call]
+
     Dumper.add_representer(str, represent_text)
+    Dumper.add_representer(Scalar, represent_as_written)
     return yaml.dump(document, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=120)

@@ -4,15 +4,16 @@ import difflib
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from rewardsmith.environments.options import Rules, Setup
-from rewardsmith.errors import Faults, suggest
+from rewardsmith.errors import Faults, InputError, suggest
+from rewardsmith.generation.adapters import with_a_tokenizer
 from rewardsmith.generation.policy import TRL_MAX_COMPLETION_LENGTH, stop_strings_in
-from rewardsmith.generation.tokenizer import ChatTokenizer
+from rewardsmith.generation.tokenizer import ChatTokenizer, load_tokenizer
 from rewardsmith.recipe import open_r1
 from rewardsmith.recipe.defaults import OUR_DEFAULTS, trl_defaults
 from rewardsmith.recipe.document import read_document
@@ -28,6 +29,7 @@ from rewardsmith.rewards.signal import Signal, parse_signal
 log = logging.getLogger(__name__)
 
 OUR_KEYS = (*Settings.model_fields, "rewards", "extends", *open_r1.KEYS)
+_NO_REWARDS = "no rewards are named. Add some, such as `rewards: {accuracy: 1.0}`."
 _SCORING_KEYS = (
     "rewards", "reward_funcs", "reward_weights", "extends", "layout", "dataset_columns", "model_name_or_path",
     "model_revision", "trust_remote_code", "max_completion_length", "chat_template_kwargs", "tools", "environment",
@@ -52,6 +54,8 @@ class Recipe:
     """It goes on with a run that began under that release, and must find the same rows with the same types."""
     run_folder: Path | None = None
     """The run that it trains or replays."""
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """What the command line has set."""
 
     @property
     def scaling(self) -> Scaling:
@@ -77,6 +81,11 @@ class Recipe:
     @property
     def stop_strings(self) -> tuple[str, ...]:
         return stop_strings_in(self.model.generation_kwargs)
+
+    def load_tokenizer(self, model: str, **options: Any) -> Any:
+        """Load the transformers tokenizer of a model or an adapter, with the recipe's revision and template."""
+        source, revision = with_a_tokenizer(model, self.model.model_revision)
+        return load_tokenizer(source, **self.tokenizer_options | {"revision": revision} | options)
 
     def chat_tokenizer(self, tokenizer: Any) -> ChatTokenizer:
         """Wrap a transformers tokenizer, with the recipe's options for its template and its stop strings."""
@@ -111,13 +120,19 @@ class Recipe:
         return Context(self.max_completion_length, state, concurrent=self.settings.savings, run_folder=self.run_folder)
 
 
-def load_recipe(path: str | os.PathLike[str], overrides: Sequence[str] = (), quiet: bool = False) -> Recipe:
+def load_recipe(
+    path: str | os.PathLike[str], overrides: Sequence[str] = (), quiet: bool = False, to_train: bool = False
+) -> Recipe:
     """Load a recipe, with overrides such as `["--seed", "1"]`.
 
     `quiet` omits the notes on how Open R1's keys were translated. A launcher sets it, since its trainer logs them.
+    Only a recipe that is loaded `to_train` may do without rewards, under `method: sft`.
     """
     with Faults() as faults:
-        return parse_recipe(Path(path), overrides, faults, quiet)
+        recipe = parse_recipe(Path(path), overrides, faults, quiet)
+    if not (recipe.signal.entries or to_train):
+        raise InputError(f"{path}: {_NO_REWARDS}")
+    return recipe
 
 
 def load_stored_recipe(path: Path) -> Recipe:
@@ -160,7 +175,7 @@ def parse_recipe(
         for level, note in translation.notes:
             log.log(level, "%s: %s", path.name, note)
     defaults = trl_defaults(settings.trainer == "async") if translation.is_open_r1 else OUR_DEFAULTS
-    return Recipe(path, settings, signal, model, trl, translation.environment, defaults)
+    return Recipe(path, settings, signal, model, trl, translation.environment, defaults, overrides=written.overrides)
 
 
 def _check_no_secret_is_missing(values: Mapping[str, Any], where: str, faults: Faults) -> None:
@@ -190,8 +205,8 @@ def _enabled_rewards(values: Mapping[str, Any], where: str, faults: Faults) -> d
         # As in TRL, what it pays counts unasked. Switched off, it is still logged.
         entries["environment"] = {"weight": 0, "role": "shaping"} if "environment" in entries else {}
     enabled = {name: options for name, options in entries.items() if options is not False}
-    if not enabled and faults.passed("rewards"):
-        faults.add(f"{where}no rewards are named. Add some, such as `rewards: {{accuracy: 1.0}}`.", "rewards")
+    if not enabled and faults.passed("rewards") and values.get("method") != "sft":
+        faults.add(f"{where}{_NO_REWARDS}", "rewards")
     return enabled
 
 

@@ -18,6 +18,7 @@ from rewardsmith.recipe.open_r1_tables import (
     REWARD_OPTIONS,
     REWARDS,
     RUNS_PROGRAMS,
+    SFT_KEYS,
 )
 
 
@@ -96,10 +97,18 @@ def translate(document: Document, where: str) -> Translation:
     translation = Translation({key: value for key, value in document.values.items() if key not in foreign})
 
     unread_options = set(REWARD_OPTIONS)
-    if _is_open_r1(document, given, where):
+    if _is_for_sft(document, given):
+        translation.is_open_r1 = "method" not in document.values
+        if translation.is_open_r1:
+            translation.values["method"] = "sft"
+            translation.tell(
+                "it has keys of SFT, and no rewards -> method: sft. Only the assistant's tokens carry loss."
+            )
+    elif _is_open_r1(document, given, where):
         translation.is_open_r1 = True
         _translate_rewards(translation, keys, where)
-        _restore_defaults(translation)
+        if document.values.get("method") != "sft":
+            _restore_defaults(translation)
         for name in keys.reward_funcs:
             unread_options.difference_update(REWARDS[name].options)
     if keys.dataset_mixture:
@@ -115,6 +124,16 @@ def translate(document: Document, where: str) -> Translation:
             translation.environment[key.upper()] = getattr(keys, key)
             translation.tell(f"{key} -> the variable {key.upper()}.")
     return translation
+
+
+def _is_for_sft(document: Document, given: dict[str, Any]) -> bool:
+    """Open R1 tells its methods apart by the script, so only the keys can show it."""
+    values = document.values
+    if "reward_funcs" in given:
+        return False
+    if "method" in values:
+        return bool(values["method"] == "sft")
+    return "rewards" not in values and not SFT_KEYS.isdisjoint(values)
 
 
 def _is_open_r1(document: Document, given: dict[str, Any], where: str) -> bool:

@@ -55,6 +55,8 @@ REWARDS = {
 REWARD_OPTIONS = {key for reward in REWARDS.values() for key in reward.options}
 RUNS_PROGRAMS = ("code_execution", "ioi", "codeforces")
 
+SFT_KEYS = {"max_length", "max_seq_length", "packing", "dataset_num_proc", "eos_token"}
+
 RENAMED = {
     "torch_dtype": "dtype",
     "warmup_ratio": "warmup_steps",
@@ -62,6 +64,8 @@ RENAMED = {
     "vllm_guided_decoding_regex": "vllm_structured_outputs_regex",
     "evaluation_strategy": "eval_strategy",
     "no_cuda": "use_cpu",
+    "max_seq_length": "max_length",
+    "use_liger": "use_liger_kernel",
 }
 """The installed TRL's name for each key that has been renamed."""
 

@@ -13,6 +13,7 @@ from rewardsmith.gym.tasks import SOURCE_NAME as GYM
 from rewardsmith.options import Location, Options, locate
 from rewardsmith.user_code.loading import Reference
 
+TrainerKind = Literal["sync", "async", "sft"]
 Share = Annotated[float, Field(gt=0, le=1)]
 USUAL_EVAL_PROMPTS = 500
 USUAL_TOOL_TOKENS = 4096
@@ -130,6 +131,8 @@ class Decontamination(Options):
 class Settings(Options):
     """The top-level keys of a recipe that are ours, apart from `rewards` and `extends`."""
 
+    method: Literal["grpo", "sft"] = "grpo"
+    """`sft` fine-tunes on the rows' `messages`. Any rewards then only measure the held-out prompts."""
     dataset_name: Location | None = None
     """A Hub id, a file, or a folder that holds train.* and perhaps test.*."""
     dataset_config: str | None = None
@@ -220,6 +223,10 @@ class Settings(Options):
     def renames(self) -> dict[str, str]:
         """The names for the columns of a table that is no source, such as a file of completions."""
         return _renames(self.dataset_columns, self.dataset_choices_column)
+
+    @property
+    def trainer_kind(self) -> TrainerKind:
+        return "sft" if self.method == "sft" else self.trainer
 
     @property
     def most_prompts_in_training(self) -> int:

@@ -36,7 +36,11 @@ _TIME = Topic("Where the time went", "Seconds in a step.", stacks=True)
 _TURNS = Topic("Turns and calls", "In an episode, on average.")
 _FAILED_CALLS = Topic("Failed calls", "Calls that were malformed, raised an error or timed out.", is_share=True)
 _ENDINGS = Topic("Why episodes stopped", "A failed episode is ours, and is ungraded.", is_share=True, stacks=True)
+_LOSS = Topic("Loss", "The mean over the assistant's tokens.")
+_TOKEN_ACCURACY = Topic("Token accuracy", "The assistant's tokens that the model finds likeliest.", is_share=True)
 _TOPICS = (
+    _LOSS,
+    _TOKEN_ACCURACY,
     _ACCURACY,
     _TOTAL,
     _SCORES,
@@ -54,9 +58,9 @@ _TOPICS = (
 
 def build_charts(runs: Sequence[Run]) -> list[dict[str, Any]]:
     """Return the charts in the order in which the page shows them."""
-    if len(runs) == 1:
-        return _charts_of_one_run(runs[0])
-    return _charts_comparing(runs)
+    charts = _charts_of_one_run(runs[0]) if len(runs) == 1 else _charts_comparing(runs)
+    forks = [run.info["parent"]["step"] for run in runs if "parent" in run.info]
+    return [chart | {"forks": forks} for chart in charts]
 
 
 def _charts_of_one_run(run: Run) -> list[dict[str, Any]]:
@@ -110,7 +114,7 @@ def _series(run: Run) -> dict[tuple[Topic, str], dict[int, float]]:
     """Return the value at each step, for each topic and series name. A topic's only series has an empty name."""
     series: dict[tuple[Topic, str], dict[int, float]] = defaultdict(dict)
     for log in ("metrics.jsonl", "eval_metrics.jsonl"):
-        for record in run.folder.read_log(log):
+        for record in run.folder.read_log(log) if run.folder else ():
             for topic, name, value in _points(record, list(run.recipe["rewards"])):
                 if value is not None:
                     series[topic, name][record["step"]] = value
@@ -119,6 +123,10 @@ def _series(run: Run) -> dict[tuple[Topic, str], dict[int, float]]:
 
 def _points(record: Mapping[str, Any], rewards: Sequence[str]) -> Iterator[tuple[Topic, str, float | None]]:
     """Yield the topic, the series name and the value of all that a line of a log may hold."""
+    if "mean_token_accuracy" in record:  # GRPO's loss says nothing about how a run goes.
+        yield _LOSS, "training", record.get("loss")
+        yield _TOKEN_ACCURACY, "", record["mean_token_accuracy"]
+    yield _LOSS, "validation", record.get("eval_loss")
     yield _ACCURACY, "training", record.get("accuracy")
     yield _ACCURACY, "validation", record.get("eval_accuracy")
     yield _TOTAL, "training", record.get("reward")

@@ -31,13 +31,18 @@ _ROLLOUT_BYTES = 11_000_000
 """With the plotting library and the curves, the page then stays under 20 MB."""
 
 
-def write_report(folders: Sequence[RunFolder], output: Path) -> list[str]:
-    """Write the page, and return for each run a note on which of its rollouts the page holds."""
-    by_path = {folder.path.resolve(): folder for folder in folders}  # A run that is named twice counts once.
-    if len(by_path) > MOST_RUNS:
-        raise InputError(f"{len(by_path)} runs are named, and a report can tell {MOST_RUNS} apart. Name fewer.")
-    names = _short_names(list(by_path))
-    runs = [Run.read(name, folder) for name, folder in zip(names, by_path.values(), strict=True)]
+def write_report(paths: Sequence[Path], output: Path) -> list[str]:
+    """Write the page, and return for each run a note on which of its rollouts the page holds.
+
+    Each path is a run folder, or a file from `eval --rollouts`.
+    """
+    named = {path.resolve(): path for path in paths}  # A run that is named twice counts once.
+    files = [path for path in named.values() if path.suffix.lower() == ".jsonl" and not path.is_dir()]
+    folders = _with_their_parents({key: RunFolder(path) for key, path in named.items() if path not in files})
+    runs = [Run.read(name, folder) for name, folder in zip(_short_names(list(folders)), folders.values(), strict=True)]
+    runs += [run for file in files for run in Run.of_completions(file)]
+    if len(runs) > MOST_RUNS:
+        raise InputError(f"{len(runs)} runs are named, and a report can tell {MOST_RUNS} apart. Name fewer.")
     selections = [select_groups(run, _ROLLOUT_BYTES // len(runs)) for run in runs]
     page = _render(runs, selections)
     with writing_to(output), replacing(output) as draft:
@@ -48,11 +53,24 @@ def write_report(folders: Sequence[RunFolder], output: Path) -> list[str]:
 def leave_report(folder: RunFolder) -> None:
     """Write the report at the end of training. A failure is only a warning, since the run must not depend on it."""
     try:
-        write_report([folder], folder.report)
+        write_report([folder.path], folder.report)
     except ReportedError as error:
         log.warning("warning: the run is saved, but `rewardsmith report` must make its report. %s", error)
     else:
         log.info("The run's report is %s.", folder.report)
+
+
+def _with_their_parents(folders: Mapping[Path, RunFolder]) -> dict[Path, RunFolder]:
+    """A fork's curves begin where it left its parent, so that is drawn too, if it is still there."""
+    found = dict(folders)
+    pending = list(folders.values())
+    while pending and len(found) < MOST_RUNS:
+        parent = pending.pop(0).require_info().get("parent")
+        path = Path(parent["run"]) if parent else None
+        if path and path not in found and (path / "run.json").is_file():
+            found[path] = RunFolder(path)
+            pending.append(found[path])
+    return found
 
 
 def _render(runs: Sequence[Run], selections: Sequence[Selection]) -> str:
@@ -75,7 +93,7 @@ def _render(runs: Sequence[Run], selections: Sequence[Selection]) -> str:
 
 def _short_names(paths: Sequence[Path]) -> list[str]:
     """Return as much of each path as tells it from the others."""
-    shared = os.path.commonpath([path.parent for path in paths])
+    shared = os.path.commonpath([path.parent for path in paths] or [Path()])
     return [str(path.relative_to(shared)) for path in paths]
 
 
@@ -85,7 +103,7 @@ def _differences(runs: Sequence[Run]) -> dict[str, list[str]]:
     for run in runs:
         settings = dict(flatten(run.recipe))
         settings.pop("output_dir", None)
-        settings["(contents of the data)"] = run.info["data_digest"][:8]
+        settings["(contents of the data)"] = run.info.get("data_digest", "")[:8]
         settings_by_run.append(settings)
 
     differences = {}

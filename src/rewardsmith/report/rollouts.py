@@ -73,18 +73,17 @@ def select_groups(run: Run, budget: int) -> Selection:
     group_count = 0
     rollout_count = 0
     correctness_pay = cache(partial(_correctness_pay, run))
-    for file in run.folder.rollout_files():
-        for group in run.folder.read_groups(file, run.recipe["layout"]):
-            group_count += 1
-            rollout_count += len(group)
-            pay = correctness_pay(group[0].step, group[0].episode.problem.task)
-            high_but_wrong = _high_but_wrong(group, pay)
-            key = chance.random()
-            as_json = partial(_as_json, group, high_but_wrong, budget)
-            uniform.offer(key, group_count, as_json)
-            for kind in _rare_kinds_of(group, high_but_wrong):
-                rare_counts[kind] += 1
-                rare[kind].offer(key, group_count, as_json)
+    for group in run.groups():
+        group_count += 1
+        rollout_count += len(group)
+        pay = correctness_pay(group[0].step, group[0].episode.problem.task)
+        high_but_wrong = _high_but_wrong(group, pay)
+        key = chance.random()
+        as_json = partial(_as_json, group, high_but_wrong, budget)
+        uniform.offer(key, group_count, as_json)
+        for kind in _rare_kinds_of(group, high_but_wrong):
+            rare_counts[kind] += 1
+            rare[kind].offer(key, group_count, as_json)
 
     whole_run = f"{group_count:,} groups ({rollout_count:,} rollouts)"
     if len(uniform.groups) == group_count:
@@ -205,7 +204,8 @@ def _as_json(group: Group, high_but_wrong: Sequence[bool], budget: int) -> str:
         "group": first.group,
         "row_id": problem.id,
         "task": problem.task,
-        "discarded": first.advantage is None,
+        "gold": first.gold and shortened(first.gold),
+        "discarded": first.advantage is None and first.step > 0,
         "prompt": [[message["role"], shortened(message_text(message))] for message in messages],
         "completions": completions,
     }

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Self
 
-from rewardsmith.episodes import Episode
+from rewardsmith.episodes import Episode, Problem
 from rewardsmith.errors import Faults, InputError, suggest
 from rewardsmith.rewards.base import NOT_APPLICABLE, Cells, Grade
 from rewardsmith.rewards.concurrency import Regroup, grade_concurrently
@@ -148,6 +148,12 @@ class Signal:
         is_undecided = not passed or any(self.entries[name].role == "correctness" for name in ungraded)
         correct = None if is_undecided else all(passed)
         return Score(total, parts, why, tuple(ungraded), correct, verdicts, tuple(failed), extras)
+
+    def right_answers(self, problem: Problem) -> list[str]:
+        """Return the row's right answers, from a built-in correctness reward if there is one."""
+        entries = [entry for entry in self.entries.values() if entry.applies_to(problem.task)]
+        entries.sort(key=lambda entry: (entry.role == "shaping", not entry.traits.is_built_in))
+        return next(filter(None, (entry.reward.right_answers(problem.row) for entry in entries)), [])
 
     def applies_to(self, task: object) -> bool:
         return any(entry.applies_to(task) for entry in self.entries.values())

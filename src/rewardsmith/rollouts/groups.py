@@ -25,6 +25,8 @@ from rewardsmith.rollouts.open_episode import closing_objects
 from rewardsmith.rollouts.ranks import Ranks
 from rewardsmith.rollouts.records import Group, Rollout
 
+_LONGEST_GOLD = 1000
+
 
 class StoredProblem(Protocol):
     def load(self) -> Problem:
@@ -103,11 +105,21 @@ def grade(
     """Score episodes whose `group` is a number."""
     with context.timing("grading"), ranks.grading(), closing_objects(episodes):
         scores = signal.score(episodes, context, regroup)
+    problems = {episode.group: episode.problem for episode in episodes}
+    golds = {group: _gold_of(problem, signal) for group, problem in problems.items()}
     rollouts = []
     for episode, score in zip(episodes, scores, strict=True):
         assert isinstance(episode.group, int)
-        rollouts.append(Rollout(episode.without_object(), score, group=episode.group))
+        rollouts.append(Rollout(episode.without_object(), score, episode.group, gold=golds[episode.group]))
     return rollouts
+
+
+def _gold_of(problem: Problem, signal: Signal) -> str | None:
+    """A reference program may be long, and every rollout's line repeats it."""
+    answers = signal.right_answers(problem)
+    if not answers:
+        return None
+    return answers[0] if len(answers[0]) <= _LONGEST_GOLD else f"{answers[0][:_LONGEST_GOLD]} [...]"
 
 
 def in_order(batches: Iterable[list[Group]]) -> list[Group]:

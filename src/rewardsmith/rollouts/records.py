@@ -19,6 +19,8 @@ class Rollout:
     """The optimizer step that it was generated for, from 1. It is 0 outside training."""
     advantage: float | None = None
     """None if it was not trained on."""
+    gold: str | None = None
+    """A right answer, for a reader. Grading does not use it."""
 
     def as_record(self, with_token_ids: bool) -> dict[str, Any]:
         episode, problem = self.episode, self.episode.problem
@@ -28,10 +30,11 @@ class Rollout:
             "row_id": problem.id,
             "task": problem.task,
             "prompt": problem.prompt,
+            "gold": self.gold,
             "completion": episode.completion.text,
             "finished": episode.last_turn.finished,
             "status": episode.status,
-            "tokens": episode.tokens,
+            "tokens": len(episode.token_ids or ()),
         }
         if episode.stopped:
             record["turns"] = [turn.message for turn in episode.turns]
@@ -67,7 +70,7 @@ class Rollout:
         if "paid" in record:
             episode = replace(episode, payment=Payment(record["paid"], f"the environment paid {record['paid']}"))
         advantage = None if record.get("discarded") else record["advantage"]
-        return cls(episode, Score.from_record(record), record["group"], record["step"], advantage)
+        return cls(episode, Score.from_record(record), record["group"], record["step"], advantage, record.get("gold"))
 
 
 Group = list[Rollout]

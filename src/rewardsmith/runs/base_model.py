@@ -10,14 +10,18 @@ from typing import Any
 
 import xxhash
 
-_WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+_WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin", "adapter_model.*")
 
 
 def identify_base(settings: Mapping[str, Any]) -> dict[str, str]:
-    """Return a local model's `digest`, or a Hub model's `commit`, or nothing if no checkpoint depends on it."""
+    """Identify the model that a run starts from. Return nothing if no checkpoint depends on it."""
     if not (settings["use_peft"] or settings["beta"]):
         return {}
-    model = settings["model_name_or_path"]
+    return identify(settings["model_name_or_path"], settings["model_revision"])
+
+
+def identify(model: str, revision: str | None) -> dict[str, str]:
+    """Return a local model's `digest`, or a Hub model's `commit`."""
     if Path(model).is_dir():
         files = sorted(file for pattern in _WEIGHT_FILES for file in Path(model).glob(pattern))
         digests = [_digest(file, file.stat().st_ctime_ns) for file in files]
@@ -26,10 +30,11 @@ def identify_base(settings: Mapping[str, Any]) -> dict[str, str]:
     from huggingface_hub import try_to_load_from_cache
 
     # The checks have just fetched the config, so it lies in the folder of the commit that will be loaded.
-    config = try_to_load_from_cache(model, "config.json", revision=settings["model_revision"])
-    if not isinstance(config, str):
-        return {}
-    return {"commit": Path(config).parent.name}
+    for name in ("config.json", "adapter_config.json"):
+        config = try_to_load_from_cache(model, name, revision=revision)
+        if isinstance(config, str):
+            return {"commit": Path(config).parent.name}
+    return {}
 
 
 def describe_replacement(old: Mapping[str, str], new: Mapping[str, str], model: str) -> str | None:

@@ -55,6 +55,13 @@ def was_sealed(checkpoint: Path) -> bool:
     return (checkpoint / _MANIFEST).exists()
 
 
+def engine_of(checkpoint: Path) -> str | None:
+    """Return the sharding engine that saved the checkpoint, under accelerate's name for it."""
+    if any(checkpoint.glob("global_step*")):
+        return "DEEPSPEED"
+    return "FSDP" if any(checkpoint.glob("pytorch_model_fsdp*")) else None
+
+
 def planned_steps(checkpoint: Path) -> int:
     """Return the length of the schedule that the checkpoint was trained under."""
     return int(json.loads((checkpoint / "trainer_state.json").read_bytes())["max_steps"])

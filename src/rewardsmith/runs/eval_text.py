@@ -83,6 +83,10 @@ def describe_best(best: Mapping[str, Any]) -> str:
 def _before_and_after(evaluation: Mapping[str, Any]) -> list[str]:
     after = evaluation["after"]
     name = next(iter(after["figures"]))  # The main metric comes first.
+    if name == "loss":
+        moments = [moment for moment in ("before", "after") if moment in evaluation]
+        losses = [f"  {moment:<6} {shown(name, evaluation[moment]['figures'][name]['mean'])}" for moment in moments]
+        return [f"Held-out loss on {prompts_in(after)} (the recipe has no rewards):", *losses]
     title = "accuracy" if name == "accuracy" else "mean reward (the recipe has no correctness reward)"
     lines = [f"Held-out {title} on {prompts_in(after)}, {after['samples_per_prompt']} samples each:"]
     for moment in ("before", "after"):

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import logging
 import math
 import os
 import re
@@ -14,10 +15,13 @@ from typing import Any
 
 from rewardsmith.answers.completion import Layout
 from rewardsmith.errors import InputError, read_text
+from rewardsmith.options import locate
 from rewardsmith.recipe.load import Recipe, load_stored_recipe
 from rewardsmith.rollouts.records import Group, Rollout
 from rewardsmith.runs.checkpoints import newest_complete
 from rewardsmith.runs.files import append_records, read_records, write_atomically, write_records
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _LOGS = (
@@ -201,8 +205,9 @@ class RunFolder:
         return sorted(files, key=_step_of)
 
     def last_step(self) -> int:
-        """Return the last step that has rollouts, or 0."""
-        return max(map(_step_of, self.rollout_files()), default=0)
+        """Return the last step that has rollouts or, as under SFT, metrics. It is 0 if there is none."""
+        steps = [*map(_step_of, self.rollout_files())] or [record["step"] for record in self.read_log("metrics.jsonl")]
+        return max(steps, default=0)
 
     def read_groups(self, file: Path, layout: Layout) -> Iterator[Group]:
         rollouts = (Rollout.from_record(record, layout) for record in read_records(file))
@@ -244,6 +249,16 @@ class RunFolder:
             for file in self.path.glob(pattern):
                 return file
         return None
+
+
+def newest_weights_of(model: str) -> str:
+    """Return a model's name as it is, unless it names a run that is not finished."""
+    folder = Path(locate(model))
+    newest = RunFolder(folder).newest_weights()
+    if newest == folder:
+        return model
+    log.warning("%s is not finished, so its newest checkpoint, %s, is used.", model, newest.name)
+    return str(newest)
 
 
 def _step_of(rollout_file: Path) -> int:

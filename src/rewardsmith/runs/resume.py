@@ -11,10 +11,19 @@ from typing import Any
 from rewardsmith.errors import InputError
 from rewardsmith.recipe.schema import USUAL_EVAL_PROMPTS
 from rewardsmith.runs.base_model import describe_replacement, identify_base
-from rewardsmith.runs.checkpoints import discard, list_checkpoints, newest_complete, planned_steps, step_of, was_sealed
+from rewardsmith.runs.checkpoints import (
+    discard,
+    engine_of,
+    list_checkpoints,
+    newest_complete,
+    planned_steps,
+    step_of,
+    was_sealed,
+)
 from rewardsmith.runs.code import edited_files
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.settings_diff import differences
+from rewardsmith.runs.step_sizes import MICRO_BATCH_KEYS, have_equal_steps, rows_per_step
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +34,7 @@ _HARMLESS = re.compile(
     r"|num_generations_eval"
     r"|guards|savings|output_dir|report_to|run_name|project|push_to_hub|disable_tqdm|num_completions_to_print"
     r"|vllm_group_port|vllm_gpu_memory_utilization|vllm_enable_sleep_mode|torch_empty_cache_steps|skip_memory_metrics"
+    r"|resume_from_checkpoint"  # `_refuse_another_checkpoint` checks it.
     r"|max_steps|num_train_epochs"  # These two are compared as the number of steps that they come to.
     r"|rewards\.[^.]+\.(?:device|workers|endpoint|api_key_env|concurrency|requests_per_minute)"
 )
@@ -32,7 +42,7 @@ _HARMLESS = re.compile(
 _CHOOSING_ROWS = re.compile(
     r"(?:dataset_|datasets\.\d+\.)(?:test_)?name|dataset_validation_size|eval_(?:strategy|on_start)"
 )
-_START_ANEW = "To train on from its weights, name it as model_name_or_path (LoRA merged in) with a new output_dir."
+_START_ANEW = "To train on from its weights, name it as model_name_or_path, with a new output_dir."
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,9 @@ class Plan:
     digest_as_stored: str | None = None
     """The data's digest over the columns that the folder's run read, if the rewards now read others too."""
 
+    def has_the_data_of(self, info: Mapping[str, Any]) -> bool:
+        return info["data_digest"] in (self.data_digest, self.digest_as_stored)
+
 
 @dataclass(frozen=True)
 class Start:
@@ -58,6 +71,8 @@ class Start:
 
     checkpoint: Path | None = None
     already_finished: bool = False
+    parent: Mapping[str, Any] | None = None
+    """Set if the checkpoint is another run's: that `run`, the `step`, and the `changes` that this launch makes."""
 
     @property
     def step(self) -> int:
@@ -90,7 +105,8 @@ def decide_start(folder: RunFolder, plan: Plan, load_settings: Callable[[], dict
     if newest and not info["finished"]:
         # A launch that asked for more steps, and saved none of them, binds the run to nothing.
         steps = planned_steps(newest)
-    _refuse_changes(folder, info | {"steps": steps}, stored, plan)
+    _refuse_changes(folder, info | {"steps": steps}, stored, plan, newest)
+    _refuse_another_checkpoint(plan.settings["resume_from_checkpoint"], folder, info, newest)
 
     if info["finished"] and plan.steps == steps:
         return Start(already_finished=True)
@@ -111,7 +127,7 @@ def decide_start(folder: RunFolder, plan: Plan, load_settings: Callable[[], dict
 def clear_past(start: Start, folder: RunFolder) -> None:
     """Remove the checkpoints and logs of the steps after the starting point, which will be trained again."""
     if not holds_training(folder):
-        if folder.rollout_files():
+        if folder.last_step():
             archive = folder.archive_attempt()
             log.warning(
                 "The run in %s has no checkpoint, so it starts over. Its logs are now in %s.", folder.path, archive
@@ -119,10 +135,12 @@ def clear_past(start: Start, folder: RunFolder) -> None:
         (folder.path / "eval.json").unlink(missing_ok=True)
         shutil.rmtree(folder.code, ignore_errors=True)
     for checkpoint in list_checkpoints(folder.path):
-        if step_of(checkpoint) > start.step:
+        if step_of(checkpoint) > start.step or start.parent:
             log.warning("Clearing away %s, which is incomplete.", checkpoint)
             discard(checkpoint)
-    if start.checkpoint:
+    if start.parent:
+        log.info("Forking from %s. Changed: %s.", start.checkpoint, "; ".join(start.parent["changes"]) or "nothing")
+    elif start.checkpoint:
         log.info("Resuming from %s.", start.checkpoint)
     last_step = folder.last_step()
     if last_step > start.step:
@@ -140,9 +158,26 @@ def keep_code(folder: RunFolder, plan: Plan, start: Start) -> None:
     folder.write_code(plan.code)
 
 
-def _refuse_changes(folder: RunFolder, info: Mapping[str, Any], stored: Mapping[str, Any], plan: Plan) -> None:
+def _refuse_another_checkpoint(
+    named: str | None, folder: RunFolder, info: Mapping[str, Any], newest: Path | None
+) -> None:
+    """A run goes on only from its newest checkpoint. A fork's command still names the one that it began with."""
+    expected = [folder.path, newest]
+    if "parent" in info:
+        parent = Path(info["parent"]["run"])
+        expected += [parent, parent / f"checkpoint-{info['parent']['step']}"]
+    if named and Path(named).expanduser().resolve() not in (path.resolve() for path in expected if path):
+        raise InputError(
+            f"resume_from_checkpoint: {folder.path} holds a run that goes on from its own newest checkpoint. To fork "
+            f"from {named}, choose a new output_dir."
+        )
+
+
+def _refuse_changes(
+    folder: RunFolder, info: Mapping[str, Any], stored: Mapping[str, Any], plan: Plan, newest: Path | None
+) -> None:
     """Raise an error that lists each way in which the plan would train differently from the folder's run."""
-    changes = _training_changes(info, stored, plan)
+    changes = _training_changes(info, stored, plan, newest)
     # A run that its rewards have stopped is waiting for an edit.
     may_be_edited = plan.allows_edits or info.get("stopped_by_rewards")
     edited = [] if may_be_edited else edited_files(folder.read_code(), plan.code)
@@ -154,39 +189,58 @@ def _refuse_changes(folder: RunFolder, info: Mapping[str, Any], stored: Mapping[
         f"{folder.path} holds a run that was trained differently. Changed: {'; '.join(changes)}. "
         f"Undo that to go on with it (its recipe is {folder.recipe}), or choose another output_dir."
     )
+    if newest:
+        message += f" To fork it there with these changes, add --resume_from_checkpoint {newest}."
+    rows, one_pass = (
+        rows_per_step(stored, info["processes"]),
+        plan.settings["per_device_train_batch_size"] * plan.processes,
+    )
+    if rows != rows_per_step(plan.settings, plan.processes) and rows % one_pass == 0 and stored["trainer"] != "async":
+        message += f" With gradient_accumulation_steps: {rows // one_pass}, a step would have its {rows} rows again."
     if edited:
         message += " To go on with the edited code, pass --allow_reward_edits."
     raise InputError(message)
 
 
-def _training_changes(info: Mapping[str, Any], stored: Mapping[str, Any], plan: Plan) -> list[str]:
+def _training_changes(info: Mapping[str, Any], stored: Mapping[str, Any], plan: Plan, newest: Path | None) -> list[str]:
     """Describe what differs in the recipe, the number of steps and processes, the data and the base model."""
-    same_data = info["data_digest"] in (plan.data_digest, plan.digest_as_stored)
+    has_equal_steps = have_equal_steps(stored, info["processes"], plan.settings, plan.processes)
+    changed = changed_keys(info, stored, plan)
+    changes = [change for key, change in changed.items() if not (has_equal_steps and key in MICRO_BATCH_KEYS)]
+    if plan.steps < info["steps"] and not changes:
+        changes.append(f"max_steps or num_train_epochs (from {info['steps']} steps down to {plan.steps})")
+    if plan.processes != info["processes"] and not has_equal_steps:
+        changes.append(f"the number of processes ({info['processes']} -> {plan.processes})")
+    elif newest:
+        changes += filter(None, [why_not_resharded(newest, info, plan)])
+    if not plan.has_the_data_of(info) and not changes:
+        changes.append("the contents of the data")
     old_base = info.get("base_model", {})
     new_base = identify_base(plan.settings) if old_base else {}
+    changes += filter(None, [describe_replacement(old_base, new_base, plan.settings["model_name_or_path"])])
+    return changes
 
+
+def changed_keys(info: Mapping[str, Any], stored: Mapping[str, Any], plan: Plan) -> dict[str, str]:
+    """Describe the change in each dotted key that may alter what the model learns."""
     # Raising these limits, and pinning the commit that the run began with, are fixes that we suggest.
     allowed = set()
     for name, entry in stored["rewards"].items():
         if entry["type"] in ("python", "llm_judge"):
             allowed |= {f"rewards.{name}.timeout_s", f"rewards.{name}.max_tokens"}
-    if "commit" in old_base and old_base == new_base:
+    old_base = info.get("base_model", {})
+    if "commit" in old_base and old_base == identify_base(plan.settings):
         allowed.add("model_revision")
-    changes = []
-    for key, change in differences(_with_usual_values(stored), _with_usual_values(plan.settings)).items():
-        if key not in allowed and not _is_harmless(key, same_data):
-            changes.append(change)
+    same_data = plan.has_the_data_of(info)
+    changed = differences(_with_usual_values(stored), _with_usual_values(plan.settings))
+    return {key: change for key, change in changed.items() if key not in allowed and not _is_harmless(key, same_data)}
 
-    if plan.steps < info["steps"] and not changes:
-        changes.append(f"max_steps or num_train_epochs (from {info['steps']} steps down to {plan.steps})")
-    if plan.processes != info["processes"]:
-        changes.append(f"the number of processes ({info['processes']} -> {plan.processes})")
-    if not same_data and not changes:
-        changes.append("the contents of the data")
-    replacement = describe_replacement(old_base, new_base, plan.settings["model_name_or_path"])
-    if replacement:
-        changes.append(replacement)
-    return changes
+
+def why_not_resharded(checkpoint: Path, info: Mapping[str, Any], plan: Plan) -> str | None:
+    """DeepSpeed saves a part of the optimizer for each process, and reads back only as many."""
+    if plan.processes != info["processes"] and engine_of(checkpoint) == "DEEPSPEED":
+        return f"the number of processes ({info['processes']} -> {plan.processes}), which DeepSpeed's checkpoint fixes"
+    return None
 
 
 def _with_usual_values(settings: Mapping[str, Any]) -> dict[str, Any]:

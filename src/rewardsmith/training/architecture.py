@@ -6,6 +6,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from rewardsmith.errors import suggest
+from rewardsmith.generation.adapters import with_a_config
 from rewardsmith.preflight.findings import Findings
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.training.trl_config.keys import TrlSettings
@@ -13,9 +14,9 @@ from rewardsmith.training.trl_config.keys import TrlSettings
 
 def read_config(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Any:
     """Return the model's config, or warn and return None."""
-    options = {"revision": recipe.model.model_revision, "trust_remote_code": recipe.model.trust_remote_code}
+    model, revision = with_a_config(trl.complete["model_name_or_path"], recipe.model.model_revision)
     try:
-        return AutoConfig.from_pretrained(trl.complete["model_name_or_path"], **options)
+        return AutoConfig.from_pretrained(model, revision=revision, trust_remote_code=recipe.model.trust_remote_code)
     except (OSError, ValueError) as error:
         findings.warn(
             f"{recipe.path}: model_name_or_path: its config.json cannot be read: {str(error).splitlines()[0]}"

@@ -95,6 +95,22 @@ class BeforeTraining(TrainerCallback):
         self.action()
 
 
+class ForkedSettings(TrainerCallback):
+    """A checkpoint brings its optimizer's settings, and its run's best score. A fork with changes has its own."""
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, lr_scheduler: Any = None, **objects: Any) -> None:
+        state.best_metric = state.best_model_checkpoint = state.best_global_step = None
+        schedule = getattr(lr_scheduler, "scheduler", lr_scheduler)
+        groups = schedule.optimizer.param_groups
+        if hasattr(schedule, "base_lrs"):
+            schedule.base_lrs = [args.learning_rate] * len(groups)
+        for group in groups:
+            group["lr"] = group["initial_lr"] = args.learning_rate
+            if len(group.get("betas", ())) == 2:
+                group.update(betas=(args.adam_beta1, args.adam_beta2), eps=args.adam_epsilon)
+        groups[0]["weight_decay"] = args.weight_decay  # The other group holds the weights that never decay.
+
+
 class ExactResume(TrainerCallback):
     """Makes a resumed run follow the recipe, and continue as an uninterrupted one would."""
 
@@ -149,6 +165,8 @@ class Reporter(TrainerCallback):
         self.folder.log_metrics(state.global_step, logs, of_validation="loss" not in logs)
         if "reward" in logs:  # A step that reuses a generation batch has none.
             self._progress.show(_status_line(logs))
+        elif "mean_token_accuracy" in logs:
+            self._progress.show(f"loss {logs['loss']:.3f}")
 
 
 def _status_line(logs: Mapping[str, Any]) -> str:

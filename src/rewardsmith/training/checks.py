@@ -15,7 +15,8 @@ from rewardsmith.cluster.allocation import Allocation, find_allocation
 from rewardsmith.cluster.plan import launcher_config, plan_launch
 from rewardsmith.data.splits import Splits, build_splits
 from rewardsmith.errors import InputError
-from rewardsmith.generation.tokenizer import ChatTokenizer, load_tokenizer
+from rewardsmith.generation.tokenizer import ChatTokenizer
+from rewardsmith.options import locate
 from rewardsmith.preflight.episodes import try_episodes
 from rewardsmith.preflight.findings import Findings
 from rewardsmith.preflight.plan import check_context, describe_plan
@@ -26,13 +27,16 @@ from rewardsmith.preparation.episodes import check_files, load_setups, require_c
 from rewardsmith.probes.gradable_rows import screen
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.runs.folder import RunFolder
+from rewardsmith.runs.forks import checkpoint_to_fork, start_of_a_fork
 from rewardsmith.runs.resume import Plan, Start, decide_start, holds_training
 from rewardsmith.training.architecture import check_architecture, read_config
 from rewardsmith.training.extras import check_extras
 from rewardsmith.training.hardware import loading_whole_models
-from rewardsmith.training.memory import check_memory, planned_hardware, running_hardware
-from rewardsmith.training.run_plan import Data, examine_rows, output_dir_of
+from rewardsmith.training.memory import Hardware, check_memory, planned_hardware, running_hardware
+from rewardsmith.training.run_plan import Data, examine_rows, graded_splits, output_dir_of
 from rewardsmith.training.screening import screen_together
+from rewardsmith.training.sft_data import Examples
+from rewardsmith.training.sft_plan import ROWS_CHECKED, examples_of
 from rewardsmith.training.trl_config.build import validate_configs
 from rewardsmith.training.trl_config.keys import (
     TrlSettings,
@@ -67,6 +71,8 @@ class Prepared:
     """The ids of the rows that are known to be gradable."""
     positions: int | None
     """The most tokens that an episode of several turns may fill. Any other is known to fit."""
+    examples: Examples | None
+    """The tokenized rows, under `method: sft`."""
 
 
 def check_recipe(
@@ -106,10 +112,11 @@ def check_recipe(
         check_extras(recipe, trl, accelerator)
     model = _examine_model(recipe, trl, findings)
     data = _examine_data(recipe, trl, model, findings)
+    data = data and _with_examples(data, trl, model, ROWS_CHECKED, findings)
     plan = _check_data_quickly(data, trl, processes, findings)
     if plan is None:
         _plan_without_data(recipe, trl, processes, findings)
-    elif not findings.errors:
+    elif not findings.errors and not trl.complete.get("packing"):  # Packed rows are counted only in training.
         with findings.collecting():
             start_in(RunFolder(output_dir_of(trl)), plan)
 
@@ -118,7 +125,7 @@ def check_recipe(
     with findings.collecting():
         hardware = planned_hardware(trl, allocation, accelerator, gpu_memory)
         if hardware:
-            check_memory(recipe, trl, model.config, _longest_prompt(recipe, data), hardware, findings)
+            _check_memory(recipe, trl, model, data, hardware, findings)
 
 
 def _check_data_quickly(data: Data | None, trl: TrlSettings, processes: int, findings: Findings) -> Plan | None:
@@ -143,16 +150,30 @@ def prepare(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Prepared:
         with findings, PartialState().main_process_first():
             model = _examine_model(recipe, trl, findings)
             data = _examine_data(recipe, trl, model, findings)
-        assert data and data.tokenizer
+        assert data
+        with findings:
+            data = _with_examples(data, trl, model, None, findings)
+        assert data.tokenizer
         with findings:
             processes = PartialState().num_processes
             rows = examine_rows(data, trl, processes, screen_together, findings)
         hardware = running_hardware(trl)
         if hardware and model.config:
-            check_memory(recipe, trl, model.config, _longest_prompt(recipe, data), hardware, findings)
+            _check_memory(recipe, trl, model, data, hardware, findings)
     recipe = replace(rows.recipe, run_folder=output_dir_of(trl))
     positions = _context_of_engine(trl, model) if recipe.rules.has_several_turns else None
-    return Prepared(recipe, trl, data.tokenizer, rows.splits, rows.left_out, rows.plan, rows.screened, positions)
+    return Prepared(
+        recipe, trl, data.tokenizer, rows.splits, rows.left_out, rows.plan, rows.screened, positions, data.examples
+    )
+
+
+def _with_examples(data: Data, trl: TrlSettings, model: Model, most: int | None, findings: Findings) -> Data:
+    """Under SFT, tokenize the rows, or `most` of them."""
+    if data.recipe.settings.method == "sft" and data.tokenizer and findings.passed("training keys"):
+        with findings.collecting():
+            examples = examples_of(data.recipe, trl, data.splits, data.tokenizer, model.positions, most)
+            return replace(data, examples=examples)
+    return data
 
 
 def _context_of_engine(trl: TrlSettings, model: Model) -> int | None:
@@ -162,10 +183,13 @@ def _context_of_engine(trl: TrlSettings, model: Model) -> int | None:
 
 
 def with_defaults_of_its_run(recipe: Recipe) -> Recipe:
-    """A run that goes on keeps the defaults that it began with. Any fault met here is reported by a later check."""
+    """A run that goes on, or is forked, keeps the defaults that it began with. A later check reports any fault."""
     with suppress(InputError):
         output_dir = str(recipe.trl.get("output_dir") or ".")
         folder = RunFolder(Path(output_dir).expanduser())
+        if not holds_training(folder):
+            forked = checkpoint_to_fork(locate(recipe.trl.get("resume_from_checkpoint")), folder.path)
+            folder = RunFolder(forked.parent) if forked else folder
         if holds_training(folder):
             stored = read_trl_settings(folder.load_recipe()).complete
             defaults = {key: stored[key] for key in recipe.defaults}
@@ -175,12 +199,16 @@ def with_defaults_of_its_run(recipe: Recipe) -> Recipe:
 
 def start_in(folder: RunFolder, plan: Plan) -> Start:
     """Decide where training starts in this folder, and refuse a plan that does not fit the run that it holds."""
+    if not holds_training(folder):
+        forked = checkpoint_to_fork(plan.settings["resume_from_checkpoint"], folder.path)
+        if forked:
+            return start_of_a_fork(forked, plan, _settings_of(RunFolder(forked.parent)))
+    return decide_start(folder, plan, partial(_settings_of, folder))
 
-    def stored_settings() -> dict[str, Any]:
-        stored = folder.load_recipe()
-        return resolved_recipe(stored, read_trl_settings(stored).complete)
 
-    return decide_start(folder, plan, stored_settings)
+def _settings_of(folder: RunFolder) -> dict[str, Any]:
+    stored = folder.load_recipe()
+    return resolved_recipe(stored, read_trl_settings(stored).complete)
 
 
 def _count_processes(
@@ -205,17 +233,22 @@ def _plan_without_data(recipe: Recipe, trl: TrlSettings, processes: int, finding
     longest = recipe.settings.max_prompt_length
     if findings.passed("settings", "model keys"):
         check_context(trl.complete, longest, None, f"{recipe.path}: ", findings)
-    if findings.passed("settings", "batch keys"):
+    if findings.passed("settings", "batch keys") and recipe.settings.method == "grpo":
         findings.facts += describe_plan(trl.batch_plan(processes), trl.complete, None, longest)
     elif not findings.passed("settings"):
         findings.skipped.append("the batch sizes")
 
 
-def _longest_prompt(recipe: Recipe, data: Data | None) -> int:
-    """Without the data, the recipe's limit stands in for the longest prompt."""
-    if data and data.longest_prompt:
-        return data.longest_prompt
-    return recipe.settings.max_prompt_length or 1
+def _check_memory(
+    recipe: Recipe, trl: TrlSettings, model: Model, data: Data | None, hardware: Hardware, findings: Findings
+) -> None:
+    """Without the data, the recipe's limit stands in for the longest prompt. A row of SFT counts as one completion."""
+    prompt = (data and data.longest_prompt) or recipe.settings.max_prompt_length or 1
+    if data and data.examples:
+        lengths = data.examples.lengths(data.splits.train.without(data.examples.faults()))
+        longest = trl.complete["max_length"] if trl.complete["packing"] else int(lengths.max(initial=1))
+        trl, prompt = replace(trl, complete=trl.complete | {"max_completion_length": longest}), 1
+    check_memory(recipe, trl, model.config, prompt, hardware, findings)
 
 
 def _examine_model(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Model:
@@ -223,13 +256,21 @@ def _examine_model(recipe: Recipe, trl: TrlSettings, findings: Findings) -> Mode
     if not findings.passed("model keys"):
         return Model()
     with findings.collecting():
-        loaded = load_tokenizer(trl.complete["model_name_or_path"], padding_side="left", **recipe.tokenizer_options)
+        loaded = recipe.load_tokenizer(trl.complete["model_name_or_path"], padding_side="left")
+        _set_end_token(loaded, trl.complete.get("eos_token"), recipe)
         tokenizer = recipe.chat_tokenizer(loaded)
         config = read_config(recipe, trl, findings)
         if config is None:
             return Model(tokenizer)
         return Model(tokenizer, config, check_architecture(config, recipe, trl, findings))
     return Model()
+
+
+def _set_end_token(tokenizer: Any, token: str | None, recipe: Recipe) -> None:
+    if token and token not in tokenizer.get_vocab():
+        raise InputError(f"{recipe.path}: eos_token: the model has no token {token!r}. Name one that it has.")
+    if token:
+        tokenizer.eos_token = token
 
 
 def _examine_data(recipe: Recipe, trl: TrlSettings, model: Model, findings: Findings) -> Data | None:
@@ -253,7 +294,9 @@ def _examine_data(recipe: Recipe, trl: TrlSettings, model: Model, findings: Find
     with findings.collecting():
         splits = build_splits(data_spec(recipe), opened, tokenizer)
         require_chat(recipe, splits)
-        problems = shuffled_problems(splits)
+        problems = shuffled_problems(graded_splits(recipe, splits))
+        if not problems:
+            return Data(recipe, splits, tokenizer, None)
         if tokenizer is None:
             longest = None
             findings.skipped.append("the rendered prompts")

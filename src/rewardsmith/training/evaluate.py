@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from rewardsmith.evaluation.attempts import Attempts, attempt
 from rewardsmith.evaluation.metrics import figure_names, metric_name, summarize
 from rewardsmith.generation.policy import Policy
 from rewardsmith.rollouts.groups import RolloutRunner
+from rewardsmith.training import sft
 from rewardsmith.training.asynchronous import server_policy
 from rewardsmith.training.callbacks import progress_of
 from rewardsmith.training.checks import Prepared
@@ -27,6 +28,9 @@ def measure_held_out(
     prepared: Prepared, trainer: SafeTrainer, moment: str, between_batches: Callable[[], None] | None = None
 ) -> dict[str, Any]:
     """Return the summary that eval.json keeps for `moment`, which is "before" or "after"."""
+    if not prepared.recipe.signal.entries:
+        with _apart_from_training(trainer):
+            return {"step": trainer.state.global_step, **sft.held_out_loss(prepared, trainer)}
     samples = prepared.recipe.settings.eval_samples
     splits = prepared.splits
     attempts = _attempt(prepared, trainer, splits.held_out, samples, f"Held-out, {moment}", between_batches)
@@ -53,14 +57,12 @@ def _attempt(
     between_batches: Callable[[], None] | None,
 ) -> list[Attempts]:
     recipe = prepared.recipe
-    policy: Policy
-    if isinstance(trainer, PackedGRPOTrainer):
-        policy = TrainerPolicy(trainer, prepared.tokenizer, prepared.positions)
-    else:
-        policy = server_policy(trainer, prepared.tokenizer)
-    runner = RolloutRunner(policy, recipe.signal, recipe.rules, ProcessGroup())
-
-    with _apart_from_training(trainer), progress_of(title, len(problems) * (samples + 1), trainer.args) as progress:
+    with (
+        _apart_from_training(trainer),
+        _policy_of(prepared, trainer) as policy,
+        progress_of(title, len(problems) * (samples + 1), trainer.args) as progress,
+    ):
+        runner = RolloutRunner(policy, recipe.signal, recipe.rules, ProcessGroup())
 
         def advance(count: int) -> None:
             progress.advance(count)
@@ -69,6 +71,14 @@ def _attempt(
 
         context = replace(recipe.context(trainer.state), initial_weights=True)
         return attempt(runner, problems, samples, context, advance)
+
+
+def _policy_of(prepared: Prepared, trainer: SafeTrainer) -> AbstractContextManager[Policy]:
+    if isinstance(trainer, PackedGRPOTrainer):
+        return nullcontext(TrainerPolicy(trainer, prepared.tokenizer, prepared.positions))
+    if prepared.recipe.settings.method == "sft":
+        return sft.policy_of(prepared, trainer)
+    return nullcontext(server_policy(trainer, prepared.tokenizer))
 
 
 @contextmanager

@@ -118,7 +118,7 @@ class BatchPlayer:
         logged: list[Metric] = []
         context = replace(recipe.context(trainer.state), log_metric=lambda name, value: logged.append((name, value)))
 
-        seed = f"{trainer.args.seed}/{trainer.micro_step}"
+        seed = f"{trainer.args.seed}/{trainer.batches_generated}"
         drawn_rows = DrawnRows(
             recipe, problems, self.prepared.screened, partial(self.logger.leave_out, context.step + 1)
         )

@@ -107,7 +107,7 @@ def check_memory(
 
 def build_workload(recipe: Recipe, trl: TrlSettings, config: Any, prompt: int, hardware: Hardware) -> Workload:
     keys = trl.complete | dict(hardware.keys)
-    if recipe.rules.has_several_turns:
+    if recipe.rules.has_several_turns and recipe.settings.method == "grpo":
         context = keys["vllm_max_model_length"] or most_positions(config.get_text_config(), {}) or math.inf
         keys["max_completion_length"] = max(min(recipe.rules.max_episode_length, context - prompt), 1)
     engine = engine_of_recipe(keys) or hardware.engine
@@ -119,7 +119,7 @@ def build_workload(recipe: Recipe, trl: TrlSettings, config: Any, prompt: int, h
 
 def _savings(recipe: Recipe, keys: Mapping[str, Any], model: Any) -> Savings:
     """Ask the trainer's own rules which savings it would use."""
-    if not recipe.settings.savings or recipe.settings.trainer == "async" or asks_for_eager_attention(keys):
+    if not recipe.settings.savings or recipe.settings.trainer_kind != "sync" or asks_for_eager_attention(keys):
         return Savings(packs=False, rebalances=False, decodes=False)
     config = model.config.get_text_config()
     coefficient = keys["router_aux_loss_coef"]

@@ -5,6 +5,7 @@ What happens within a step is in grpo.py.
 
 import logging
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,23 +19,26 @@ from trl import GRPOConfig, ModelConfig, get_peft_config, get_quantization_confi
 
 from rewardsmith.data.fingerprints import fingerprint
 from rewardsmith.errors import InputError
+from rewardsmith.generation.adapters import MERGED_BASE
 from rewardsmith.preflight.findings import Findings
 from rewardsmith.preparation.verifiers import synthesized_verifiers
 from rewardsmith.recipe.document import dump_document
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.report.page import leave_report
 from rewardsmith.runs.base_model import identify_base
+from rewardsmith.runs.checkpoints import engine_of
 from rewardsmith.runs.eval_text import describe
 from rewardsmith.runs.files import write_atomically
 from rewardsmith.runs.folder import RunFolder
-from rewardsmith.runs.resume import Start, clear_past, keep_code
-from rewardsmith.training import grpo
+from rewardsmith.runs.resume import Start, clear_past, holds_training, keep_code
+from rewardsmith.training import grpo, sft
 from rewardsmith.training.asynchronous import AsyncTrainer
-from rewardsmith.training.callbacks import BeforeTraining, ExactResume, Reporter, RolloutLogger
+from rewardsmith.training.callbacks import BeforeTraining, ExactResume, ForkedSettings, Reporter, RolloutLogger
 from rewardsmith.training.checks import Prepared, prepare, start_in, with_defaults_of_its_run
 from rewardsmith.training.evaluate import measure_held_out, validate
+from rewardsmith.training.export import merge_starting_model
 from rewardsmith.training.guard_callback import GuardCallback, GuardStop
-from rewardsmith.training.hardware import check_engine, check_processes, tune_cpu
+from rewardsmith.training.hardware import check_engine, check_processes, engine_asked_for, tune_cpu
 from rewardsmith.training.ranks import FailedTogether, on_main_process
 from rewardsmith.training.saving import CheckpointSealer, SaveByTheClock, SaveOnFailure, SaveTheBest
 from rewardsmith.training.stopping import GracefulStop
@@ -63,7 +67,7 @@ def train(recipe: Recipe) -> str | None:
     is_main = args.process_index == 0
     folder = RunFolder(Path(args.output_dir))
     try:
-        start = on_main_process(lambda: _open_run(folder, prepared))
+        start = on_main_process(lambda: _open_run(folder, prepared, args))
         if start.already_finished:
             steps = prepared.plan.steps
             log.info("%s is already finished, at %d steps. A larger max_steps continues it.", folder.path, steps)
@@ -73,6 +77,8 @@ def train(recipe: Recipe) -> str | None:
             trainer = build_trainer(prepared, args, model_config, logger)
             with _noting_a_stop_by_rewards(trainer, folder):
                 _Fit(trainer, prepared, folder, logger).run(start)
+            if is_main and not model_config.use_peft:
+                shutil.rmtree(folder.path / MERGED_BASE, ignore_errors=True)  # Only an adapter still needs it.
             if is_main:
                 leave_report(folder)
     finally:
@@ -80,13 +86,15 @@ def train(recipe: Recipe) -> str | None:
     return describe(folder.read_evaluation()) if is_main else None
 
 
-def _open_run(folder: RunFolder, prepared: Prepared) -> Start:
+def _open_run(folder: RunFolder, prepared: Prepared, args: GRPOConfig) -> Start:
     """Lock the folder, decide where training starts, and write what the run is trained with."""
     recipe, plan, splits = prepared.recipe, prepared.plan, prepared.splits
     folder.lock()
     start = start_in(folder, plan)
     if start.already_finished:
         return start
+    _check_engine_of(start, args)
+    parent = (folder.read_info() or {}).get("parent") if holds_training(folder) else start.parent
     clear_past(start, folder)
     packages = [*_PACKAGES, "vllm"] if prepared.trl.complete["use_vllm"] else _PACKAGES
     columns_read = {"prompt", *recipe.signal.columns()}
@@ -106,6 +114,7 @@ def _open_run(folder: RunFolder, prepared: Prepared) -> Start:
             "base_model": identify_base(plan.settings),
             "versions": {package: version(package) for package in packages},
         }
+        | ({"parent": parent} if parent else {})
     )
     folder.write_left_out(prepared.left_out, drawn_until=start.step)
     for name, source in synthesized_verifiers(recipe.signal).items():
@@ -116,13 +125,25 @@ def _open_run(folder: RunFolder, prepared: Prepared) -> Start:
     return start
 
 
+def _check_engine_of(start: Start, args: GRPOConfig) -> None:
+    """Another engine would not find the optimizer's state, and might go on without it."""
+    running = "DEEPSPEED" if args.deepspeed else engine_asked_for() or ("FSDP" if args.fsdp else None)
+    saved_by = start.checkpoint and engine_of(start.checkpoint)
+    if start.checkpoint and saved_by != running:
+        raise InputError(
+            f"{start.checkpoint} was saved under {saved_by or 'DDP or one process'}, and cannot be read under "
+            f"{running or 'DDP or one process'}. Launch it as before, or name it as model_name_or_path in a new run."
+        )
+
+
 def build_trainer(
     prepared: Prepared, args: GRPOConfig, model_config: ModelConfig, logger: RolloutLogger
 ) -> SafeTrainer:
     """Load the weights."""
     if args.device.type == "cpu":
         tune_cpu()
-    recipe, model = prepared.recipe, model_config.model_name_or_path
+    recipe = prepared.recipe
+    model = on_main_process(lambda: merge_starting_model(prepared.trl.complete))
     options = {
         "model": model,
         "args": args,
@@ -135,7 +156,8 @@ def build_trainer(
             trainer = AsyncTrainer(prepared, logger, **options)
         else:
             options["quantization_config"] = get_quantization_config(model_config)
-            trainer = grpo.build_trainer(prepared, logger, partial(validate, prepared), **options)
+            build = sft.build_trainer if recipe.settings.method == "sft" else partial(grpo.build_trainer, logger=logger)
+            trainer = build(prepared, validate=partial(validate, prepared), **options)
     except (ValueError, TypeError, OSError, ImportError) as error:
         # What only the model can show: missing weights, a LoRA target that it lacks, a kernel that is not installed.
         raise InputError(f"{recipe.path}: TRL cannot set up {model}: {error}") from error
@@ -181,10 +203,12 @@ class _Fit:
         with ExitStack() as displays:
             # The order matters: a checkpoint is sealed before any callback can stop the run on it.
             callbacks = [sealer, on_failure, CheckWeights(), ExactResume(), SaveTheBest()]
+            if start.parent and start.parent["changes"]:
+                callbacks.insert(0, ForkedSettings())
             minutes = minutes_between_saves(recipe, self.prepared.trl.complete)
             if minutes:
                 callbacks.append(SaveByTheClock(minutes, self.folder))
-            if "before" not in self.evaluation and not start.checkpoint:
+            if "before" not in self.evaluation and (start.parent or not start.checkpoint):
                 callbacks.append(BeforeTraining(lambda: self._measure("before")))
             callbacks += [Reporter(self.folder, displays), GuardCallback(trainer, recipe, self.logger), stop]
             for callback in callbacks:

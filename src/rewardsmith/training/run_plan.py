@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rewardsmith.data.conversations import COLUMNS
+from rewardsmith.data.fingerprints import change_since
+from rewardsmith.data.problems import Problems
 from rewardsmith.data.splits import Splits, digest_of_data
 from rewardsmith.errors import InputError
 from rewardsmith.generation.tokenizer import ChatTokenizer
@@ -19,8 +22,11 @@ from rewardsmith.probes.prober import Prober
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.runs.code import code_of_setups, code_of_signal
 from rewardsmith.runs.folder import RunFolder
+from rewardsmith.runs.forks import checkpoint_to_fork
 from rewardsmith.runs.resume import Plan, holds_training
+from rewardsmith.training import sft_plan
 from rewardsmith.training.ranks import on_main_process
+from rewardsmith.training.sft_data import Examples
 from rewardsmith.training.trl_config.keys import (
     TrlSettings,
     resolved_recipe,
@@ -36,6 +42,8 @@ class Data:
     splits: Splits
     tokenizer: ChatTokenizer | None
     longest_prompt: int | None
+    examples: Examples | None = None
+    """The tokenized rows, under `method: sft`."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +63,11 @@ def examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screene
     """Make the rewards ready to grade, leave out the rows that they cannot grade, and plan the run on the rest."""
     folder = RunFolder(output_dir_of(trl))
     goes_on = False
+    parent = None
     if findings.passed("output_dir"):
         with findings.collecting():
             goes_on = on_main_process(lambda: holds_training(folder))
+            parent = None if goes_on else on_main_process(lambda: _parent_of(folder, trl))
 
     # A run that goes on keeps its verifiers and its rows, whatever a new look at them would find.
     saved = on_main_process(lambda: saved_verifiers(data.recipe, folder)) if goes_on else {}
@@ -73,20 +83,43 @@ def examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screene
     else:
         _refuse_stale_weights(recipe, findings)
         left_out, screened = _choose_rows(recipe, data, screener, findings)
+    if parent and on_main_process(lambda: _has_the_rows_of(parent, data.splits)):
+        left_out = on_main_process(parent.read_left_out)  # Any other list would reshuffle the epoch.
+    if data.examples:
+        left_out = data.examples.faults() | left_out
 
     splits = data.splits.without(left_out)
     steps = _count_steps(replace(data, splits=splits), trl, processes, findings)
     has_a_judge = any(entry.traits.judging for entry in signal.entries.values())
-    if has_a_judge and steps and not goes_on:
+    if has_a_judge and steps and not goes_on and recipe.settings.method == "grpo":
         completions = _count_completions(recipe, trl, processes, steps, splits)
         try_judges(recipe, shuffled_problems(splits), completions, findings)
     settings = resolved_recipe(recipe, trl.complete)
     code = code_of_signal(recipe.signal) | code_of_setups(recipe.rules.setups)
     plan = Plan(settings, steps, processes, splits.digest, code, recipe.settings.allow_reward_edits)
-    if goes_on:
-        info = on_main_process(folder.read_info) or {}
+    if recipe.settings.method == "sft":
+        plan = replace(plan, data_digest=digest_of_data(data.splits, {*recipe.signal.columns(), "prompt", *COLUMNS}))
+    elif goes_on or parent:
+        info = on_main_process((parent or folder).read_info) or {}
         plan = replace(plan, digest_as_stored=_digest_as_stored(data.splits, recipe.signal.columns(), info))
     return GradableRows(recipe, splits, left_out, plan, screened)
+
+
+def _parent_of(folder: RunFolder, trl: TrlSettings) -> RunFolder | None:
+    checkpoint = checkpoint_to_fork(trl.complete["resume_from_checkpoint"], folder.path)
+    return RunFolder(checkpoint.parent) if checkpoint else None
+
+
+def _has_the_rows_of(parent: RunFolder, splits: Splits) -> bool:
+    """Whether a fork trains on its parent's rows, though perhaps under other rewards or another system prompt."""
+    info = parent.require_info()
+    sources = info.get("sources", [])
+    if (
+        len(sources) != len(splits.origins)
+        or len(splits.without(parent.read_left_out()).train) != info["train_prompts"]
+    ):
+        return False
+    return not any(change_since(old, new.train, {"prompt"}) for old, new in zip(sources, splits.origins, strict=True))
 
 
 def _choose_rows(
@@ -96,11 +129,25 @@ def _choose_rows(
     overlap = leave_out_overlap(recipe, data.splits, findings)
     splits = data.splits.without(overlap | data.splits.without_a_prompt)
     describe_sources(recipe, splits, findings)
-    screening = find_ungradable(recipe, splits, screener, findings)
-    usable = shuffled_problems(splits).without(screening.left_out)
+    left_out = splits.without_a_prompt | overlap
+    if data.examples:
+        left_out = sft_plan.leave_out_unusable(recipe, data.examples, splits, findings) | left_out
+    graded = graded_splits(recipe, splits)
+    if recipe.settings.method == "sft" and not shuffled_problems(graded):
+        return left_out, frozenset()
+    screening = find_ungradable(recipe, graded, screener, findings)
+    usable = shuffled_problems(graded).without(screening.left_out)
     try_rewards(_prober(recipe, data.tokenizer), usable, findings)
-    left_out = splits.without_a_prompt | overlap | screening.left_out
-    return left_out, frozenset(screening.seen - screening.left_out.keys())
+    return left_out | screening.left_out, frozenset(screening.seen - screening.left_out.keys())
+
+
+def graded_splits(recipe: Recipe, splits: Splits) -> Splits:
+    """Return the splits with only those problems that the run will sample and grade."""
+    if recipe.settings.method == "grpo":
+        return splits
+    if recipe.signal.entries:
+        return replace(splits, parts=[])
+    return replace(splits, parts=[], held_out=Problems(), validation=Problems())
 
 
 def _digest_as_stored(splits: Splits, read_now: set[str], info: Mapping[str, Any]) -> str | None:
@@ -140,6 +187,8 @@ def _count_steps(data: Data, trl: TrlSettings, processes: int, findings: Finding
         return 0
     if data.recipe.model.validates and not splits.validation:
         findings.add(f"{where}eval_strategy is set, but no prompt is left to validate on. Add rows to validation.")
+    if data.recipe.settings.method == "sft":
+        return sft_plan.count_steps(trl, processes, data.examples, splits, findings) if data.examples else 0
     is_async = data.recipe.settings.trainer == "async"
     if is_async and isinstance(splits.train[0].prompt, str):
         findings.add(f"{where}trainer: async takes only chat prompts. Set prompt_format: chat, or use trainer: sync.")
@@ -162,7 +211,7 @@ def _count_steps(data: Data, trl: TrlSettings, processes: int, findings: Finding
 def _count_completions(recipe: Recipe, trl: TrlSettings, processes: int, steps: int, splits: Splits) -> int:
     """Return about how many completions a run grades, with its held-out evaluations before and after."""
     batches = trl.batch_plan(processes)
-    trained = steps * batches.per_device * batches.processes * batches.accumulation // max(batches.num_iterations, 1)
+    trained = steps * batches.rows_per_step // max(batches.num_iterations, 1)
     return trained + 2 * len(splits.held_out) * (recipe.settings.eval_samples + 1)
 
 

@@ -16,7 +16,6 @@ from peft import PeftConfig
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 from trl import get_quantization_config
-from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
 from rewardsmith.cluster.allocation import visible_gpus
 from rewardsmith.cluster.local_server import serving
@@ -26,8 +25,9 @@ from rewardsmith.cluster.vllm import lora_options
 from rewardsmith.data.problems import Problems
 from rewardsmith.data.splits import build_splits, rows_without_a_prompt
 from rewardsmith.errors import InputError
+from rewardsmith.generation.adapters import with_a_config
 from rewardsmith.generation.endpoint import REQUESTS_AT_ONCE, EndpointPolicy, VllmServerPolicy
-from rewardsmith.generation.local.policy import LocalPolicy
+from rewardsmith.generation.local.policy import LocalPolicy, end_tokens
 from rewardsmith.generation.policy import Policy, Sampling
 from rewardsmith.generation.servers import check_that_it_samples, software_of
 from rewardsmith.generation.tokenizer import ChatTokenizer, load_tokenizer
@@ -38,7 +38,7 @@ from rewardsmith.preparation.data import data_spec, open_sources
 from rewardsmith.preparation.episodes import load_setups, require_chat
 from rewardsmith.preparation.verifiers import ready_to_grade
 from rewardsmith.recipe.load import Recipe
-from rewardsmith.runs.folder import RunFolder
+from rewardsmith.runs.folder import newest_weights_of
 from rewardsmith.training.architecture import most_positions
 from rewardsmith.training.hardware import device_defaults, tune_cpu
 from rewardsmith.training.trl_config.build import validate_configs
@@ -61,7 +61,7 @@ class SavedModels:
             raise InputError(f"{recipe.path}: no model is named. Set model_name_or_path, or pass --model.")
         self.names = names or [str(recipes_model)]
         if not endpoint:
-            self.names = [_newest_weights(name) for name in self.names]
+            self.names = [newest_weights_of(name) for name in self.names]
         self.endpoint = endpoint
         self.batch_size = batch_size
 
@@ -70,7 +70,7 @@ class SavedModels:
         trainable = replace(recipe, trl=recipe.trl | {key: recipe.trl.get(key) or implied[key] for key in implied})
         self.trl = read_trl_settings(trainable)
         self.sampling = Sampling.from_keys(self.trl.complete)
-        self._uses_vllm = self.trl.complete["use_vllm"] and not endpoint
+        self._uses_vllm = (self.trl.complete | self.trl.given)["use_vllm"] and not endpoint
         if self._uses_vllm and not find_spec("vllm"):
             self._uses_vllm = False
             log.warning("warning: vLLM is not installed, so transformers generates. Run: %s", install_command("vllm"))
@@ -134,7 +134,7 @@ class SavedModels:
         from rewardsmith.generation.client import Client
 
         tokenizer = self._tokenizer_of(name)
-        base = _base_of(name)
+        base = with_a_config(name, None)[0]
         keys: dict[str, Any] = self.trl.complete | {"model_name_or_path": base}
         if base != self.recipe.model.model_name_or_path:
             keys["model_revision"] = None
@@ -148,7 +148,7 @@ class SavedModels:
         # A colocated engine has had that many GPUs, so the model fits. A server's number may be left to us.
         tensor = (keys if keys["vllm_mode"] == "colocate" else self.trl.given).get("vllm_tensor_parallel_size")
         parallelism = fill_gpus(base, keys["model_revision"], gpus, tensor if (tensor or 0) <= gpus else None)
-        stop_ids = _stop_ids(_generation_config_of(base, keys), tokenizer.tokenizer, self._is_chat)
+        stop_ids = end_tokens(_generation_config_of(base, keys), tokenizer.tokenizer, self._is_chat)
         deadline_s = self.trl.given.get("vllm_server_timeout", SERVER_DEADLINE_S)
         with serving(keys, parallelism, options, deadline_s) as url:
             yield VllmServerPolicy(
@@ -192,7 +192,7 @@ class SavedModels:
         return LocalPolicy(
             model,
             tokenizer,
-            _stop_ids(model.generation_config, tokenizer.tokenizer, self._is_chat),
+            end_tokens(model.generation_config, tokenizer.tokenizer, self._is_chat),
             self.sampling,
             capacity=self.batch_size or training_batch,
             positions=most_positions(model.config.get_text_config(), {}),
@@ -204,7 +204,7 @@ class SavedModels:
         options = dict(self._args.model_init_kwargs)
         options["trust_remote_code"] = self.recipe.model.trust_remote_code
         options["device_map"] = None if on_cpu else "auto"
-        if _base_of(name) != self.recipe.model.model_name_or_path:
+        if with_a_config(name, None)[0] != self.recipe.model.model_name_or_path:
             options["revision"] = None
         if bf16 and not on_cpu:
             options["dtype"] = "bfloat16"
@@ -223,7 +223,7 @@ class SavedModels:
     def _load_tokenizer(self, recipe: Recipe, name: str) -> ChatTokenizer | None:
         """A served model can do without, unless the recipe renders or measures its prompts."""
         try:
-            tokenizer = load_tokenizer(locate(name), **recipe.tokenizer_options)
+            tokenizer = recipe.load_tokenizer(locate(name))
         except InputError as error:
             if not self.endpoint or recipe.settings.chat_template or recipe.settings.max_prompt_length:
                 raise
@@ -232,29 +232,13 @@ class SavedModels:
         return recipe.chat_tokenizer(tokenizer)
 
 
-def _newest_weights(name: str) -> str:
-    folder = Path(locate(name))
-    newest = RunFolder(folder).newest_weights()
-    if newest == folder:
-        return name
-    log.warning("%s is not finished, so its newest checkpoint, %s, is used.", name, newest.name)
-    return str(newest)
-
-
 def _load_own_tokenizer(name: str, recipe: Recipe) -> Any:
     """An adapter may have been saved without one. It then gets the recipe's."""
     recipes_model = recipe.model.model_name_or_path
     has_none = Path(name).is_dir() and not any(Path(name).glob("tokenizer*"))
     if recipes_model and (name == recipes_model or has_none):
-        return load_tokenizer(recipes_model, **recipe.tokenizer_options)
+        return recipe.load_tokenizer(recipes_model)
     return load_tokenizer(name, **recipe.tokenizer_options | {"revision": None})
-
-
-def _base_of(name: str) -> str:
-    """Return the model that `model_revision` would apply to."""
-    if Path(name, "adapter_config.json").is_file():
-        return str(PeftConfig.from_pretrained(name).base_model_name_or_path)
-    return name
 
 
 def _generation_config_of(name: str, keys: Mapping[str, Any]) -> Any:
@@ -268,13 +252,3 @@ def _generation_config_of(name: str, keys: Mapping[str, Any]) -> Any:
         return GenerationConfig.from_model_config(AutoConfig.from_pretrained(name, **options))
     except (OSError, ValueError) as error:
         raise InputError(f"{name}: cannot be loaded as a model: {str(error).strip().splitlines()[0]}") from None
-
-
-def _stop_ids(generation_config: Any, tokenizer: Any, is_chat: bool) -> list[int]:
-    """Return TRL's end tokens: the tokenizer's, the model's, and the one with which the template ends a turn."""
-    declared = generation_config.eos_token_id
-    ids = [tokenizer.eos_token_id]
-    ids += declared if isinstance(declared, list) else [declared]
-    if is_chat:
-        ids.append(get_chat_template_end_of_turn_token_id(tokenizer))
-    return [token for token in dict.fromkeys(ids) if token is not None]

@@ -15,7 +15,7 @@ import torch
 from accelerate.utils import gather, patch_environment
 from torch import Tensor
 from transformers import Trainer
-from trl import GRPOTrainer
+from trl import GRPOTrainer, SFTTrainer
 from trl.trainer import utils as trl_utils
 
 from rewardsmith.recipe.batches import micro_steps_taken
@@ -39,6 +39,9 @@ _SMALLEST = torch.finfo(torch.float32).tiny
 class SafeTrainer(Trainer):
     """It saves only sound weights and no secret. List it before one of TRL's trainers among a class's bases."""
 
+    validate: Callable[["SafeTrainer"], dict[str, float]] | None = None
+    """It takes the place of TRL's evaluation."""
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         privacy.clean_completion_tables()
@@ -60,6 +63,20 @@ class SafeTrainer(Trainer):
         # TRL writes it anew at every save, over any notes that the user has added.
         if not Path(self.args.output_dir, "README.md").exists():
             super().create_model_card(*arguments, **options)
+
+    def evaluate(self, *arguments: Any, **options: Any) -> dict[str, float]:
+        """What `eval_strategy` asks for. TRL's own would run a loss pass."""
+        if not self.validate:
+            return dict(super().evaluate(*arguments, **options))
+        metrics = self.validate(self)
+        Trainer.log(self, dict(metrics))  # TRL's own would add, and clear, the training metrics.
+        self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+    def bare(self, model: Any) -> Any:
+        """Return the transformers model, without its distributed engine or PEFT around it."""
+        model = self.accelerator.unwrap_model(model)
+        return model.get_base_model() if hasattr(model, "get_base_model") else model
 
     def add_metrics(self, metrics: Iterable[tuple[str, float]]) -> None:
         """Add values to those whose means the next log line holds."""
@@ -85,12 +102,16 @@ class SafeTrainer(Trainer):
             super()._run_epoch(*arguments, **options)
 
 
+class SafeSFTTrainer(SafeTrainer, SFTTrainer):
+    """TRL's SFTTrainer, with its step untouched."""
+
+
 class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
     """TRL's GRPOTrainer with its loss untouched, spared the work that does not change the update.
 
     The methods below stand in the order in which our part of each runs within a step. Beside what TRL asks for,
     `rollout_func` may return the `prompts` that it played and vLLM's `sampling_mask`. `on_advantages` gets its other
-    fields, with the advantages of all ranks. `validate` takes the place of TRL's evaluation.
+    fields, with the advantages of all ranks.
     """
 
     def __init__(
@@ -229,14 +250,6 @@ class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
             return nullcontext()
         return swapped(trl_utils, "_ChunkedLogProbFunction", CpuHead(trl_utils._ChunkedLogProbFunction))
 
-    def evaluate(self, *arguments: Any, **options: Any) -> dict[str, float]:
-        """What `eval_strategy` asks for. TRL's own would run a loss pass."""
-        assert self.validate
-        metrics = self.validate(self)
-        Trainer.log(self, dict(metrics))  # TRL's own would add, and clear, the training metrics.
-        self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
-        return metrics
-
     def train(self, *arguments: Any, **options: Any) -> Any:
         output = super().train(*arguments, **options)
         if self.args.load_best_model_at_end:
@@ -249,13 +262,9 @@ class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
         return completion_ids, logprobs, sampling_masks
 
     @property
-    def micro_step(self) -> int:
-        return int(self._step)
-
-    def bare(self, model: Any) -> Any:
-        """Return the transformers model, without its distributed engine or PEFT around it."""
-        model = self.accelerator.unwrap_model(model)
-        return model.get_base_model() if hasattr(model, "get_base_model") else model
+    def batches_generated(self) -> int:
+        """The count does not depend on how a step is cut into micro-batches."""
+        return int(self._step // (self.args.steps_per_generation * self.args.num_iterations))
 
 
 def limit_dropped_groups(async_trainer: Any, most: int | None) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from transformers import GenerationConfig
+from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
 from rewardsmith.errors import InputError
 from rewardsmith.generation.local.batch import Batch
@@ -94,6 +95,7 @@ def _generation_config(sampling: Sampling, tokenizer: Any, stop_ids: list[int]) 
         "bos_token_id": tokenizer.bos_token_id,
         "eos_token_id": stop_ids,
         "do_sample": True,
+        "use_cache": True,  # A checkpoint's config has it off.
         "disable_compile": True,
         "max_new_tokens": sampling.max_completion_length,
         "temperature": sampling.temperature,
@@ -103,3 +105,13 @@ def _generation_config(sampling: Sampling, tokenizer: Any, stop_ids: list[int]) 
         "repetition_penalty": sampling.repetition_penalty,
     }
     return GenerationConfig(**options | without_stop_strings(sampling.generation_kwargs))
+
+
+def end_tokens(generation_config: Any, tokenizer: Any, is_chat: bool) -> list[int]:
+    """Return TRL's end tokens: the tokenizer's, the model's, and the one with which the template ends a turn."""
+    declared = generation_config.eos_token_id
+    ids = [tokenizer.eos_token_id]
+    ids += declared if isinstance(declared, list) else [declared]
+    if is_chat:
+        ids.append(get_chat_template_end_of_turn_token_id(tokenizer))
+    return [token for token in dict.fromkeys(ids) if token is not None]

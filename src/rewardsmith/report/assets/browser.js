@@ -47,7 +47,7 @@
       "facts",
       element("b", "", verdict(completion)),
       completion.reward !== null && element("span", "", `total ${number(completion.reward)}`),
-      element("span", "", `advantage ${completion.advantage >= 0.0005 ? "+" : ""}${number(completion.advantage)}`),
+      group.step > 0 && element("span", "", `advantage ${completion.advantage >= 0.0005 ? "+" : ""}${number(completion.advantage)}`),
       element("span", "muted", `${completion.tokens} tokens`),
       !completion.finished && element("span", "flag", "cut off"),
       completion.turns && completion.finished && completion.status !== "finished" && element("span", "flag", completion.status),
@@ -66,7 +66,7 @@
     const summary = element(
       "summary",
       "",
-      element("b", "", `step ${group.step}`),
+      element("b", "", group.step ? `step ${group.step}` : "held out"),
       group.task && element("span", "muted", group.task),
       element("span", "excerpt", group.prompt.at(-1)[1].slice(0, 300)),
       group.discarded && element("span", "flag", "not trained on"),
@@ -75,8 +75,9 @@
     const row = element("details", "group card", summary);
     const open = () => {
       const turns = group.prompt.map(([role, text]) => element("pre", "turn", element("span", "label", `${role}: `), text));
+      const gold = group.gold && element("pre", "turn gold", element("span", "label", "gold: "), group.gold);
       const cards = element("div", "completions", ...ranked.map((completion) => completionCard(group, completion)));
-      row.append(element("div", "opened", element("p", "muted", `group ${group.group}, row ${group.row_id}`), ...turns, cards));
+      row.append(element("div", "opened", element("p", "muted", `group ${group.group}, row ${group.row_id}`), ...turns, gold, cards));
     };
     row.addEventListener("toggle", open, { once: true });
     return row;

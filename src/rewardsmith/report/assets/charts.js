@@ -24,6 +24,7 @@
       font: { family: "system-ui, sans-serif", size: 11, color: "#5d6879" },
       xaxis: { ...axis, dtick: lastStep < 8 ? 1 : undefined },
       yaxis: { ...axis, ...(chart.isShare ? shares : { rangemode: "tozero" }) },
+      shapes: chart.forks.map((x) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: "#5d6879", width: 1, dash: "dot" } })),
       hovermode: "x unified",
       hoverlabel: { namelength: -1 },
       showlegend: chart.hasLegend,

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers import Trainer, get_scheduler
 from transformers.integrations import get_reporting_integration_callbacks
-from trl import AsyncGRPOConfig, GRPOConfig, ModelConfig
+from trl import AsyncGRPOConfig, GRPOConfig, ModelConfig, SFTConfig
 
 from rewardsmith.cluster.plan import server_of_this_launch
 from rewardsmith.errors import Faults, InputError, read_text
@@ -18,9 +18,11 @@ from rewardsmith.generation.stop_strings import for_vllm, without_stop_strings
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.recipe.stages import BATCH_KEYS
 from rewardsmith.training.hardware import device_defaults
+from rewardsmith.training.trl_config import sft_keys
 from rewardsmith.training.trl_config.fields import keys_of
 from rewardsmith.training.trl_config.keys import LOGGING_DEFAULTS, TrlSettings, check_batches
 
+_CONFIGS = {"sync": GRPOConfig, "async": AsyncGRPOConfig, "sft": SFTConfig}
 _HARDWARE_KEYS = (
     "deepspeed", "fsdp", "tf32", "ddp_backend", "torch_compile", "torch_compile_backend", "torch_compile_mode",
 )  # fmt: skip
@@ -55,10 +57,14 @@ def validate_configs(recipe: Recipe, trl: TrlSettings, with_extras: bool) -> tup
 
 def _construct(recipe: Recipe, given: dict[str, Any], with_extras: bool) -> tuple[GRPOConfig, ModelConfig]:
     """`with_extras` also tries the trackers and the optimizer, which may need packages that are not installed."""
-    is_async = recipe.settings.trainer == "async"
+    kind = recipe.settings.trainer_kind
     values = LOGGING_DEFAULTS | given
+    if kind == "sft":
+        values = sft_keys.DEFAULTS | values | sft_keys.ALREADY_DONE
     values["output_dir"] = str(Path(values["output_dir"] or ".").expanduser())
-    if recipe.model.validates:
+    if recipe.model.validates and not recipe.signal.entries:
+        values["metric_for_best_model"] = "eval_" + values.get("metric_for_best_model", "loss").removeprefix("eval_")
+    elif recipe.model.validates:
         metric = values.get("metric_for_best_model") or headline(recipe.signal)
         values["metric_for_best_model"] = metric_name(metric)
     # The evaluation is ours, so TRL's rule that its groups fill its batches has no use.
@@ -74,14 +80,14 @@ def _construct(recipe: Recipe, given: dict[str, Any], with_extras: bool) -> tupl
 
     with Faults() as faults:
         with _as_input_error(recipe):
-            args = _instance_of(AsyncGRPOConfig if is_async else GRPOConfig, values)
+            args = _instance_of(_CONFIGS[kind], values)
             model = _instance_of(ModelConfig, values)
         for attempt in _built_after_loading(args, with_extras):
             with faults.collecting(), _as_input_error(recipe):
                 attempt()
 
     from_model_keys = {"revision": model.model_revision, "dtype": model.dtype}
-    if not is_async:
+    if kind != "async":
         from_model_keys["attn_implementation"] = model.attn_implementation
     args.model_init_kwargs = from_model_keys | loading
     return args, model

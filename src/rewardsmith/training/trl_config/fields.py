@@ -10,9 +10,10 @@ from typing import Any
 from pydantic import ConfigDict, create_model
 from transformers import SchedulerType
 from transformers.training_args import OptimizerNames
-from trl import AsyncGRPOConfig, GRPOConfig, ModelConfig
+from trl import AsyncGRPOConfig, GRPOConfig, ModelConfig, SFTConfig
 
 from rewardsmith.options import Options
+from rewardsmith.recipe.schema import TrainerKind
 
 # TRL checks these only once the weights are loaded. Its help texts quote the values that they take.
 _CHOICE_KEYS = (
@@ -30,28 +31,27 @@ def keys_of(config: type) -> list[str]:
     return [field.name for field in dataclasses.fields(config)]
 
 
-def config_classes(is_async: bool) -> tuple[type, ...]:
-    """The async trainer's comes last, so that its defaults count. The keys that it lacks are refused by name."""
-    if is_async:
-        return GRPOConfig, ModelConfig, AsyncGRPOConfig
-    return GRPOConfig, ModelConfig
+def config_classes(kind: TrainerKind) -> tuple[type, ...]:
+    """The trainer's own comes last, so that its defaults count."""
+    own = {"sync": (), "async": (AsyncGRPOConfig,), "sft": (SFTConfig,)}[kind]
+    return GRPOConfig, ModelConfig, *own
 
 
 @cache
-def trl_fields(is_async: bool) -> dict[str, dataclasses.Field[Any]]:
+def trl_fields(kind: TrainerKind) -> dict[str, dataclasses.Field[Any]]:
     """Return the dataclass field of each key that a recipe for this trainer may set."""
     fields: dict[str, dataclasses.Field[Any]] = {}
-    for config in config_classes(is_async):
+    for config in config_classes(kind):
         fields |= {field.name: field for field in dataclasses.fields(config) if field.init}
     return fields
 
 
 @cache
-def options_model(is_async: bool) -> type[Options]:
+def options_model(kind: TrainerKind) -> type[Options]:
     """Return TRL's dataclasses as options of ours, so that their values are read and explained like our own."""
-    fields = trl_fields(is_async)
+    fields = trl_fields(kind)
     hints: dict[str, Any] = {}
-    for config in config_classes(is_async):
+    for config in config_classes(kind):
         hints |= typing.get_type_hints(config)
 
     definitions: dict[str, Any] = {}
@@ -68,7 +68,7 @@ def options_model(is_async: bool) -> type[Options]:
 
 def choices_of(field: dataclasses.Field[Any]) -> list[Any]:
     """Return the values that a key may have, or an empty list if TRL does not name them."""
-    if field.name in _CHOICE_KEYS:
+    if field.name in _CHOICE_KEYS and not field.metadata.get("choices"):
         choices = re.findall(r"['`\"]+(\w+)['\"]", field.metadata["help"])
     elif field.name in _ENUM_KEYS:
         choices = [member.value for member in _ENUM_KEYS[field.name]]

@@ -5,20 +5,28 @@ from collections.abc import Mapping
 from typing import Any
 
 from rewardsmith.recipe.json_schema import schema_of
+from rewardsmith.recipe.schema import TrainerKind
 from rewardsmith.training.trl_config.fields import choices_of, config_classes, keys_of, options_model, plain, trl_fields
 
 _NULL = {"type": "null"}
 
 
 def schema_of_keys(our_defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """Describe the keys of either trainer. Any of them may be null, which takes an inherited one back."""
-    schema = schema_of(options_model(is_async=True))
-    usual_defaults = {**dict(options_model(is_async=False)()), **our_defaults}
-    for key, field in trl_fields(is_async=True).items():
+    """Describe the keys of every trainer. Any of them may be null, which takes an inherited one back."""
+    schema = _schema_for("async", {**dict(options_model("sync")()), **our_defaults})
+    of_sft = _schema_for("sft", our_defaults)["properties"]
+    schema["properties"]["loss_type"]["anyOf"][0]["enum"] += of_sft["loss_type"]["anyOf"][0]["enum"]
+    schema["properties"] |= {key: value for key, value in of_sft.items() if key not in schema["properties"]}
+    return schema
+
+
+def _schema_for(kind: TrainerKind, usual_defaults: Mapping[str, Any]) -> dict[str, Any]:
+    schema = schema_of(options_model(kind))
+    for key, field in trl_fields(kind).items():
         generated = schema["properties"][key]
-        async_default = generated.pop("default", None)
-        default = plain(usual_defaults.get(key, async_default))
-        owner = next(config for config in config_classes(is_async=True) if key in keys_of(config))
+        own_default = generated.pop("default", None)
+        default = plain(usual_defaults.get(key, own_default))
+        owner = next(config for config in config_classes(kind) if key in keys_of(config))
         schema["properties"][key] = {
             "description": f"A key of TRL's {owner.__name__}. Default: {default}.",
             "anyOf": [*_alternatives(field, generated), dict(_NULL)],

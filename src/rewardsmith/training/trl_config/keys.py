@@ -14,12 +14,12 @@ from rewardsmith.recipe.load import OUR_KEYS, Recipe
 from rewardsmith.recipe.schema import EPISODE_LIMITS
 from rewardsmith.recipe.stages import parse_by_stage, stage_of
 from rewardsmith.redaction import redact_settings
-from rewardsmith.training.trl_config import async_keys, rules
+from rewardsmith.training.trl_config import async_keys, rules, sft_keys
 from rewardsmith.training.trl_config.fields import options_model, plain, trl_fields
 from rewardsmith.training.trl_config.json_schema import schema_of_keys
 
 LOGGING_DEFAULTS: dict[str, Any] = {"logging_steps": 1}
-_FILE_KEYS = ("model_name_or_path", "deepspeed", "fsdp_config", "accelerator_config")
+_FILE_KEYS = ("model_name_or_path", "deepspeed", "fsdp_config", "accelerator_config", "resume_from_checkpoint")
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,7 @@ class TrlSettings:
     """What a run keeps: the given keys, and the defaults that are ours, so that a later release cannot change them."""
 
     def batch_plan(self, processes: int) -> BatchPlan:
-        keys = ("num_generations", "steps_per_generation", "generation_batch_size", "num_iterations")
-        return BatchPlan(
-            self.complete["per_device_train_batch_size"],
-            processes,
-            self.complete["gradient_accumulation_steps"],
-            **{key: self.complete[key] for key in keys},
-        )
+        return BatchPlan.of(self.complete, processes)
 
 
 def read_trl_settings(recipe: Recipe) -> TrlSettings:
@@ -64,11 +58,13 @@ def parse_trl_settings(recipe: Recipe, faults: Faults) -> TrlSettings:
 
 
 def _with_defaults(recipe: Recipe, given: dict[str, Any]) -> TrlSettings:
-    is_async = recipe.settings.trainer == "async"
-    trl_defaults = {key: plain(value) for key, value in options_model(is_async)()}
+    kind = recipe.settings.trainer_kind
+    trl_defaults = {key: plain(value) for key, value in options_model(kind)()}
     complete = trl_defaults | LOGGING_DEFAULTS | given
-    if is_async:
+    if kind == "async":
         complete |= async_keys.IMPLIED
+    elif kind == "sft":
+        complete |= sft_keys.DEFAULTS | given | sft_keys.IMPLIED
 
     our_defaults = {key: value for key, value in recipe.defaults.items() if key not in given}
     if our_defaults.get("lr_scheduler_type") == "constant" and complete["warmup_steps"]:
@@ -78,7 +74,7 @@ def _with_defaults(recipe: Recipe, given: dict[str, Any]) -> TrlSettings:
     # A default is stored only if the run uses it.
     if not complete["use_peft"]:
         our_defaults.pop("lora_dropout", None)
-    if is_async or not given.get("use_vllm"):
+    if kind != "sync" or not given.get("use_vllm"):
         our_defaults.pop("vllm_importance_sampling_mode", None)
     return TrlSettings(given, complete, stored=given | our_defaults)
 
@@ -88,7 +84,9 @@ def _conflicts(recipe: Recipe, trl: TrlSettings, faults: Faults) -> list[str]:
     if not faults.passed("settings", "training keys"):
         return []
     conflicts: list[str] = []
-    if recipe.settings.trainer == "async":
+    if recipe.settings.method == "sft":
+        conflicts += sft_keys.conflicts(recipe.settings, trl.given, trl.complete)
+    elif recipe.settings.trainer == "async":
         conflicts += async_keys.conflicts(recipe.settings, trl.given, trl.complete)
     conflicts += rules.conflicts(trl.given, trl.complete)
     if recipe.rules.has_several_turns and trl.given.get("max_tool_calling_iterations") is not None:
@@ -96,7 +94,7 @@ def _conflicts(recipe: Recipe, trl: TrlSettings, faults: Faults) -> list[str]:
         conflicts.append(f"max_tool_calling_iterations belongs to TRL's own tool loop. Write max_turns: {turns}.")
     if recipe.rules.has_several_turns and not trl.complete["max_completion_length"]:
         conflicts.append("an episode's turns share max_completion_length, which is null. Set it.")
-    if faults.passed("rewards"):
+    if faults.passed("rewards") and recipe.signal.entries:
         samples = validation_samples(recipe, trl.complete)
         conflicts += rules.validation_conflicts(recipe.signal, samples, trl.complete)
     return conflicts
@@ -105,9 +103,9 @@ def _conflicts(recipe: Recipe, trl: TrlSettings, faults: Faults) -> list[str]:
 def _parse_given(recipe: Recipe, faults: Faults) -> dict[str, Any]:
     """Return the valid TRL keys that the recipe sets, each with a value of its type."""
     where = f"{recipe.path}: "
-    is_async = recipe.settings.trainer == "async"
+    kind = recipe.settings.trainer_kind
     written = _written_keys(recipe, faults)
-    parsed = parse_by_stage(options_model(is_async), written, where, faults, OUR_KEYS)
+    parsed = parse_by_stage(options_model(kind), written, where, faults, OUR_KEYS)
     switch = typed(written.get("scale_rewards"))
     if isinstance(switch, bool):
         parsed["scale_rewards"] = "group" if switch else "none"
@@ -115,7 +113,7 @@ def _parse_given(recipe: Recipe, faults: Faults) -> dict[str, Any]:
     given = {}
     for key, value in parsed.items():
         with faults.collecting(stage_of(key)):
-            rules.check_value(trl_fields(is_async)[key], plain(value), where)
+            rules.check_value(trl_fields(kind)[key], plain(value), where)
             given[key] = plain(value)
     return given
 
@@ -123,18 +121,24 @@ def _parse_given(recipe: Recipe, faults: Faults) -> dict[str, Any]:
 def _written_keys(recipe: Recipe, faults: Faults) -> dict[str, Any]:
     """Return the TRL keys as they are written, with their files located, and without those that do not apply."""
     written = {key: locate(value) if key in _FILE_KEYS else value for key, value in recipe.trl.items()}
-    if typed(written.get("resume_from_checkpoint")) is True:
+    if isinstance(typed(recipe.trl.get("resume_from_checkpoint")), bool):
         del written["resume_from_checkpoint"]  # A habit from TRL, and what happens anyway.
-    if recipe.settings.trainer == "async":
+    if recipe.settings.trainer_kind != "sync":
         # A recipe that extends another can take a key back only by setting it to null.
         written = {key: value for key, value in written.items() if value is not None}
+    if recipe.settings.method == "sft":
+        return {key: value for key, value in written.items() if key not in async_keys.ASYNC_ONLY_KEYS}
+    if recipe.settings.trainer == "async":
         written.setdefault("max_completion_length", TRL_MAX_COMPLETION_LENGTH)  # What the length rewards assume.
         return written
 
     for key in written:
         if key in async_keys.ASYNC_ONLY_KEYS and faults.passed("settings"):
             faults.add(f"{recipe.path}: {key} is an option of trainer: async. Set that, or remove the key.")
-    return {key: value for key, value in written.items() if key not in async_keys.ASYNC_ONLY_KEYS}
+        elif key in sft_keys.SFT_ONLY_KEYS and faults.passed("settings"):
+            faults.add(f"{recipe.path}: {key} is an option of method: sft. Set that, or remove the key.")
+    of_others = async_keys.ASYNC_ONLY_KEYS | sft_keys.SFT_ONLY_KEYS
+    return {key: value for key, value in written.items() if key not in of_others}
 
 
 def check_batches(recipe: Recipe, trl: TrlSettings, processes: int, faults: Faults) -> None:
@@ -143,7 +147,7 @@ def check_batches(recipe: Recipe, trl: TrlSettings, processes: int, faults: Faul
         return
     keys = trl.complete
     where = f"{recipe.path}: "
-    if recipe.settings.trainer == "sync":  # The other packs each pass with tokens.
+    if recipe.settings.trainer_kind == "sync":  # Only its batches must hold whole groups.
         with faults.collecting("batch keys"):
             trl.batch_plan(processes).check(where)
     size = keys["vllm_tensor_parallel_size"]
@@ -180,4 +184,4 @@ def validation_samples(recipe: Recipe, keys: Mapping[str, Any]) -> int:
 
 def trl_schema() -> dict[str, Any]:
     """Return the JSON Schema of TRL's keys, with the defaults that they have here."""
-    return schema_of_keys(our_defaults={**LOGGING_DEFAULTS, **OUR_DEFAULTS})
+    return schema_of_keys(our_defaults={**LOGGING_DEFAULTS, **OUR_DEFAULTS, **sft_keys.DEFAULTS})

@@ -17,11 +17,6 @@ _OPTIONS_OF_BOTH_ENGINES = {"temperature", "top_p", "top_k", "min_p", "repetitio
 _POSITIVE_KEYS = (*BATCH_KEYS, "temperature", "lora_r", "vllm_tensor_parallel_size")
 # The only value that each of these keys may have, and why.
 _FIXED = {
-    "resume_from_checkpoint": (
-        None,
-        "a run resumes from the newest complete checkpoint in its output_dir by itself, and model_name_or_path starts "
-        "a new run from any other",
-    ),
     "remove_unused_columns": (False, "the rewards would lose the row that each prompt came from"),
 }
 
