@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 MODEL_FILES := --include '*.json' --include '*.safetensors' --include '*.model' --include '*.txt'
 
 .PHONY: install quickstart lint test test-cluster test-vllm test-install test-gpu reference bench bench-learning bench-rewards \
-	bench-episodes bench-tasks bench-judge bench-answers bench-sandbox bench-synth bench-contests bench-checks bench-report bench-scaling bench-memory
+	bench-episodes bench-tasks bench-pipeline bench-judge bench-answers bench-sandbox bench-synth bench-contests bench-checks bench-report bench-scaling bench-memory
 
 install: $(INSTALLED)
 
@@ -70,6 +70,9 @@ bench-rewards: install
 
 bench-tasks: install
 	$(BIN)/python scripts/bench_tasks.py $(ARGS)
+
+bench-pipeline: install
+	$(BIN)/python scripts/bench_pipeline.py $(ARGS)
 
 bench-judge: install
 	$(BIN)/python scripts/bench_judge.py

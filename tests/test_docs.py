@@ -1,5 +1,6 @@
 """The manual says what the product does."""
 
+import json
 import re
 import runpy
 import shlex
@@ -47,6 +48,25 @@ def test_the_readmes_commands_run(cli, model, write, tmp_path, monkeypatch):
     write("recipe.yaml", yaml.safe_load(blocks(PAGES[0], "yaml")[0]) | small)
     run(last)
     assert all(Path(name).exists() for name in ("report.html", "reward.py", "data/filtered/train.jsonl"))
+
+
+def test_the_pipelines_commands_run(cli, model, write, tmp_path, monkeypatch):
+    """A tiny model is both teacher and student. Every gold is 7, so that it is sometimes right."""
+    monkeypatch.chdir(tmp_path)
+    (commands,) = blocks(ROOT / "docs/pipeline.md", "bash")
+    commands = re.sub(r"HuggingFaceTB/\S+", str(model), commands).replace("\\\n", "")
+    for _, *words in filter(None, (shlex.split(line, comments=True) for line in commands.splitlines())):
+        code, _, err = cli(*words)
+        assert code == 0, (words, err)
+        if words[0] == "init":
+            rows = write(
+                "sevens.jsonl",
+                [{"question": f"What is {a} + {b} ?", "answer": 7} for a in range(10) for b in range(10)],
+            )
+            small = {"model_name_or_path": str(model), "dataset_name": str(rows), "eval_max_prompts": 4, "bf16": False}
+            write("recipe.yaml", yaml.safe_load(Path("recipe.yaml").read_text()) | small)
+    assert json.loads(Path("runs/longer/run.json").read_text())["parent"]["step"] == 20
+    assert "20 held-out completions" in Path("held_out.html").read_text()
 
 
 @pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "yaml")], ids=lambda text: text[:30])

@@ -103,3 +103,20 @@ def test_filter_obeys_use_vllm(rewardsmith, vllm_recipe, write, tmp_path):
     write("seen.py", SEEN)
     printed = rewardsmith("filter", "--config", vllm_recipe(rewards=REWARDS), "-o", tmp_path / "out", "--samples", 24)
     assert ("Starting vLLM: 1 replica" in printed.stderr, len(read_lines(tmp_path / "out/train.jsonl"))) == (True, 12)
+
+
+def test_an_exported_adapter_writes_the_same_on_vllm_and_teaches_through_generate(
+    rewardsmith, evaluate, trained, vllm_recipe, cli, write, tmp_path
+):
+    run, exported = trained(use_peft=True, learning_rate=0.05), tmp_path / "exported"
+    assert cli("export", run, "-o", exported)[0] == 0
+    keys = {"top_k": 1, "vllm_importance_sampling_correction": False, **TAGGED}
+    assert evaluate("--model", exported, **keys, use_vllm=True, vllm_max_model_length=64) == evaluate(
+        "--model", run, **keys
+    )
+
+    printed = rewardsmith("generate", "--config", vllm_recipe(rewards=REWARDS), "-o", tmp_path / "out", "-k", 24)
+    roles = {
+        tuple(message["role"] for message in line["messages"]) for line in read_lines(tmp_path / "out/train.jsonl")
+    }
+    assert ("Starting vLLM" in printed.stderr, roles) == (True, {("user", "assistant")})

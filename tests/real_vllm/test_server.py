@@ -113,3 +113,12 @@ def test_the_async_trainer_trains_resumes_and_stops_when_every_group_is_flat(
         flat = {"rewards": {"flat": {"type": "python", "function": "flat.py:f"}}, "output_dir": str(tmp_path / "flat")}
         status, _, err = train(**flat, guards={"no_gradient_steps": 1}, dataset_test_size=0)
         assert (status, "every recent group had equal rewards" in err.splitlines()[-1]) == (1, True), err
+
+
+def test_a_launch_serves_the_adapter_that_it_starts_from(
+    rewardsmith, vllm_recipe, trained, follows_the_trainer, tmp_path
+):
+    adapter = trained("warm", use_peft=True, learning_rate=0.05)
+    recipe = vllm_recipe(model_name_or_path=str(adapter), vllm_mode="server", use_peft=True, max_steps=2)
+    rewardsmith("launch", "--config", recipe, CUDA_VISIBLE_DEVICES="0,1")
+    follows_the_trainer(tmp_path / "run", steps=2, within=1e-3)
