@@ -303,7 +303,7 @@ def measure(folder, name):
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder / "model/tokenizer")
     with ExitStack() as patches:
         # transformers would choose a tokenizer's class by the architecture, and split the words again.
-        patches.enter_context(patch("rewardsmith.training.checks.load_tokenizer", lambda *_, **__: tokenizer))
+        patches.enter_context(patch("rewardsmith.recipe.load.load_tokenizer", lambda *_, **__: tokenizer))
         # The tile of TRL's head, and the plan's, shrink to suit a small model.
         patches.enter_context(patch("trl.trainer.utils._CHUNKED_LOGPROB_CHUNK_SIZE", TILE_VOCABULARY))
         patches.enter_context(patch.object(activations, "TILE_VOCABULARY", TILE_VOCABULARY))
