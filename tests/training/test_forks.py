@@ -69,6 +69,8 @@ def test_a_fork_goes_on_under_its_own_keys_and_can_itself_be_resumed(trained, fo
     [
         (["--use_peft"], {}, "cannot be forked with these changes: use_peft (False -> True)"),
         (["--optim", "sgd"], {}, "optim ("),
+        (["--dataset_test_size", 7], {}, "could hold out prompts that were trained on"),
+        (["--dataset_seed", 7], {}, "could hold out prompts that were trained on"),
         (["--max_steps", 2], {}, "leaves nothing to train"),
         ([], {"source": "run/checkpoint-3"}, "is not a complete checkpoint"),
         ([], {"name": "run"}, "choose a new output_dir"),
