@@ -178,6 +178,8 @@ class Episode:
     """The limit that ended it. None if it is a task of one turn, and "finished" if it reached no limit."""
     failure: str | None = None
     """Why it could not be played, through no fault of the model's. Such an episode is left ungraded."""
+    fails_its_group: bool = False
+    """Its failure leaves the rest of its group ungraded too."""
     payment: Payment | None = None
     instance: Any = field(default=None, compare=False)
     """The object of the user's environment class, which a reward function may read. It is dropped after grading."""

@@ -1,11 +1,15 @@
 """What the model is told when it calls a tool, and whose fault a failure is."""
 
 import socket
+from dataclasses import replace
 
 import psutil
 import pytest
 from tool_model import TOOLS
 
+from rewardsmith.recipe.load import load_recipe
+from rewardsmith.rollouts.groups import grade
+from rewardsmith.rollouts.ranks import Ranks
 from rewardsmith.sandbox.local import _WORKERS
 
 DOC = '"""Do it.\n\n    Args:\n        text: What.\n    """'
@@ -142,6 +146,42 @@ def test_a_dead_service_is_ours_and_a_bad_address_is_the_models(played):
         assert ("ConnectionRefusedError" in results(episode)[1], score.reward) == (True, 0)
     episode, score = played([("f", {"text": live})], "41", **keys)
     assert (episode.status, score.reward) == ("failed", None)
+
+
+BROWSER = f"""
+import socket
+class Browser:
+    def reset(self, **row):
+        self.host = "127.0.0.1"
+    def f(self, text: str):
+        {DOC}
+        if text:
+            socket.create_connection((self.host, int(text))).close()
+        return "ok"
+"""
+
+
+def test_an_environment_too_tells_a_bad_address_from_a_dead_service(played):
+    with socket.create_server(("127.0.0.1", 0)) as closed:
+        dead = [("f", {"text": str(closed.getsockname()[1])})]
+    keys = {"code": BROWSER, "environment": "own.py:Browser"}
+    with socket.create_server(("127.0.0.1", 0)) as service:
+        live = [("f", {"text": str(service.getsockname()[1])})]
+        played(live, "41", **keys)
+        episode, score = played(dead, dead, live, "41", **keys)
+        assert (["Refused" in result for result in results(episode)], score.reward) == ([True, True, False], 0)
+    needs_no_service = [[("f", {"text": ""})]] * 5
+    episode, score = played(*needs_no_service, live, "41", **keys)
+    assert (episode.status, score.reward) == ("failed", None)
+
+
+def test_a_refusal_that_nothing_explains_leaves_the_whole_group_ungraded(played, tmp_path):
+    """Alone ungraded, an episode that names a dead address would beat one with a wrong answer."""
+    keys = {"code": function("raise ConnectionRefusedError(text)"), "tools": ["own.py:f"]}
+    refused, wrong = played([("f", {"text": ""})], **keys)[0], played("41", **keys)[0]
+    recipe = load_recipe(tmp_path / "played.yaml")
+    rollouts = grade([refused, wrong, replace(wrong, group=1)], recipe.signal, recipe.context(), Ranks())
+    assert [rollout.score.reward for rollout in rollouts] == [None, None, 0]
 
 
 def test_a_function_can_say_that_it_is_unavailable(played):

@@ -1,17 +1,23 @@
 """Real training on episodes, with the model of tool_model.py."""
 
 import json
+import os
+import signal
+import subprocess
 
 import pytest
 import scripted_tools
 import tool_model
 import torch
-from run_folders import read_lines, rollouts
+from launches import BIN
+from run_folders import read_lines, rollouts, weight_distance
 from safetensors.torch import load_file
 
 from rewardsmith.generation.local import decode
 from rewardsmith.rollouts.tokens import token_row
 from rewardsmith.training import grpo
+
+TOOL_DOC = repr("Add.\n\nArgs:\n    a: One.\n    b: The other.")
 
 
 @pytest.fixture
@@ -82,6 +88,25 @@ def test_a_resumed_run_ends_with_the_same_weights_though_its_tools_are_slower(tr
     assert [line["turns"] for line in rollouts(resumed)] == [line["turns"] for line in rollouts(whole)]
     ours, theirs = (load_file(run / "model.safetensors") for run in (resumed, whole))
     assert all(torch.equal(ours[name], theirs[name]) for name in theirs)
+
+
+def test_a_run_that_is_killed_within_a_tool_resumes_to_the_same_weights(train, tool_recipe, write, tmp_path):
+    killer = f"""
+import os, pathlib
+def add(a: int, b: int) -> int:
+    {TOOL_DOC}
+    if os.environ.get("KILL") and pathlib.Path({str(tmp_path / "run/checkpoint-2")!r}).exists():
+        os.kill(os.getpid(), 9)
+    return a + b
+"""
+    keys = {"tools": {"add": f"{write('killer.py', killer)}:add", "python": None}}
+    command = [BIN / "rewardsmith", "train", "--config", tool_recipe(output_dir=str(tmp_path / "run"), **keys)]
+    killed = subprocess.run(command, env=os.environ | {"KILL": "1"}, capture_output=True, text=True, timeout=300)
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+
+    resumed, whole = train(**keys), train(name="whole", **keys)
+    assert [line["turns"] for line in rollouts(resumed)] == [line["turns"] for line in rollouts(whole)]
+    assert weight_distance(resumed, whole) == 0
 
 
 def test_an_edited_tool_is_noticed(train, cli, tmp_path):

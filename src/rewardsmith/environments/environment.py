@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 from rewardsmith.answers.completion import message_text, read_completion
 from rewardsmith.background import in_background
+from rewardsmith.environments.calls import ToolError
 from rewardsmith.environments.options import Rules, Setup
 from rewardsmith.environments.python_tool import PythonTool
 from rewardsmith.environments.sql_tool import SqlTool
-from rewardsmith.environments.tools import FunctionTool, Tool, ToolError, load_tool
+from rewardsmith.environments.tools import FunctionTool, Tool, load_tool
 from rewardsmith.environments.user_class import MethodTool, UsersEnvironment, form_of
 from rewardsmith.episodes import Payment, Problem, Prompt, ToolCall, ToolSpec, Turn
 from rewardsmith.errors import Faults, InputError

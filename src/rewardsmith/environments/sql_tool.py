@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from rewardsmith.environments.calls import ToolError
 from rewardsmith.environments.options import ToolOptions
-from rewardsmith.environments.tools import ToolError, check_argument_names, sandbox_of
+from rewardsmith.environments.tools import check_argument_names, sandbox_of
 from rewardsmith.episodes import ToolSpec
 from rewardsmith.errors import InputError, Unavailable
 from rewardsmith.sandbox.jobs import MB, SandboxError

@@ -11,27 +11,19 @@ from typing import Any, Protocol, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from rewardsmith.environments.calls import Outage, SoundCalls, ToolError, as_text, call_users_code
 from rewardsmith.environments.options import ToolOptions
 from rewardsmith.episodes import ToolSpec
-from rewardsmith.errors import InputError, Unavailable
-from rewardsmith.redaction import redact_message
+from rewardsmith.errors import InputError
 from rewardsmith.sandbox.choose import open_sandbox
 from rewardsmith.sandbox.local import LocalSandbox
 from rewardsmith.user_code.loading import load_function
-from rewardsmith.user_code.outages import failure_of, wait_asked_by
-from rewardsmith.user_code.time_limit import OutOfTime, OwnThread, await_within
+from rewardsmith.user_code.outages import wait_asked_by
+from rewardsmith.user_code.time_limit import OwnThread
 
 BACKOFF_S = (0.2, 1.0)
 _OPENING = threading.Lock()
 _AS_MODELS_WRITE = ConfigDict(coerce_numbers_to_str=True, arbitrary_types_allowed=True)
-
-
-class ToolError(Exception):
-    """A call has failed through the model's doing. The model is shown the message, and may try again."""
-
-
-class Outage(Unavailable):
-    """A user's code has raised what looks like a dead service, such as a refused connection."""
 
 
 class Tool(Protocol):
@@ -54,32 +46,6 @@ def sandbox_of(options: ToolOptions) -> LocalSandbox:
         sandbox = open_sandbox(options.sandbox)
     assert isinstance(sandbox, LocalSandbox)
     return sandbox
-
-
-def call_users_code(name: str, function: Callable[[], Any], seconds: float, thread: OwnThread) -> Any:
-    """Call a plain or async function. Raise Unavailable if a service is down, and ToolError for any other failure."""
-    try:
-        returned = thread.call(seconds, function)
-        return await_within(seconds, returned) if inspect.iscoroutine(returned) else returned
-    except OutOfTime:
-        raise ToolError(f"{name} timed out after {seconds:g} s.") from None
-    except BaseException as error:
-        if isinstance(error, KeyboardInterrupt):
-            raise
-        said = redact_message(f"{type(error).__name__}: {as_text(error)}")
-        if isinstance(error, Unavailable):
-            raise Unavailable(f"{name} raised {said}") from None
-        if failure_of(error) == "outage":
-            raise Outage(f"{name} raised {said}") from error
-        raise ToolError(said) from None
-
-
-def as_text(value: Any) -> str:
-    """The model's arguments may lead to a value that has no text, such as a number of 5,000 digits."""
-    try:
-        return str(value)
-    except Exception as error:
-        return f"(the {type(value).__name__} cannot be shown: {type(error).__name__})"
 
 
 @dataclass(frozen=True)
@@ -162,39 +128,22 @@ class UsersFunction:
     name: str
     function: Callable[..., Any]
     signature: Signature
-    sound_call: dict[str, Any] | None = field(default=None, init=False)
-    """The keywords of the latest call that returned."""
+    sound_calls: SoundCalls = field(default_factory=SoundCalls, init=False)
 
     def call(self, keywords: dict[str, Any], seconds: float) -> Any:
         """Wait out a short outage. If one lasts, find out whether these arguments cause it, as a bad address would."""
+        call = partial(self._call_once, keywords, seconds)
         for pause_s in (*BACKOFF_S, None):
             try:
-                returned = self._call_once(keywords, seconds)
+                returned = call()
             except Outage as error:
                 outage = error
                 if pause_s is not None:
                     time.sleep(max(pause_s, wait_asked_by(error)))
             else:
-                self.sound_call = keywords
+                self.sound_calls.add(call)
                 return returned
-        if self._works(seconds) and self._fails_again(keywords, seconds):
-            raise ToolError(str(outage))
-        raise outage
-
-    def _works(self, seconds: float) -> bool:
-        with suppress(ToolError, Unavailable):
-            if self.sound_call is not None:
-                self._call_once(self.sound_call, seconds)
-                return True
-        return False
-
-    def _fails_again(self, keywords: dict[str, Any], seconds: float) -> bool:
-        """The service may have come back only now."""
-        try:
-            self._call_once(keywords, seconds)
-        except Outage as error:
-            return not wait_asked_by(error)  # No argument causes a rate limit.
-        return False
+        raise self.sound_calls.blame(outage, call)
 
     def _call_once(self, keywords: dict[str, Any], seconds: float) -> Any:
         with closing(OwnThread()) as thread:

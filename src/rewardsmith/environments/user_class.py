@@ -10,13 +10,15 @@ import inspect
 import logging
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from rewardsmith.background import in_background
-from rewardsmith.environments.tools import Signature, ToolError, as_text, call_users_code
+from rewardsmith.environments.calls import Outage, SoundCalls, ToolError, as_text, call_users_code
+from rewardsmith.environments.tools import Signature
 from rewardsmith.episodes import Payment, Problem, ToolSpec
 from rewardsmith.errors import InputError, Unavailable
 from rewardsmith.limits import LARGEST_SCORE
@@ -75,6 +77,17 @@ def _is_a_tool(step: Callable[..., Any], has_get_reward: bool) -> bool:
     return has_get_reward or returns in (str, "str")
 
 
+class _MethodCall(NamedTuple):
+    method: str
+    arguments: Sequence[Any]
+    keywords: Mapping[str, Any]
+
+
+@cache
+def _sound_calls_of(reference: str, method: str) -> SoundCalls:
+    return SoundCalls()
+
+
 class UsersEnvironment:
     """An object of the class, for one episode. Its methods all run on one thread, and under a time limit."""
 
@@ -87,9 +100,12 @@ class UsersEnvironment:
         """Set if `step` has returned something that cannot be read."""
         self._thread = OwnThread()
         self._rewards: list[float] = []
+        self._problem: Problem | None = None
+        self._calls: tuple[_MethodCall, ...] = ()
 
     def reset(self, problem: Problem, seconds: float) -> str:
         """Return the text for the prompt. The model has done nothing yet, so any failure raises Unavailable."""
+        self._problem = problem
         try:
             self.instance = call_users_code(self.form.name, load_function(self.reference), seconds, self._thread)
             row = {**problem.row, "prompt": problem.prompt}
@@ -132,8 +148,31 @@ class UsersEnvironment:
         return Payment(math.fsum(rewards), f"{self.form.name} paid {terms or 'nothing'}"[:300])
 
     def call(self, method: str, /, *arguments: Any, **keywords: Any) -> Any:
-        bound = partial(getattr(self.instance, method), *arguments, **keywords)
-        return call_users_code(method, bound, self.timeout_s, self._thread)
+        """After an outage, other objects repeat this episode and earlier ones, to find out whose fault it is."""
+        assert self._problem, "reset comes first"
+        self._calls += (_MethodCall(method, arguments, keywords),)
+        repeat = partial(self._repeat, self.reference, self.timeout_s, self._problem, self._calls)
+        sound_calls = _sound_calls_of(self.reference, method)
+        try:
+            returned = self._call_once(self._calls[-1])
+        except Outage as outage:
+            raise sound_calls.blame(outage, repeat) from None
+        sound_calls.add(repeat)
+        return returned
+
+    @classmethod
+    def _repeat(cls, reference: str, timeout_s: float, problem: Problem, calls: Sequence[_MethodCall]) -> None:
+        """Make an episode's calls on a new object. Only the last one may raise."""
+        with closing(cls(reference, timeout_s)) as environment:
+            environment.reset(problem, timeout_s)
+            for call in calls[:-1]:
+                with suppress(ToolError, Outage):
+                    environment._call_once(call)
+            environment._call_once(calls[-1])
+
+    def _call_once(self, call: _MethodCall) -> Any:
+        bound = partial(getattr(self.instance, call.method), *call.arguments, **call.keywords)
+        return call_users_code(call.method, bound, self.timeout_s, self._thread)
 
     def close(self) -> None:
         """A call that timed out may still be running. The object is then closed when that call returns."""

@@ -103,6 +103,12 @@ def grade(
     episodes: Sequence[Episode], signal: Signal, context: Context, ranks: Ranks, regroup: Regroup | None = None
 ) -> list[Rollout]:
     """Score episodes whose `group` is a number."""
+    failures = [(episode.group, episode.failure) for episode in episodes if episode.fails_its_group]
+    failed_groups = dict(ranks.gather(failures) if regroup else failures)
+    if failed_groups:
+        episodes = [
+            replace(episode, failure=episode.failure or failed_groups.get(episode.group)) for episode in episodes
+        ]
     with context.timing("grading"), ranks.grading(), closing_objects(episodes):
         scores = signal.score(episodes, context, regroup)
     problems = {episode.group: episode.problem for episode in episodes}

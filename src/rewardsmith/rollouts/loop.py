@@ -7,7 +7,6 @@ on as soon as its last episode ends.
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from queue import Empty, SimpleQueue
@@ -44,7 +43,7 @@ def play(groups: Iterable[Sequence[Assignment]], policy: Policy, rules: Rules, g
                 continue
             if not loop.groups:
                 policy.rest()
-            yield _results(ended)
+            yield [episode.result() for episode in ended]
     finally:
         loop.close()
 
@@ -152,11 +151,3 @@ class _Loop:
 
     def _has_ended(self, group: Sequence[OpenEpisode]) -> bool:
         return not any(episode in self._playing for episode in group)
-
-
-def _results(episodes: Sequence[OpenEpisode]) -> list[Episode]:
-    failures = {episode.group: episode.failure for episode in episodes if episode.fails_its_group}
-    results = [episode.result() for episode in episodes]
-    return [
-        replace(result, failure=failures[result.group]) if result.group in failures else result for result in results
-    ]

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from rewardsmith.background import in_background
+from rewardsmith.environments.calls import Outage
 from rewardsmith.environments.environment import Environment
 from rewardsmith.environments.options import Rules
 from rewardsmith.episodes import Conversation, Episode, Payment, Problem, Status, Turn, last_of_the_model
@@ -80,7 +81,8 @@ class OpenEpisode:
         if self.is_one_turn and not self.failure:
             return episode
         stopped = None if self.is_one_turn else self._status
-        episode = replace(episode, stopped=stopped, failure=self.failure, payment=self._payment)
+        episode = replace(episode, stopped=stopped, payment=self._payment)
+        episode = replace(episode, failure=self.failure, fails_its_group=self.fails_its_group)
         if self._environment.instance is None:
             return episode
         return replace(episode, instance=self._environment.instance, close=self._environment.close)
@@ -134,6 +136,8 @@ class OpenEpisode:
             yield
         except Unavailable as error:
             self.failure = str(error)
+            # The model may have caused it after all. It gains nothing by that if none of its group is graded.
+            self.fails_its_group = isinstance(error, Outage) and bool(self._turns)
             self.close()
 
 
