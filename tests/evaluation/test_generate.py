@@ -20,7 +20,7 @@ def generate(cli, tiny_recipe, write, server, tmp_path):
     def answer(request):
         number = int(request["messages"][-1]["content"].split()[2])
         asked[number] += 1
-        replies = ["{}", "<think> + </think> <answer> {} </answer>", "{} ", "[THINK] = [/THINK] {}", "99", "{}"]
+        replies = ["{}", "<think> 1 </think> <answer> {} </answer>", "{} ", "[THINK] = [/THINK] {}", "99", "{}"]
         return replies[asked[number] % 6].format(number or 99)
 
     def generate(*words, command="generate", **keys):
@@ -45,7 +45,7 @@ def test_distinct_right_completions_are_kept_with_the_best_first(generate, serve
     assert (status, "11 solved, 1 never solved. Kept 33 traces." in out) == (0, True), out + err
     best, *others = answers(tmp_path, 5)
     assert (best, sorted(map(str.strip, others))) == (
-        "<think> + </think> <answer> 5 </answer>",
+        "<think> 1 </think> <answer> 5 </answer>",
         ["5", "<think>=</think>5"],
     )
     requests = len(server.requests)
@@ -116,3 +116,17 @@ def test_held_out_completions_can_be_read_scored_again_and_reported(generate, cl
         in (tmp_path / "page.html").read_text()
     )
     assert "was not written by `eval`" in generate("--rollouts", tmp_path / "rows.jsonl", command="eval", **keys)[2]
+
+
+def test_an_edited_recipe_is_kept_and_an_unedited_one_follows_the_command_line(generate, cli, tmp_path):
+    recipe = tmp_path / "out/recipe.yaml"
+    generate()
+    generate("--learning_rate", "3e-4")
+    assert "learning_rate: 3e-4" in recipe.read_text()
+    edited = recipe.read_text() + "max_length: 99\n"
+    recipe.write_text(edited)
+    assert "recipe.new.yaml" in generate()[1]
+    assert recipe.read_text() == edited
+
+    status, out, err = cli("check", "--config", tmp_path / "out/recipe.new.yaml", "--eval_samples", 0)
+    assert (status, "eval_samples" in out + err, "learning_rate" in out + err) == (1, True, False), out + err

@@ -59,6 +59,14 @@ def test_a_run_starts_from_an_adapter_and_resumes(cli, adapter, trained, tiny_re
     assert cli("eval", "--config", tmp_path / "recipe.yaml", "--model", run, "--model", adapter)[0] == 0
 
 
+def test_a_run_that_began_with_an_adapter_can_be_moved_and_exported(adapter, trained, cli, tmp_path):
+    moved = trained(model_name_or_path=str(adapter), use_peft=True).rename(tmp_path / "moved")
+    status, _, err = cli("export", moved, "-o", tmp_path / "plain")
+    assert (status, (tmp_path / "plain/model.safetensors").exists()) == (0, True), err
+    status, _, err = cli("eval", "--config", tmp_path / "recipe.yaml", "--model", moved)
+    assert status == 0, err
+
+
 def test_an_adapter_without_a_tokenizer_has_its_bases(adapter, trained):
     for file in (*adapter.glob("tokenizer*"), adapter / "chat_template.jinja"):
         file.unlink()

@@ -69,8 +69,6 @@ def test_a_fork_goes_on_under_its_own_keys_and_can_itself_be_resumed(trained, fo
     [
         (["--use_peft"], {}, "cannot be forked with these changes: use_peft (False -> True)"),
         (["--optim", "sgd"], {}, "optim ("),
-        (["--dataset_test_size", 7], {}, "could hold out prompts that were trained on"),
-        (["--dataset_seed", 7], {}, "could hold out prompts that were trained on"),
         (["--max_steps", 2], {}, "leaves nothing to train"),
         ([], {"source": "run/checkpoint-3"}, "is not a complete checkpoint"),
         ([], {"name": "run"}, "choose a new output_dir"),
@@ -81,6 +79,24 @@ def test_what_cannot_be_forked_is_refused_before_anything_is_written(trained, fo
     trained()
     status, _, err = fork(*words, **where)
     assert (status, cause in err, (tmp_path / "fork/run.json").exists()) == (1, True, False), err
+
+
+@pytest.mark.parametrize("resplit", [["--dataset_test_size", 9], ["--dataset_seed", 7]])
+def test_no_later_stage_holds_out_what_an_earlier_one_trained_on(trained, fork, cli, tmp_path, resplit):
+    run = trained(max_steps=6)
+    seen = {line["row_id"] for line in rollouts(run)}
+    assert fork("--max_steps", 4, "--dataset_seed", 99, name="middle")[0] == 0
+    forked = fork(*resplit, source="middle")
+    from_weights = ["--model_name_or_path", run / "checkpoint-2", "--output_dir", tmp_path / "anew", *resplit]
+    anew = cli("train", "--config", tmp_path / "recipe.yaml", *from_weights)
+    for name, (status, _, err) in {"fork": forked, "anew": anew}.items():
+        assert (status, "was trained on them" in err) == (0, True), err
+        held_out, parents = (json.loads((tmp_path / each / "run.json").read_text()) for each in (name, "run"))
+        assert held_out["held_out_prompts"] <= parents["held_out_prompts"]
+        assert seen & {line["row_id"] for line in read_lines(tmp_path / name / "left_out.jsonl")}
+
+    (run / "trained_prompts.bin").unlink()
+    assert "could hold out prompts that were trained on" in fork(*resplit, name="of_0_1")[2]
 
 
 def test_a_run_resumes_with_a_smaller_micro_batch(trained, cli, tiny_recipe):

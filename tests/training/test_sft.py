@@ -197,3 +197,40 @@ def test_a_real_tokenizer_gives_the_tokens_of_its_template():
         tokenizer.apply_chat_template(messages, tokenize=False),
         ["A1<im_end>", "A2<im_end>"],
     )
+
+
+def sharegpt(question, answer):
+    return {
+        "conversations": [
+            {"from": "human", "value": question},
+            {"from": "gpt", "value": chat("", answer)[1]["content"]},
+        ]
+    }
+
+
+def capitalized(question, answer):
+    return {"Prompt": question, "Completion": chat("", answer)[1]["content"]}
+
+
+@pytest.mark.parametrize("row", [sharegpt, capitalized])
+def test_other_layouts_train_as_messages_do(sft, tmp_path, row):
+    keys = {"dataset_test_size": 0, "max_steps": 2}
+    sft([{"messages": chat(*pair)} for pair in SUMS], name="messages", **keys)
+    status, _, err = sft([row(*pair) for pair in SUMS], **keys)
+    assert (status, weight_distance(tmp_path / "run", tmp_path / "messages")) == (0, 0), err
+
+
+@pytest.mark.parametrize(
+    ("row", "keys", "cause"),
+    [
+        ({"messages": [chat("1", 1)[0], {"role": "gpt", "content": "1"}]}, {}, "has the role 'gpt'"),
+        ({"messages": [chat("1", 1)[0], chat("1", 1)[1] | {"weight": 0}]}, {}, "has `weight: 0`"),
+        ({"messages": chat("1", 1)[:1]}, {}, "after the last message of the user's"),
+        ({"prompt": "1", "output": "1"}, {}, "dataset_columns: {completion: output}"),
+        ({"text": "1 is 1"}, {}, "split it into `prompt` and `completion`"),
+        ({"instruction": "Add.", "input": "1", "completion": "1"}, {"dataset_prompt_column": "instruction"}, "`input`"),
+    ],
+)
+def test_a_row_with_nothing_to_learn_is_told_its_own_cause(sft, row, keys, cause):
+    status, out, err = sft([row] * 8, command="check", dataset_test_size=0, **keys)
+    assert (status, cause in " ".join((out + err).split())) == (1, True), out + err

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +13,10 @@ from rewardsmith.cli.eval import BatchSize, Endpoint
 from rewardsmith.errors import InputError, printable
 
 if TYPE_CHECKING:
-    from rewardsmith.evaluation.shards import Shard, Shards
+    from rewardsmith.data.splits import Splits
+    from rewardsmith.evaluation.filtered_data import Output
+    from rewardsmith.evaluation.shards import Job, Shard, Shards
+    from rewardsmith.recipe.load import Recipe
 
 Model = Annotated[str | None, typer.Option(help="A model, checkpoint or adapter. Default: the recipe's.")]
 Samples = Annotated[
@@ -37,7 +41,6 @@ def filter_(
     from rewardsmith.cli.terminal import apart_from_results
     from rewardsmith.evaluation.filtered_data import Output
     from rewardsmith.evaluation.filtering import Band, filter_prompts
-    from rewardsmith.evaluation.shards import Job
     from rewardsmith.recipe.load import load_recipe
 
     recipe = load_recipe(config, context.args)
@@ -46,22 +49,37 @@ def filter_(
     if not any(band.keeps(right / samples) for right in range(samples + 1)):
         raise InputError(f"no pass rate of {samples} samples lies within the band. Widen it, or raise --samples.")
     target = Output(output)
-    target.check(recipe)
-    this_shard = choose_shard(shard, target.shards)
-
-    from rewardsmith.training.saved_models import SavedModels
-
     with apart_from_results():
-        saved = SavedModels(recipe, [model] if model else [], endpoint, batch_size)
-        (name,) = saved.names
-        settings = saved.what_decides_completions(name) | {"samples": samples}
-        load_policy = partial(saved.policy, name, samples)
-        job = Job(saved.recipe, saved.recipe.signal.for_correctness(), load_policy, settings, this_shard)
-        summary = filter_prompts(job, saved.splits, band, target)
+        job, splits = plan_job(recipe, target, model, samples, shard, endpoint, batch_size)
+        summary = filter_prompts(replace(job, signal=job.signal.for_correctness()), splits, band, target)
     print(printable(summary))
 
 
-def choose_shard(text: str | None, shards: "Shards") -> "Shard":
+def plan_job(
+    recipe: "Recipe",
+    output: "Output",
+    model: str | None,
+    samples: int,
+    shard: str | None,
+    endpoint: str | None,
+    batch_size: int | None,
+) -> tuple["Job", "Splits"]:
+    """Check the output, and open the data. The model is loaded only when the job has a prompt to sample."""
+    from rewardsmith.evaluation.shards import Job
+
+    output.check(recipe)
+    this_shard = _choose_shard(shard, output.shards)
+
+    from rewardsmith.training.saved_models import SavedModels
+
+    saved = SavedModels(recipe, [model] if model else [], endpoint, batch_size)
+    (name,) = saved.names
+    settings = saved.what_decides_completions(name) | {"samples": samples}
+    load_policy = partial(saved.policy, name, samples)
+    return Job(saved.recipe, saved.recipe.signal, load_policy, settings, this_shard), saved.splits
+
+
+def _choose_shard(text: str | None, shards: "Shards") -> "Shard":
     """Read a text such as 0/4. Without one, this is a task of a SLURM array, or else the only shard."""
     from rewardsmith.evaluation.shards import Shard
 

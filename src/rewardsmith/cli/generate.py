@@ -1,13 +1,13 @@
 """`rewardsmith generate`: keep a model's right completions, as a data set to fine-tune on."""
 
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rewardsmith.cli.eval import BatchSize, Endpoint
-from rewardsmith.cli.filter import Model, Samples, ShardOption, choose_shard
+from rewardsmith.cli.filter import Model, Samples, ShardOption, plan_job
 from rewardsmith.errors import InputError, printable
 
 
@@ -25,7 +25,6 @@ def generate(
     """Keep a teacher's right completions as chat messages, with a recipe to fine-tune on them. It can be resumed."""
     from rewardsmith.cli.terminal import apart_from_results
     from rewardsmith.evaluation.filtered_data import Output
-    from rewardsmith.evaluation.shards import Job
     from rewardsmith.evaluation.traces import generate_traces, traces_of
     from rewardsmith.recipe.load import load_recipe
 
@@ -34,16 +33,7 @@ def generate(
     target = Output(output, "generate")
     if target.is_file:
         raise InputError(f"{output}: name a folder, which gets train.jsonl and recipe.yaml.")
-    target.check(recipe)
-    this_shard = choose_shard(shard, target.shards)
-
-    from rewardsmith.training.saved_models import SavedModels
-
     with apart_from_results():
-        saved = SavedModels(recipe, [model] if model else [], endpoint, batch_size)
-        (name,) = saved.names
-        settings = saved.what_decides_completions(name) | {"samples": samples}
-        load_policy = partial(saved.policy, name, samples)
-        job = Job(saved.recipe, saved.recipe.signal, load_policy, settings, this_shard, traces_of)
-        summary = generate_traces(job, saved.splits, max_per_prompt, target)
+        job, splits = plan_job(recipe, target, model, samples, shard, endpoint, batch_size)
+        summary = generate_traces(replace(job, traces_of=traces_of), splits, max_per_prompt, target)
     print(printable(summary))

@@ -10,7 +10,8 @@ from rewardsmith.data.problems import ProblemRef
 from rewardsmith.data.prompts import plain_message, unpack_messages, with_system_prompt
 from rewardsmith.episodes import Prompt, ToolSpec, Turn
 
-COLUMNS = ("messages", "completion", "tools")
+COLUMNS = ("messages", "completion", "tools", "input")
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
 class UnusableRowError(Exception):
@@ -28,10 +29,13 @@ class Demonstration(NamedTuple):
 
 def read_demonstration(problem: ProblemRef) -> Demonstration:
     messages = [plain_message(message) for message in _messages_of(problem)]
+    _check_roles(messages)
+    if problem.table.columns.get("prompt") == "instruction" and problem.table.cell(problem.index, "input"):
+        raise UnusableRowError("its `input` would be missing from the prompt: add it to the end of `instruction`")
     has_loss = [message.get("role") == "assistant" and message.get("weight", 1) != 0 for message in messages]
     trained = [index for index, is_trained in enumerate(has_loss) if is_trained]
     if not trained:
-        raise UnusableRowError("it has no answer of the assistant's, in `messages` or in `completion`")
+        raise UnusableRowError(_why_nothing_has_loss(problem, messages))
     first, end = trained[0], trained[-1] + 1
     turns = [Turn.from_message(message) for message in messages[first:end]]
     if not turns[-1].text.strip() and not turns[-1].calls:
@@ -42,6 +46,22 @@ def read_demonstration(problem: ProblemRef) -> Demonstration:
         raise UnusableRowError("it begins with the assistant's message")
     prompt = [{key: value for key, value in message.items() if key != "weight"} for message in messages[:first]]
     return Demonstration(prompt, turns, has_loss[first:end], _tools_in(problem.table.cell(problem.index, "tools")))
+
+
+def _check_roles(messages: Messages) -> None:
+    for message in messages:
+        if message.get("role") not in _ROLES:
+            raise UnusableRowError(
+                f"a message has the role {message.get('role')!r}, and not one of {', '.join(_ROLES)}"
+            )
+
+
+def _why_nothing_has_loss(problem: ProblemRef, messages: Messages) -> str:
+    if problem.table.columns.keys().isdisjoint(["messages", "completion"]) and len(messages) <= 2:
+        return "it has no answer of the assistant's: name that column, as in `dataset_columns: {completion: output}`"
+    if messages[-1]["role"] == "assistant":
+        return "every message of the assistant's has `weight: 0`"
+    return f"it has no answer of the assistant's, after the last message of the {messages[-1]['role']}'s"
 
 
 def _messages_of(problem: ProblemRef) -> Messages:

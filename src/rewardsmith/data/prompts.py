@@ -47,13 +47,20 @@ class PromptIndex:
 
 
 def unpack_messages(cell: Any) -> Any:
-    """Decode chat messages from JSON text, the only form that a CSV file can hold. Return any other cell as it is."""
+    """Read chat messages from ShareGPT's form, or from JSON text as in a CSV file. Return any other cell as it is."""
     if isinstance(cell, str) and cell.lstrip().startswith("[") and '"role"' in cell:
         with suppress(ValueError, RecursionError):
             messages = json.loads(cell)
             if is_messages(messages):
                 return messages
+    if isinstance(cell, list) and all(isinstance(turn, Mapping) and "from" in turn for turn in cell):
+        return list(map(_from_sharegpt, cell))
     return cell
+
+
+def _from_sharegpt(turn: Mapping[str, Any]) -> dict[str, Any]:
+    role = {"human": "user", "gpt": "assistant"}.get(str(turn["from"]), turn["from"])
+    return {"role": role, "content": turn.get("value"), "weight": turn.get("weight")}
 
 
 def check_length(cell: Any, what: str, where: str) -> None:

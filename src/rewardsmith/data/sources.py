@@ -15,6 +15,7 @@ from rewardsmith.gym import tasks as gym
 from rewardsmith.recipe.schema import Source
 
 _HELD_OUT_SPLITS = ("test", "validation")
+_CHAT_COLUMNS = ("messages", "conversations")
 
 
 class SourceTables(NamedTuple):
@@ -103,13 +104,20 @@ def _require_split(location: Location, splits: tuple[str, ...]) -> Table:
 def _renamed(table: Table, source: Source) -> Table:
     """Give the source's columns the names that the rewards read, and its prompts the name `prompt`."""
     wanted = {"prompt": source.prompt_column, **source.renames}
-    if source.prompt_column == "prompt" and "prompt" not in table.columns and "messages" in table.columns:
-        wanted["prompt"] = "messages"
-    elif source.environment and source.prompt_column == "prompt" and "prompt" not in table.columns:
+    lacks_a_prompt = source.prompt_column == "prompt" and "prompt" not in table.columns
+    chats = [name for name in _CHAT_COLUMNS if name in table.columns]
+    if lacks_a_prompt and chats:
+        wanted["prompt"] = chats[0]
+    elif lacks_a_prompt and source.environment:
         del wanted["prompt"]  # The environment's `reset` writes it.
     for name, original in wanted.items():
         if original not in table.columns:
             key = {"prompt": "dataset_prompt_column", CHOICES: "dataset_choices_column"}.get(name, f"columns.{name}")
+            if name == "prompt" and list(table.columns) == ["text"]:
+                raise InputError(
+                    f"{table.name}: has only a column `text`. If that holds prompts, set {key}: text. For SFT, split "
+                    "it into `prompt` and `completion`, since only the answer carries loss."
+                )
             choices = ", ".join(_choices(table, original))
             raise InputError(f"{table.name}: has no column {original!r}. Set {key} to one of: {choices}.")
     return table.renamed(wanted)

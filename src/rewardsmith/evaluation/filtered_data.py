@@ -1,5 +1,6 @@
 """Write what `filter` or `generate` keeps, as a data set that a recipe can name."""
 
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,12 +13,14 @@ from rewardsmith.data.splits import Splits
 from rewardsmith.data.tables import Table
 from rewardsmith.data.writing import write_rows
 from rewardsmith.drafts import replacing
-from rewardsmith.errors import InputError
+from rewardsmith.errors import InputError, read_text
 from rewardsmith.evaluation.shards import Shards
 from rewardsmith.recipe.document import ONE_SOURCE, dump_document, with_full_paths
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.redaction import redact_settings
 from rewardsmith.runs.files import write_atomically
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -66,36 +69,52 @@ def write_filtered_data(
     def write_train(folder: Path, origin: OpenSource) -> bool:
         return _write_training_rows(folder / f"train{_suffix(origin.train)}", origin.train, kept, rates)
 
-    return write_folder(recipe, splits, output.path, write_train, {})
+    return write_folder(recipe, splits, output, write_train, {})
 
 
 def write_folder(
-    recipe: Recipe, splits: Splits, path: Path, write_train: Callable[[Path, OpenSource], bool], keys: Mapping[str, Any]
+    recipe: Recipe,
+    splits: Splits,
+    output: Output,
+    write_train: Callable[[Path, OpenSource], bool],
+    keys: Mapping[str, Any],
 ) -> str:
     """Write each source's splits, and a recipe with these further `keys`. `write_train` says if it wrote any rows."""
+    path = output.path
     sources = []
+    has_every_test = True
     for origin in splits.origins:
         folder = path / f"source-{origin.number}" if len(splits.origins) > 1 else path
         folder.mkdir(exist_ok=True)
         has_train = write_train(folder, origin)
         # These are not filtered: a model that chose its own test would score too well on it.
         has_test = _copy_split(folder / "test", origin.test, origin.train, splits.held_out)
+        has_every_test &= has_test or not has_train
         if has_test:
             _copy_split(folder / "validation", origin.validation, origin.train, splits.validation)
         if has_train or has_test:
             sources.append(_source_keys(recipe, origin, os.path.relpath(folder, path), has_train))
 
     overrides = {key: value for key, value in with_full_paths(dict(recipe.overrides)).items() if key not in ONE_SOURCE}
-    new_recipe = {
-        "extends": str(recipe.path.resolve()),
-        **overrides,
-        "datasets": sources,
-        "dataset_test_size": 0,
-        **keys,
-    }
-    recipe_path = path / "recipe.yaml"
-    write_atomically(recipe_path, dump_document(redact_settings(new_recipe)))
+    new_recipe = {"extends": str(recipe.path.resolve()), **overrides, "datasets": sources, **keys}
+    if not has_every_test:
+        new_recipe["dataset_test_size"] = 0  # Rows that the model has chosen must not become its test.
+    recipe_path = _write_recipe(output, dump_document(redact_settings(new_recipe)))
     return f"Wrote {path}. Train on it with --config {recipe_path}."
+
+
+def _write_recipe(output: Output, text: str) -> Path:
+    """Write recipe.yaml, unless the user has edited it. Return the file that was written."""
+    path = output.path / "recipe.yaml"
+    as_written = output.shards.folder / "recipe.yaml"
+    unedited = [text, read_text(as_written)] if as_written.exists() else [text]
+    if path.exists() and read_text(path) not in unedited:
+        log.warning("warning: %s has been edited, and is left as it is.", path)
+        path = path.with_suffix(".new.yaml")
+    else:
+        write_atomically(as_written, text)
+    write_atomically(path, text)
+    return path
 
 
 def _source_keys(recipe: Recipe, origin: OpenSource, folder: str, has_train: bool) -> dict[str, Any]:

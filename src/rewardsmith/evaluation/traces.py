@@ -91,7 +91,7 @@ def generate_traces(job: Job, splits: Splits, most_per_prompt: int, output: Outp
             raise InputError(f"{summary} Try a stronger model, or a larger max_completion_length, with a new output.")
 
         writer = _TraceWriter(job.recipe, sampled, most_per_prompt)
-        written = write_folder(job.recipe, splits, output.path, writer.write, _keys_for_sft(job.recipe, output.path))
+        written = write_folder(job.recipe, splits, output, writer.write, _keys_for_sft(job.recipe, output.path))
     return f"{summary}{sampled.describe_overlap()} Kept {pluralize(writer.kept, 'trace')}.\n{written}"
 
 
@@ -128,7 +128,7 @@ class _TraceWriter:
 def _keys_for_sft(recipe: Recipe, output: Path) -> dict[str, Any]:
     keys: dict[str, Any] = {"method": "sft", "output_dir": f"runs/{output.resolve().name}-sft"}
     if recipe.settings.method == "grpo":
-        keys |= {key: None for key in _KEYS_OF_ONE_METHOD if key in recipe.trl}
+        keys |= {key: None for key in _KEYS_OF_ONE_METHOD if key in recipe.trl and key not in recipe.overrides}
     if recipe.settings.trainer == "async":
         keys["trainer"] = "sync"
     return keys

@@ -30,6 +30,9 @@ def base_of(model: str, revision: str | None = None) -> Base | None:
         name = config["base_model_name_or_path"] or ""
     except (ValueError, LookupError, TypeError):
         name = ""
+    merged_base = run_of(file.parent) / MERGED_BASE
+    if Path(name).name == MERGED_BASE and merged_base.is_dir():
+        name = str(merged_base.resolve())  # The run may have been moved.
     if not name or (Path(name).is_absolute() and not Path(name).is_dir()):
         raise InputError(
             f"{file}: the adapter's base model, {name!r}, is not there. Set base_model_name_or_path in it."
@@ -81,9 +84,12 @@ def _file_of(model: str, name: str, revision: str | None) -> Path | None:
     return None
 
 
+def run_of(model: Path) -> Path:
+    """Return the run folder of a final model, or of a checkpoint."""
+    return model.parent if model.name.startswith("checkpoint-") else model
+
+
 def _run_info(adapter: Path) -> Mapping[str, Any]:
-    """The adapter may be a run's final model, or one of its checkpoints."""
-    run = adapter.parent if adapter.name.startswith("checkpoint-") else adapter
     with suppress(OSError, ValueError):
-        return dict(json.loads((run / "run.json").read_bytes()))
+        return dict(json.loads((run_of(adapter) / "run.json").read_bytes()))
     return {}

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from rewardsmith.data.conversations import COLUMNS as SFT_COLUMNS
 from rewardsmith.data.problems import DataSpec, OpenSource, PromptAddition
 from rewardsmith.data.sources import open_source
 from rewardsmith.data.starters import STARTER_COLUMNS
@@ -37,12 +38,13 @@ def examine_sources(recipe: Recipe, faults: Faults) -> tuple[Recipe, list[OpenSo
     signal = recipe.signal.passing(lambda entry: entry.reward.prepare(), faults)
     if not recipe.settings.sources():
         faults.add(no_data(recipe), "data")
+    expected = signal.columns() | (set(SFT_COLUMNS) if recipe.settings.method == "sft" else set())
     sources = []
     for number, source in enumerate(recipe.settings.sources()):
         with faults.collecting("data"):
             tables = open_source(
                 source,
-                signal.columns(),
+                expected,
                 recipe.model.validates,
                 recipe.settings.dataset_seed,
                 recipe.reads_data_as_in_0_1,

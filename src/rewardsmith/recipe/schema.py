@@ -210,9 +210,9 @@ class Settings(Options):
         has_share = [source.share is not None for source in self.datasets or [] if not source.held_out]
         if any(has_share) and not all(has_share):
             raise ValueError("datasets: some sources have a share and some do not. Give one to all, or to none.")
-        stray = self.dataset_config or self.dataset_test_name
-        if self.datasets and stray:
-            raise ValueError(f"{stray!r} belongs to one source. Set it under datasets, as `config` or `test_name`.")
+        for key in ("config", "test_name"):
+            if self.datasets and getattr(self, f"dataset_{key}"):
+                raise ValueError(f"dataset_{key} cannot go with datasets. Set it for one source, as datasets.0.{key}.")
         for key in ("dataset_test_size", "dataset_validation_size"):
             size = getattr(self, key)
             if size > 1 and size % 1:

@@ -24,6 +24,7 @@ from rewardsmith.runs.files import append_records, read_records, write_atomicall
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+TRAINED_PROMPTS = "trained_prompts.bin"
 _LOGS = (
     "recipe.yaml", "metrics.jsonl", "eval_metrics.jsonl", "eval.json", "guards.jsonl", "left_out.jsonl", "report.html",
     "rollouts", "completions", "verifiers", "reward_code",

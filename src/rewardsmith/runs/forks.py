@@ -10,7 +10,7 @@ from rewardsmith.errors import InputError
 from rewardsmith.runs.base_model import describe_replacement, identify_base
 from rewardsmith.runs.checkpoints import is_complete, newest_complete, step_of
 from rewardsmith.runs.code import edited_files
-from rewardsmith.runs.folder import RunFolder
+from rewardsmith.runs.folder import TRAINED_PROMPTS, RunFolder
 from rewardsmith.runs.resume import Plan, Start, changed_keys, why_not_resharded
 from rewardsmith.runs.step_sizes import prompts_per_step
 
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 # The checkpoint's weights and optimizer state fit only these values.
 _FIXED = re.compile(r"model_name_or_path|method|trainer|optim|use_peft|use_rslora|use_dora|lora_(?!dropout).*")
-_SPLITTING = ("dataset_test_size", "dataset_seed")
+_SPLITTING = re.compile(r"dataset_(?:seed|test_.*|validation_size)")
 _WITH_A_STATE = {"reduce_lr_on_plateau", "greedy"}
 _START_FROM_WEIGHTS = "To start from its weights alone, name it as model_name_or_path."
 
@@ -49,8 +49,8 @@ def start_of_a_fork(checkpoint: Path, plan: Plan, stored: Mapping[str, Any]) -> 
         keys["lr_scheduler_type"] for keys in (stored, plan.settings)
     }:
         obstacles.append(changed["lr_scheduler_type"])
-    if not changed.keys() & {"dataset_name", "datasets"}:
-        resplit = [changed[key] for key in _SPLITTING if key in changed]
+    if not (parent.path / TRAINED_PROMPTS).exists():  # A run of 0.1 has no such list.
+        resplit = [change for key, change in changed.items() if _SPLITTING.fullmatch(key)]
         obstacles += [f"{change}, which could hold out prompts that were trained on" for change in resplit]
     base = describe_replacement(info.get("base_model", {}), identify_base(plan.settings), stored["model_name_or_path"])
     obstacles += filter(None, [base, why_not_resharded(checkpoint, info, plan)])

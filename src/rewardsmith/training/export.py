@@ -33,6 +33,7 @@ def export_model(name: str, output: Path, dtype: str | None, revision: str | Non
     model = _load_merged(name, revision, trust_remote_code, dtype)
     source, revision = with_a_tokenizer(name, revision)
     tokenizer = load_tokenizer(source, revision=revision, trust_remote_code=trust_remote_code)
+    model.config.eos_token_id = tokenizer.eos_token_id
     model.config.use_cache = True  # Training switches it off.
     model.generation_config.eos_token_id = end_tokens(model.generation_config, tokenizer, bool(tokenizer.chat_template))
 

@@ -42,6 +42,7 @@ from rewardsmith.training.hardware import check_engine, check_processes, engine_
 from rewardsmith.training.ranks import FailedTogether, on_main_process
 from rewardsmith.training.saving import CheckpointSealer, SaveByTheClock, SaveOnFailure, SaveTheBest
 from rewardsmith.training.stopping import GracefulStop
+from rewardsmith.training.trained_prompts import read_trained, write_trained
 from rewardsmith.training.trl_config.build import build_configs
 from rewardsmith.training.trl_config.keys import minutes_between_saves, read_trl_settings, resolved_recipe
 from rewardsmith.training.trl_overrides import SafeTrainer
@@ -116,6 +117,8 @@ def _open_run(folder: RunFolder, prepared: Prepared, args: GRPOConfig) -> Start:
         }
         | ({"parent": parent} if parent else {})
     )
+    inherited = read_trained(start.checkpoint or Path(plan.settings["model_name_or_path"]))
+    write_trained(folder.path, splits.distinct_train, inherited)
     folder.write_left_out(prepared.left_out, drawn_until=start.step)
     for name, source in synthesized_verifiers(recipe.signal).items():
         folder.verifier(name).parent.mkdir(exist_ok=True)

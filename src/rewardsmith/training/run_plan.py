@@ -27,6 +27,7 @@ from rewardsmith.runs.resume import Plan, holds_training
 from rewardsmith.training import sft_plan
 from rewardsmith.training.ranks import on_main_process
 from rewardsmith.training.sft_data import Examples
+from rewardsmith.training.trained_prompts import held_out_but_trained, read_trained
 from rewardsmith.training.trl_config.keys import (
     TrlSettings,
     resolved_recipe,
@@ -77,14 +78,18 @@ def examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screene
     if goes_on:
         left_out = on_main_process(folder.read_left_out)
         describe_sources(recipe, data.splits.without(left_out), findings)
-        findings.facts.append(
-            f"Rows: the run in {folder.path} goes on, without the {len(left_out):,} that it left out."
-        )
+        if left_out:
+            findings.facts.append(
+                f"Rows: the run in {folder.path} goes on, without the {len(left_out):,} that it left out."
+            )
     else:
         _refuse_stale_weights(recipe, findings)
         left_out, screened = _choose_rows(recipe, data, screener, findings)
     if parent and on_main_process(lambda: _has_the_rows_of(parent, data.splits)):
         left_out = on_main_process(parent.read_left_out)  # Any other list would reshuffle the epoch.
+    if not goes_on and recipe.settings.decontaminate is not False:
+        source = parent.path if parent else Path(trl.complete["model_name_or_path"] or ".")
+        left_out |= _leave_out_trained(data.splits.without(left_out), source, findings)
     if data.examples:
         left_out = data.examples.faults() | left_out
 
@@ -103,6 +108,18 @@ def examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screene
         info = on_main_process((parent or folder).read_info) or {}
         plan = replace(plan, digest_as_stored=_digest_as_stored(data.splits, recipe.signal.columns(), info))
     return GradableRows(recipe, splits, left_out, plan, screened)
+
+
+def _leave_out_trained(splits: Splits, source: Path, findings: Findings) -> dict[str, str]:
+    """Leave out the held-out problems that the run from which this one starts has trained on."""
+    trained = held_out_but_trained(splits, read_trained(source))
+    if trained:
+        total = len(splits.held_out) + len(splits.validation)
+        findings.warn(
+            f"{len(trained):,} of the {total:,} held-out and validation prompts are left out, since {source} was "
+            "trained on them. To keep them all, split the data as that run did."
+        )
+    return {problem.id: f"{source} was trained on its prompt" for problem in trained}
 
 
 def _parent_of(folder: RunFolder, trl: TrlSettings) -> RunFolder | None:

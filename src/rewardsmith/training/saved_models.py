@@ -204,20 +204,23 @@ class SavedModels:
         options = dict(self._args.model_init_kwargs)
         options["trust_remote_code"] = self.recipe.model.trust_remote_code
         options["device_map"] = None if on_cpu else "auto"
-        if with_a_config(name, None)[0] != self.recipe.model.model_name_or_path:
-            options["revision"] = None
+        whole, revision = with_a_config(name, None)
+        if whole != self.recipe.model.model_name_or_path:
+            options["revision"] = revision
         if bf16 and not on_cpu:
             options["dtype"] = "bfloat16"
         quantization = get_quantization_config(self._model_config)
         if quantization:
             options["quantization_config"] = quantization
         try:
-            model, loading = AutoModelForCausalLM.from_pretrained(name, output_loading_info=True, **options)
+            model, loading = AutoModelForCausalLM.from_pretrained(whole, output_loading_info=True, **options)
+            missing = set(loading["missing_keys"])
+            if whole != name:
+                missing |= set(model.load_adapter(name).missing_keys)
         except (OSError, ValueError, ImportError, SafetensorError) as error:
             raise InputError(f"{name}: cannot be loaded as a model: {str(error).strip().splitlines()[0]}") from None
-        missing = sorted(loading["missing_keys"])
         if missing:
-            raise InputError(f"{name}: {len(missing)} weights are missing, such as {missing[0]}. Name a whole model.")
+            raise InputError(f"{name}: {len(missing)} weights are missing, such as {min(missing)}. Name a whole model.")
         return model.eval()
 
     def _load_tokenizer(self, recipe: Recipe, name: str) -> ChatTokenizer | None:

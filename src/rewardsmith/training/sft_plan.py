@@ -6,6 +6,7 @@ from statistics import median
 from rewardsmith.data.splits import Splits
 from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.preflight.findings import Findings
+from rewardsmith.recipe.defaults import OUR_DEFAULTS
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.training.sft_data import TOO_LONG, Examples, LengthLimit, tokenize
 from rewardsmith.training.trl_config.keys import TrlSettings
@@ -41,7 +42,9 @@ def leave_out_unusable(recipe: Recipe, examples: Examples, splits: Splits, findi
         )
         shown = some_of((f"{problem.place}: {faults[problem.id]}" for problem in faulty), len(faulty))
         too_long = sum(faults[problem.id].startswith(TOO_LONG) for problem in faulty)
-        advice = "Raise max_length, or set truncation_mode: keep_start to cut them" if too_long else "Fix them"
+        advice = "Fix them"
+        if too_long:
+            advice = f"For the {too_long:,} that are too long, raise max_length, or set truncation_mode: keep_start"
         is_trained_on = table.table is table.origin.train
         if is_trained_on and (
             len(faulty) == len(tried) or len(faulty) - too_long > recipe.settings.guards.left_out * len(tried)
@@ -74,7 +77,7 @@ def count_steps(trl: TrlSettings, processes: int, examples: Examples, splits: Sp
         f"{pluralize(processes, 'process')} x {pluralize(batches.accumulation, 'accumulation step')}).",
         f"Run: {pluralize(steps, 'step')} of SFT, {steps / steps_per_epoch:.3g} epochs of {pluralize(rows, noun)}.",
     ]
-    unused = unused_keys(trl.given)
+    unused = [key for key in unused_keys(trl.given) if key not in OUR_DEFAULTS]  # A run's own recipe has those.
     if unused:
         findings.facts.append(f"SFT does not use: {', '.join(unused)}.")
     return steps

@@ -123,7 +123,7 @@ def _written_keys(recipe: Recipe, faults: Faults) -> dict[str, Any]:
     written = {key: locate(value) if key in _FILE_KEYS else value for key, value in recipe.trl.items()}
     if isinstance(typed(recipe.trl.get("resume_from_checkpoint")), bool):
         del written["resume_from_checkpoint"]  # A habit from TRL, and what happens anyway.
-    if recipe.settings.trainer_kind != "sync":
+    if recipe.settings.trainer_kind != "sync" or not faults.passed("settings"):
         # A recipe that extends another can take a key back only by setting it to null.
         written = {key: value for key, value in written.items() if value is not None}
     if recipe.settings.method == "sft":
