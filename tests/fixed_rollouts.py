@@ -21,7 +21,7 @@ from trl import GRPOConfig, GRPOTrainer
 from rewardsmith.episodes import Conversation
 from rewardsmith.generation.policy import TurnRequest
 from rewardsmith.generation.tokenizer import ChatTokenizer
-from rewardsmith.training.policy import TrainerPolicy
+from rewardsmith.training.policy import policy_of
 from rewardsmith.training.trl_overrides import PackedGRPOTrainer
 
 SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "initializer_range": 0.2}
@@ -102,7 +102,7 @@ def generate(trainer, prompts):
     """The completions of stock TRL's engine, or of our policy."""
     if not isinstance(trainer, PackedGRPOTrainer):
         return trainer._generate_single_turn(trainer._tokenize_prompts(prompts)[0], None, 1)[0]
-    policy = TrainerPolicy(trainer, ChatTokenizer(trainer.processing_class, {}))
+    policy = policy_of(trainer, ChatTokenizer(trainer.processing_class, {}))
     requests = [TurnRequest(Conversation(prompt)) for prompt in prompts]
     policy.generate(requests, greedy=False)
     return [request.turn.result().token_ids for request in requests]

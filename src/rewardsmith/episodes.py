@@ -251,6 +251,10 @@ class Episode:
         """Return the episode without what only grading reads, for another process."""
         return self.with_row({}).without_object()
 
+    def without_traces(self) -> Self:
+        """The traces are large, and only training on the episode needs them."""
+        return replace(self, turns=[replace(turn, trace=None) for turn in self.turns])
+
     def without_object(self) -> Self:
         return replace(self, instance=None, close=None)
 

@@ -63,12 +63,34 @@ def test_it_is_bounded_where_no_group_differs(train):
     assert len(train(rewards=own("never", role="correctness"), dynamic_sampling=True, dynamic_sampling_rounds=2)) == 32
 
 
-def test_a_resumed_run_draws_what_an_uninterrupted_one_does(train, tmp_path):
-    keys = {"rewards": own("right", role="correctness"), "dynamic_sampling": True, "lr_scheduler_type": "constant"}
-    whole = train(**keys)
+@pytest.mark.parametrize("method", ["dynamic_sampling", "skip_flat_prompts"])
+def test_a_resumed_run_draws_what_an_uninterrupted_one_does(train, tmp_path, method):
+    keys = {"rewards": own("right", role="correctness"), method: True, "lr_scheduler_type": "constant"}
+    whole = train(**keys, max_steps=12)
     finished = shutil.move(tmp_path / "run", tmp_path / "whole")
-    train(**keys, max_steps=2)
-    assert (train(**keys), weight_distance(tmp_path / "run", finished)) == (whole, 0)
+    train(**keys, max_steps=6)
+    assert (train(**keys, max_steps=12), weight_distance(tmp_path / "run", finished)) == (whole, 0)
+
+
+def share_of_odd_golds(groups):
+    return fmean(int(group[0]["gold"]) % 2 for group in groups)
+
+
+def test_prompts_that_stay_flat_are_drawn_less_and_less(train):
+    groups = train(rewards=own("right", role="correctness"), skip_flat_prompts=True, max_steps=30, learning_rate=0)
+    assert (len(groups), share_of_odd_golds(groups[:20]) > 0.3, share_of_odd_golds(groups[60:]) < 0.2) == (
+        120,
+        True,
+        True,
+    )
+
+
+@pytest.mark.parametrize("skips", [True, False])
+def test_filters_pass_rates_count_from_the_first_step(train, write, skips):
+    rows = [{"question": f"What is {n} ?", "answer": n, "pass_rate": n % 4 // 2 if n % 2 else 0.5} for n in range(80)]
+    data = {"dataset_name": str(write("rated.jsonl", rows)), "dataset_prompt_column": "question"}
+    groups = train(rewards=own("right", role="correctness"), skip_flat_prompts=skips, max_steps=6, **data)
+    assert (share_of_odd_golds(groups) < 0.2) == skips
 
 
 @pytest.mark.parametrize(("group_size", "ranks"), [(4, 1), (4, 8), (6, 4)])

@@ -201,6 +201,9 @@ class ProblemRef:
     def place(self) -> str:
         return self.table.place(self.index)
 
+    def cell(self, name: str) -> Any:
+        return self.table.cell(self.index, name)
+
     def load(self) -> Problem:
         row = self.table.row(self.index, self.task)
         return Problem(self.id, self.prompt, row, self.task, self.place, self.source.origin.number)

@@ -9,6 +9,9 @@ from rewardsmith.errors import InputError
 
 _LARGEST_SUGGESTED_GROUP = 4096
 
+REPEATED_PROMPT = 1 / 8
+"""In a packed micro-batch, each further completion of a prompt takes about this share of the prompt's memory."""
+
 
 @dataclass(frozen=True)
 class BatchPlan:

@@ -202,6 +202,8 @@ class Settings(Options):
     """Draw other prompts in place of those whose completions are all right or all wrong."""
     dynamic_sampling_rounds: int = Field(default=4, ge=2, le=100)
     """Dynamic sampling generates at most this many times for one batch, each time for at most a batch of prompts."""
+    skip_flat_prompts: bool = False
+    """Draw a prompt less often each time that its completions are all right or all wrong."""
 
     @model_validator(mode="after")
     def _sources_are_consistent(self) -> Self:

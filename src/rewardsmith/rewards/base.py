@@ -162,6 +162,21 @@ class Reward(Options):
         return None
 
     @property
+    def is_slow(self) -> bool:
+        """Whether it waits for a sandbox or a server. It then starts on a thread, while the model is generating."""
+        return False
+
+    @property
+    def is_reentrant(self) -> bool:
+        """Whether a call may start before an earlier one has returned."""
+        return False
+
+    @property
+    def grades_alone(self) -> bool:
+        """Whether an episode gets the same score without the rest of its group."""
+        return self.traits.compares == "never"
+
+    @property
     def adds_to_prompts(self) -> bool:
         return False
 

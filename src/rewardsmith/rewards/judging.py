@@ -77,6 +77,14 @@ class JudgeReward(Reward):
         return self.endpoint
 
     @property
+    def is_slow(self) -> bool:
+        return bool(self.endpoint)
+
+    @property
+    def is_reentrant(self) -> bool:
+        return True  # All calls share the limit of `concurrency`.
+
+    @property
     def calls_made(self) -> int:
         return self._memory.calls
 

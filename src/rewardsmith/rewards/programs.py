@@ -54,6 +54,10 @@ class ProgramReward(Reward):
         return Traits(role="correctness", verdicts=get_args(Verdict), runs_programs=True)
 
     @property
+    def is_slow(self) -> bool:
+        return True
+
+    @property
     def resource(self) -> str:
         """Each back end is one resource, so that `workers` stays the most tests that it is given at once."""
         return self.sandbox if self.sandbox in ("piston", "e2b") else "local sandbox"

@@ -60,6 +60,17 @@ class Signal:
         known: Sequence[Mapping[str, Grade]] = (),
     ) -> list[Score]:
         """Grade each episode with every reward. `known` holds, for each, the grades that need not be found again."""
+        step = context.step
+        return [self._total(by_reward, step) for by_reward in self.grades(episodes, context, regroup, known)]
+
+    def grades(
+        self,
+        episodes: Sequence[Episode],
+        context: Context,
+        regroup: Regroup | None = None,
+        known: Sequence[Mapping[str, Grade]] = (),
+    ) -> list[dict[str, Grade]]:
+        """Return each episode's grade from each reward that applies to it."""
         if self.token_counters and any(episode.token_ids is None for episode in episodes):
             raise InputError(
                 f"{self.where}{self.token_counters[0]} counts tokens. Give each completion its `completion_ids`, or "
@@ -74,8 +85,7 @@ class Signal:
             for name, found in grade_concurrently(jobs, context, regroup).items():
                 for index, grade in zip(to_grade[name], found, strict=True):
                     grades[index].setdefault(name, grade)
-        step = context.step
-        return [self._total(by_reward, step) for by_reward in grades]
+        return grades
 
     def combine(self, ungated: Mapping[str, Grade], step: int) -> Score:
         """Apply the `requires` gates to one grade from each reward that applies, and add them up."""
@@ -188,7 +198,19 @@ class Signal:
 
     def for_correctness(self) -> "Signal":
         """Return the signal of the rewards that decide whether an answer is right, with those that they require."""
-        names = {entry.name for entry in self.correctness_entries}
+        return self._with_their_gates({entry.name for entry in self.correctness_entries})
+
+    def for_early_grading(self) -> "Signal":
+        """Return the signal of the slow rewards, with those that they require. All can grade on any thread."""
+        can_be_early = set()
+        for entry in chain(*self._rounds):
+            is_quick = entry.traits.is_built_in and not entry.traits.is_costly and entry.reward.grades_alone
+            gate_is_early = entry.options.requires is None or entry.options.requires in can_be_early
+            if gate_is_early and (entry.reward.is_slow or is_quick):
+                can_be_early.add(entry.name)
+        return self._with_their_gates({name for name in can_be_early if self.entries[name].reward.is_slow})
+
+    def _with_their_gates(self, names: set[str]) -> "Signal":
         for entry in chain(*reversed(self._rounds)):
             if entry.name in names and entry.options.requires:
                 names.add(entry.options.requires)

@@ -8,9 +8,10 @@ Training, held-out evaluation, `eval` and `filter` differ only in the policy, an
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 from typing import Protocol
 
@@ -20,7 +21,8 @@ from rewardsmith.generation.policy import Policy
 from rewardsmith.rewards.concurrency import Regroup
 from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.signal import Signal
-from rewardsmith.rollouts.loop import Assignment, play
+from rewardsmith.rollouts.early_grading import EarlyGrader, Grades
+from rewardsmith.rollouts.loop import Assignment, OnEnd, play
 from rewardsmith.rollouts.open_episode import closing_objects
 from rewardsmith.rollouts.ranks import Ranks
 from rewardsmith.rollouts.records import Group, Rollout
@@ -49,35 +51,48 @@ class RolloutRunner:
 
         Every rank must call this with the same problems, and each gets all groups.
         """
-        if self.ranks.count > 1:
-            yield from self._run_on_all_ranks(problems, group_size, context, greedy)
-            return
-        assignments = ([(problem.load(), index)] * group_size for index, problem in enumerate(problems))
-        for episodes in self._play(assignments, context, greedy):
-            yield _in_groups(grade(episodes, self.signal, context, self.ranks))
+        rows = cache(lambda index: problems[min(index, len(problems) - 1)].load().row)
+        with closing(EarlyGrader(self.signal, context, group_size)) as early:
+            play_groups = partial(self._play, context=context, greedy=greedy, on_end=early.add)
 
-    def _run_on_all_ranks(
-        self, problems: Sequence[StoredProblem], group_size: int, context: Context, greedy: bool
-    ) -> Iterator[list[Group]]:
-        """Sharded ranks generate in lockstep, so each plays an equal slice of one batch after another."""
+            def graded(episodes: Sequence[Episode], regroup: Regroup | None = None) -> list[Rollout]:
+                find_known = partial(early.finish, episodes, self.ranks, rows)
+                rollouts = grade(episodes, self.signal, context, self.ranks, regroup, find_known)
+                rows.cache_clear()
+                early.resume()
+                return rollouts
+
+            if self.ranks.count == 1:
+                assignments = ([(problem.load(), index)] * group_size for index, problem in enumerate(problems))
+                for episodes in play_groups(assignments):
+                    yield _in_groups(graded(episodes))
+                return
+            for local, count in self._slices(problems, group_size):
+                (episodes,) = play_groups([local])
+                straddles = len(local) % group_size != 0
+                rollouts = graded(episodes, self.ranks.grade_in_whole_groups if straddles else None)
+                yield _in_groups(self._gather(rollouts))[:count]
+
+    def _slices(self, problems: Sequence[StoredProblem], group_size: int) -> Iterator[tuple[list[Assignment], int]]:
+        """Yield this rank's slice of one batch after another, and the number of problems in that batch.
+
+        The slices are equal, because sharded ranks generate in lockstep.
+        """
         unit = self.ranks.groups_that_divide_evenly(group_size)
         fitting = self.policy.capacity * self.ranks.count // group_size
         groups_at_once = max(fitting // unit, 1) * unit
         for start in range(0, len(problems), groups_at_once):
-            stop = min(start + groups_at_once, len(problems))
+            count = min(groups_at_once, len(problems) - start)
             # A short last batch is padded with groups that play the last problem again, and are then dropped.
-            indices = range(start, start + math.ceil((stop - start) / unit) * unit)
+            indices = range(start, start + math.ceil(count / unit) * unit)
             local = self.ranks.slice_of([index for index in indices for _ in range(group_size)])
             load = cache(lambda index: problems[min(index, len(problems) - 1)].load())
-            (episodes,) = self._play([[(load(index), index) for index in local]], context, greedy)
+            yield [(load(index), index) for index in local], count
 
-            straddles = len(local) % group_size != 0
-            regroup = self.ranks.grade_in_whole_groups if straddles else None
-            rollouts = grade(episodes, self.signal, context, self.ranks, regroup)
-            yield _in_groups(self._gather(rollouts))[: stop - start]
-
-    def _play(self, groups: Iterable[Sequence[Assignment]], context: Context, greedy: bool) -> Iterator[list[Episode]]:
-        finished = play(groups, self.policy, self.rules, greedy)
+    def _play(
+        self, groups: Iterable[Sequence[Assignment]], context: Context, greedy: bool, on_end: OnEnd
+    ) -> Iterator[list[Episode]]:
+        finished = play(groups, self.policy, self.rules, greedy, on_end)
         while True:
             with context.timing("generation"):
                 episodes = next(finished, None)
@@ -90,9 +105,7 @@ class RolloutRunner:
         sent = []
         for rollout in local:
             episode = rollout.episode.to_send()
-            if not self.sends_traces:
-                episode = replace(episode, turns=[replace(turn, trace=None) for turn in episode.turns])
-            sent.append(replace(rollout, episode=episode))
+            sent.append(replace(rollout, episode=episode if self.sends_traces else episode.without_traces()))
         gathered = self.ranks.gather(sent)
         start = self.ranks.index * len(local)
         gathered[start : start + len(local)] = local
@@ -100,9 +113,14 @@ class RolloutRunner:
 
 
 def grade(
-    episodes: Sequence[Episode], signal: Signal, context: Context, ranks: Ranks, regroup: Regroup | None = None
+    episodes: Sequence[Episode],
+    signal: Signal,
+    context: Context,
+    ranks: Ranks,
+    regroup: Regroup | None = None,
+    find_known: Callable[[], Sequence[Grades]] = list,
 ) -> list[Rollout]:
-    """Score episodes whose `group` is a number."""
+    """Score episodes whose `group` is a number. `find_known` returns the grades that were begun ahead of time."""
     failures = [(episode.group, episode.failure) for episode in episodes if episode.fails_its_group]
     failed_groups = dict(ranks.gather(failures) if regroup else failures)
     if failed_groups:
@@ -110,7 +128,7 @@ def grade(
             replace(episode, failure=episode.failure or failed_groups.get(episode.group)) for episode in episodes
         ]
     with context.timing("grading"), ranks.grading(), closing_objects(episodes):
-        scores = signal.score(episodes, context, regroup)
+        scores = signal.score(episodes, context, regroup, find_known())
     problems = {episode.group: episode.problem for episode in episodes}
     golds = {group: _gold_of(problem, signal) for group, problem in problems.items()}
     rollouts = []

@@ -20,17 +20,22 @@ from rewardsmith.rollouts.open_episode import OpenEpisode
 Assignment = tuple[Problem, int]
 """A problem to play once, and the number of the group that the episode will belong to."""
 
+OnEnd = Callable[[Episode, int], None]
+"""Gets each episode the moment that it ends, on any thread, with its position in its group."""
+
 LEAST_PATIENCE_S = 0.5
 
 
-def play(groups: Iterable[Sequence[Assignment]], policy: Policy, rules: Rules, greedy: bool) -> Iterator[list[Episode]]:
+def play(
+    groups: Iterable[Sequence[Assignment]], policy: Policy, rules: Rules, greedy: bool, on_end: OnEnd | None = None
+) -> Iterator[list[Episode]]:
     """Yield the episodes of whichever groups have just ended, each group together and in its order.
 
     A group starts only when the policy has room for it, so `groups` may be lazy, and of any length.
     """
     upcoming = iter(groups)
     next_group = next(upcoming, None)
-    loop = _Loop(policy, greedy)
+    loop = _Loop(policy, greedy, on_end)
     try:
         while next_group or loop.groups:
             while next_group and loop.has_room_for(len(next_group)):
@@ -43,7 +48,7 @@ def play(groups: Iterable[Sequence[Assignment]], policy: Policy, rules: Rules, g
                 continue
             if not loop.groups:
                 policy.rest()
-            yield [episode.result() for episode in ended]
+            yield [episode.result for episode in ended]
     finally:
         loop.close()
 
@@ -51,12 +56,14 @@ def play(groups: Iterable[Sequence[Assignment]], policy: Policy, rules: Rules, g
 class _Loop:
     """An open episode is waiting for the policy, or generating, or moving: its environment is then at work."""
 
-    def __init__(self, policy: Policy, greedy: bool) -> None:
+    def __init__(self, policy: Policy, greedy: bool, on_end: OnEnd | None) -> None:
         self.policy = policy
+        self.on_end = on_end
         self.greedy = greedy
         self.groups: list[list[OpenEpisode]] = []
         self._playing: dict[OpenEpisode, bool] = {}
         """The open episodes, oldest first, each with whether it is waiting for the policy."""
+        self._positions: dict[OpenEpisode, int] = {}
         self._starting: set[OpenEpisode] = set()
         self._moves: dict[OpenEpisode, Future[None]] = {}
         self._moved: SimpleQueue[tuple[OpenEpisode, Future[None]]] = SimpleQueue()
@@ -70,7 +77,8 @@ class _Loop:
 
     def start(self, group: list[OpenEpisode]) -> None:
         self.groups.append(group)
-        for episode in group:
+        for position, episode in enumerate(group):
+            self._positions[episode] = position
             self._playing[episode] = False
             self._starting.add(episode)
             self._away += 1
@@ -125,13 +133,18 @@ class _Loop:
             self._move(episode, partial(episode.advance, turn.result))
 
     def _move(self, episode: OpenEpisode, action: Callable[[], None]) -> None:
+        def act() -> None:
+            action()
+            if episode.has_ended and self.on_end:
+                self.on_end(episode.result, self._positions[episode])
+
         move: Future[None] = Future()
         self._moves[episode] = move
         move.add_done_callback(lambda move: self._moved.put((episode, move)))
         if episode.is_one_turn:
-            settle(move, action)
+            settle(move, act)
         else:
-            in_background(action, move)
+            in_background(act, move)
 
     def _note_a_move(self, timeout_s: float | None) -> bool:
         """Wait for a move to end, and return whether one did."""
@@ -144,7 +157,7 @@ class _Loop:
         self._away -= 1
         move.result()
         if episode.has_ended:
-            del self._playing[episode]
+            del self._playing[episode], self._positions[episode]
         else:
             self._playing[episode] = True
         return True

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 
 from rewardsmith.background import in_background
 from rewardsmith.environments.calls import Outage
@@ -75,7 +76,9 @@ class OpenEpisode:
         self._forget()
         self._environment.close()
 
+    @cached_property
     def result(self) -> Episode:
+        """The episode, once it has ended."""
         turns = self._turns or [Turn("", finished=False, token_ids=[])]
         episode = Episode.of(self.problem, turns, self.rules.layout, self.group)
         if self.is_one_turn and not self.failure:

@@ -26,7 +26,7 @@ def play_script(problem: Problem, turns: Iterable[Turn], rules: Rules, group: Ha
     except BaseException:
         episode.close()
         raise
-    return episode.result()
+    return episode.result
 
 
 @contextmanager

@@ -36,7 +36,7 @@ _HARMLESS = re.compile(
     r"|vllm_group_port|vllm_gpu_memory_utilization|vllm_enable_sleep_mode|torch_empty_cache_steps|skip_memory_metrics"
     r"|resume_from_checkpoint"  # `_refuse_another_checkpoint` checks it.
     r"|max_steps|num_train_epochs"  # These two are compared as the number of steps that they come to.
-    r"|rewards\.[^.]+\.(?:device|workers|endpoint|api_key_env|concurrency|requests_per_minute)"
+    r"|rewards\.[^.]+\.(?:device|workers|endpoint|api_key_env|concurrency|requests_per_minute|threaded|per_completion)"
 )
 # These are harmless as long as every split keeps its rows.
 _CHOOSING_ROWS = re.compile(

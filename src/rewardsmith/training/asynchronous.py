@@ -130,7 +130,7 @@ class RolloutLoop(AsyncRolloutLoop):
         except BaseException:
             episode.close()
             raise
-        result = episode.result()
+        result = episode.result
         return Rollout(Transcript(result), list(result.token_ids or ()), sampled)
 
     async def _take_turn(self, conversation: Conversation, sampled: list[TurnRecord]) -> Turn:

@@ -13,6 +13,7 @@ from rewardsmith.progress import Progress
 from rewardsmith.recipe.batches import micro_steps_taken
 from rewardsmith.rewards.metrics import UngradedTally
 from rewardsmith.rewards.signal import Signal
+from rewardsmith.rollouts.flat_prompts import FlatPrompts
 from rewardsmith.rollouts.records import Group, Rollout
 from rewardsmith.runs.folder import RunFolder
 
@@ -83,6 +84,19 @@ class RolloutLogger:
         groups = self._groups
         self._groups = []
         return groups
+
+
+class KeepFlatPrompts(TrainerCallback):
+    """Keeps the record of flat prompts in the trainer's state, which every checkpoint saves."""
+
+    def __init__(self, flat_prompts: FlatPrompts) -> None:
+        self.flat_prompts = flat_prompts
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
+        self.flat_prompts.streaks = dict(state.stateful_callbacks.get("flat_prompts", {}))
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
+        state.stateful_callbacks["flat_prompts"] = dict(self.flat_prompts.streaks)
 
 
 class BeforeTraining(TrainerCallback):

@@ -18,7 +18,7 @@ from rewardsmith.training import sft
 from rewardsmith.training.asynchronous import server_policy
 from rewardsmith.training.callbacks import progress_of
 from rewardsmith.training.checks import Prepared
-from rewardsmith.training.policy import TrainerPolicy
+from rewardsmith.training.policy import policy_of
 from rewardsmith.training.ranks import ProcessGroup
 from rewardsmith.training.trl_config.keys import validation_samples
 from rewardsmith.training.trl_overrides import PackedGRPOTrainer, SafeTrainer
@@ -75,7 +75,7 @@ def _attempt(
 
 def _policy_of(prepared: Prepared, trainer: SafeTrainer) -> AbstractContextManager[Policy]:
     if isinstance(trainer, PackedGRPOTrainer):
-        return nullcontext(TrainerPolicy(trainer, prepared.tokenizer, prepared.positions))
+        return nullcontext(policy_of(trainer, prepared.tokenizer, prepared.positions))
     if prepared.recipe.settings.method == "sft":
         return sft.policy_of(prepared, trainer)
     return nullcontext(server_policy(trainer, prepared.tokenizer))

@@ -25,13 +25,14 @@ from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.metrics import batch_metrics
 from rewardsmith.rewards.trl_adapter import LogExtra, log_columns, part_for_trl
 from rewardsmith.rollouts.dynamic import differs_in_correctness, fill_batch, spare_problems
+from rewardsmith.rollouts.flat_prompts import FlatPrompts
 from rewardsmith.rollouts.groups import RolloutRunner, in_order
 from rewardsmith.rollouts.metrics import count_episodes, episode_metrics
 from rewardsmith.rollouts.records import Group, Rollout, scores_of
 from rewardsmith.rollouts.tokens import TokenRow, token_row
-from rewardsmith.training.callbacks import RolloutLogger
+from rewardsmith.training.callbacks import KeepFlatPrompts, RolloutLogger
 from rewardsmith.training.checks import Prepared
-from rewardsmith.training.policy import TrainerPolicy, stop_ids_of
+from rewardsmith.training.policy import policy_of, stop_ids_of
 from rewardsmith.training.ranks import ProcessGroup
 from rewardsmith.training.screening import DrawnRows
 from rewardsmith.training.trl_overrides import PackedGRPOTrainer, SafeTrainer
@@ -51,10 +52,12 @@ def build_trainer(
         logger.add(batch.step + 1, batch.groups, advantages)
         logger.add(batch.step + 1, batch.discarded, advantages=None)
 
+    player = BatchPlayer(prepared, logger, FlatPrompts() if recipe.settings.skip_flat_prompts else None)
     return PackedGRPOTrainer(
         train_dataset=_keys(len(splits.train), is_chat),
         eval_dataset=_keys(len(splits.validation), is_chat) if splits.validation else None,
-        rollout_func=BatchPlayer(prepared, logger),
+        rollout_func=player,
+        callbacks=[KeepFlatPrompts(player.flat_prompts)] if player.flat_prompts else None,
         reward_funcs=_reward_functions(recipe),
         on_advantages=log_batch,
         validate=validate,
@@ -96,6 +99,7 @@ class BatchPlayer:
 
     prepared: Prepared
     logger: RolloutLogger
+    flat_prompts: FlatPrompts | None
 
     def __call__(self, keys: list[Prompt], trainer: PackedGRPOTrainer) -> dict[str, Any]:
         batch = self._play([int(prompt_text(key)) for key in keys], trainer)
@@ -112,7 +116,7 @@ class BatchPlayer:
         recipe, problems = self.prepared.recipe, self.prepared.splits.train
         settings, group_size = recipe.settings, trainer.args.num_generations
         ranks = ProcessGroup()
-        policy = TrainerPolicy(trainer, self.prepared.tokenizer, self.prepared.positions)
+        policy = policy_of(trainer, self.prepared.tokenizer, self.prepared.positions)
         # Under dynamic sampling, a rank may train on what another one generated.
         runner = RolloutRunner(policy, recipe.signal, recipe.rules, ranks, sends_traces=settings.dynamic_sampling)
         logged: list[Metric] = []
@@ -129,14 +133,22 @@ class BatchPlayer:
 
         # TRL has repeated each key for a whole group, and cut the batch into a slice for each rank.
         indices = ranks.gather(local_indices)[::group_size]
+        spare = spare_problems(len(problems), indices, seed)
+        is_useful = partial(differs_in_correctness, recipe.signal)
+        if self.flat_prompts:
+            drawn, indices = indices, self.flat_prompts.choose(problems, indices, spare, seed)
+            logged.append(("skipped_prompts", len(set(drawn) - set(indices))))
         if settings.dynamic_sampling:
-            spare = spare_problems(len(problems), indices, seed)
-            is_useful = partial(differs_in_correctness, recipe.signal)
             unit = ranks.groups_that_divide_evenly(group_size)
             groups, discarded = fill_batch(indices, spare, roll_out, is_useful, settings.dynamic_sampling_rounds, unit)
             logged.append(("discarded_groups", len(discarded)))
         else:
             groups, discarded = roll_out(indices), []
+
+        if self.flat_prompts:
+            for group in groups + discarded:
+                if all(rollout.score.reward is not None for rollout in group):  # An outage says nothing of a prompt.
+                    self.flat_prompts.note(group[0].episode.problem.id, was_flat=not is_useful(group))
 
         # The metrics cover all that was generated: the chosen groups alone would always be about half right.
         metrics = metrics_of(recipe, groups + discarded, context.step, logged)

@@ -1,11 +1,9 @@
-"""The policy of the model that is being trained. It generates by our decoder, or by TRL's own engine."""
+"""The policy of the model that is being trained. It generates by our decoder, by TRL's own engine, or on a server."""
 
 import copy
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
-from itertools import groupby
 from typing import Any
 
 import torch
@@ -14,32 +12,44 @@ from trl.models import unwrap_model_for_generation
 from rewardsmith.generation.local.batch import Batch
 from rewardsmith.generation.local.policy import GREEDY
 from rewardsmith.generation.local.precision import in_bfloat16
-from rewardsmith.generation.policy import TurnRequest
+from rewardsmith.generation.policy import Policy, TurnRequest
 from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.generation.transcriber import Transcriber
 from rewardsmith.rollouts.ranks import Ranks
-from rewardsmith.training.ranks import ProcessGroup, on_main_process
+from rewardsmith.training.ranks import ProcessGroup
+from rewardsmith.training.server_policy import ServerPolicy
 from rewardsmith.training.swapping import swapped
 from rewardsmith.training.trl_overrides import PackedGRPOTrainer
-from rewardsmith.training.vllm_engine import served_context
+from rewardsmith.training.vllm_engine import answering_early
+
+
+def policy_of(trainer: PackedGRPOTrainer, tokenizer: ChatTokenizer, positions: int | None = None) -> Policy:
+    """Return the policy of the weights as they are now. Every rank must call this.
+
+    `positions` is the most tokens that its engine takes in a sequence.
+    """
+    args = trainer.args
+    transcriber = _transcriber(tokenizer, tuple(stop_ids_of(trainer)))
+    # A generation batch is known to fit in memory, since training needs it to.
+    capacity = max(args.generation_batch_size // args.world_size, args.per_device_eval_batch_size)
+    kind = ServerPolicy if trainer.use_vllm and args.vllm_mode == "server" else TrainerPolicy
+    return kind(trainer, transcriber, capacity, positions)
 
 
 class TrainerPolicy:
-    """Samples from the weights as they are now. `positions` is the most tokens that its engine takes in a sequence."""
+    """Generates in the trainer's own process."""
 
     works_in_batches = True
 
-    def __init__(self, trainer: PackedGRPOTrainer, tokenizer: ChatTokenizer, positions: int | None = None) -> None:
+    def __init__(
+        self, trainer: PackedGRPOTrainer, transcriber: Transcriber, capacity: int, positions: int | None
+    ) -> None:
         self.trainer = trainer
-        self.transcriber = _transcriber(tokenizer, tuple(stop_ids_of(trainer)))
+        self.transcriber = transcriber
+        self.capacity = capacity
         self.positions = positions
-        args = trainer.args
-        if positions and trainer.use_vllm and args.vllm_mode == "server":
-            self.positions = on_main_process(lambda: served_context(trainer.vllm_generation.vllm_client.base_url))
-        # A generation batch is known to fit in memory, since training needs it to.
-        self.capacity: int = max(args.generation_batch_size // args.world_size, args.per_device_eval_batch_size)
-        self._shares_vllm = trainer.use_vllm and (args.vllm_mode == "server" or args.vllm_tensor_parallel_size > 1)
-        in_lockstep = self._shares_vllm or trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
+        self._ranks_per_engine = trainer.args.vllm_tensor_parallel_size if trainer.use_vllm else 1
+        in_lockstep = self._ranks_per_engine > 1 or trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
         self._ranks = ProcessGroup() if in_lockstep else Ranks()
         """Those that must all take part whenever one of them generates."""
 
@@ -55,31 +65,16 @@ class TrainerPolicy:
 
     def _take_part(self, batch: Batch, greedy: bool | None) -> bool:
         """Take part in one round, and return whether any rank is still playing. One that is not has no `greedy`."""
-        lengths = [len(context.ids) for context in batch.contexts]
-        asked = self._ranks.gather([(greedy, batch.max_tokens, lengths)])
-        all_lengths = [length for _, _, lengths in asked for length in lengths]
-        if all_lengths:
-            max_tokens = max((tokens for _, tokens, _ in asked if tokens), default=None)
-            with self._greedily() if any(is_greedy for is_greedy, _, _ in asked) else nullcontext():
-                self._answer(batch, max_tokens, max(all_lengths), min(all_lengths))
-        return any(is_greedy is not None for is_greedy, _, _ in asked)
-
-    def _answer(self, batch: Batch, max_tokens: int | None, longest: int, shortest: int) -> None:
-        """TRL's engines take one limit for all of a call, which a server refuses for a prompt with less room."""
-        if self.trainer.decodes:
-            self._decode(batch)
-            return
-        indices = range(len(batch.contexts))
-        if not (self.trainer.use_vllm and self.positions and max_tokens):
-            self._generate_by_trl(batch, indices, max_tokens)
-            return
-        roomy = self.positions - max_tokens
-        if shortest <= roomy:
-            self._generate_by_trl(
-                batch, [index for index in indices if len(batch.contexts[index].ids) <= roomy], max_tokens
-            )
-        if longest > roomy:
-            self._generate_by_trl(batch, [index for index in indices if len(batch.contexts[index].ids) > roomy], None)
+        asked = self._ranks.gather([(greedy, batch.max_tokens, len(batch.contexts))])
+        greedy_by_rank, limits, counts = zip(*asked, strict=True)
+        if any(counts):
+            max_tokens = max(filter(None, limits), default=None)
+            with self._greedily() if any(greedy_by_rank) else nullcontext():
+                if self.trainer.decodes:
+                    self._decode(batch)
+                else:
+                    self._generate_by_trl(batch, max_tokens, counts)
+        return any(is_greedy is not None for is_greedy in greedy_by_rank)
 
     def _decode(self, batch: Batch) -> None:
         trainer = self.trainer
@@ -91,22 +86,26 @@ class TrainerPolicy:
         ):
             batch.decode(trainer.bare(trainer.model), trainer.generation_config, trainer.eos_token_ids)
 
-    def _generate_by_trl(self, batch: Batch, indices: Sequence[int], max_tokens: int | None) -> None:
-        prompt_ids = [batch.contexts[index].ids for index in indices]
+    def _generate_by_trl(self, batch: Batch, max_tokens: int | None, counts: Sequence[int]) -> None:
+        """`counts` holds each rank's number of prompts."""
+        prompt_ids = [context.ids for context in batch.contexts]
         if not prompt_ids and not self.trainer.use_vllm:
             prompt_ids = [self.trainer.eos_token_ids[:1]]  # A sharded model runs only if every rank runs it.
-        with self._limited_to(max_tokens):
-            completions, logprobs, candidates = self.trainer.generate_by_trl(prompt_ids, self._repeats(prompt_ids))
-        for row, index in enumerate(indices):
-            traced = {"logprobs": logprobs and logprobs[row], "candidates": candidates and candidates[row]}
-            batch.answer(index, completions[row], **traced)
+        with self._limited_to(max_tokens), self._answering_early(batch, counts):
+            completions, logprobs, candidates = self.trainer.generate_by_trl(prompt_ids)
+        for index, request in enumerate(batch.requests):
+            if not request.turn.done():
+                traced = {"logprobs": logprobs and logprobs[index], "candidates": candidates and candidates[index]}
+                batch.answer(index, completions[index], **traced)
 
-    def _repeats(self, prompt_ids: list[list[int]]) -> int:
-        """TRL sends a vLLM server every nth prompt of all ranks, and asks for n completions of each. Return that n."""
-        if not self._shares_vllm:
-            return 1
-        prompts = self._ranks.gather([hash(tuple(ids)) for ids in prompt_ids])
-        return math.gcd(*(len(list(run)) for _, run in groupby(prompts)))
+    def _answering_early(self, batch: Batch, counts: Sequence[int]) -> AbstractContextManager[None]:
+        """A colocated vLLM returns when its longest completion ends. The others need not wait for that."""
+        if not self.trainer.use_vllm:
+            return nullcontext()
+        rank = self._ranks.index
+        # Ranks that share an engine give it the prompts of all, in their order.
+        first = sum(counts[rank - rank % self._ranks_per_engine : rank])
+        return answering_early(self.trainer.vllm_generation, batch, first)
 
     def _limited_to(self, max_tokens: int | None) -> AbstractContextManager[None]:
         """With None, vLLM writes until its context is full."""

@@ -33,6 +33,8 @@ from rewardsmith.training.weights import check_weights, explaining_a_failed_save
 
 _ROUNDING = 1e-6
 """Under normalize_then_sum, a flat group's advantage is the batch's mean, which is 0 but for rounding."""
+_MEANS_OVER_ROWS = ("grpo", "sapo", "dr_grpo", "luspo")
+"""These losses divide by a micro-batch's number of rows, which may have grown."""
 _SMALLEST = torch.finfo(torch.float32).tiny
 
 
@@ -179,6 +181,7 @@ class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
         if plan.skips:
             idle_below = _ROUNDING if self.multi_objective_aggregation == "normalize_then_sum" else _SMALLEST
         divides_by_tokens = self.loss_type == "bnpo"
+        self._rows_per_micro_batch = len(batches[0]["advantages"])
         arranged = []
         if plan.rebalances:
             rebalancer = Rebalancer(idle_below, divides_by_tokens, ProcessGroup(), plan.packs, plan.trim is Trim.RIGHT)
@@ -189,18 +192,30 @@ class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
         else:
             arranged += [mask_idle_rows(batch, idle_below, divides_by_tokens) for batch in batches]
         is_computed = torch.cat([loss_mask(batch).any(dim=1) for batch in arranged]) | self.aux_loss_enabled
-        self.add_metrics([("computed_rows", self.accelerator.gather(is_computed.float()).mean().item())])
+        share = is_computed.sum()[None] / (len(batches) * self._rows_per_micro_batch)
+        self.add_metrics([("computed_rows", self.accelerator.gather(share).mean().item())])
         return arranged
 
+    def training_step(self, *arguments: Any, **options: Any) -> Tensor:
+        """A micro-batch that is empty on every rank has a loss with no graph, and gets no backward pass."""
+        backward = self.accelerator.backward
+
+        def backward_if_any(loss: Tensor, **keywords: Any) -> None:
+            if loss.requires_grad:
+                backward(loss, **keywords)
+
+        with swapped(self.accelerator, "backward", backward_if_any):
+            return cast(Tensor, super().training_step(*arguments, **options))
+
     def compute_loss(self, model: Any, inputs: Batch, *arguments: Any, **options: Any) -> Tensor:
-        """TRL's loss, which a lone process skips for an empty micro-batch. Filler rows stay out of the metrics."""
+        """TRL's loss, unless no rank has a row. Filler rows stay out of the metrics."""
         if not self.plan:
             return cast(Tensor, super().compute_loss(model, inputs, *arguments, **options))
-        is_live = loss_mask(inputs).any(dim=1)
-        is_empty = self.model.training and not is_live.any()
-        is_alone = self.args.world_size == 1 and not (self.is_deepspeed_enabled or self.is_fsdp_enabled)
-        if is_empty and is_alone and self.plan.rebalances and not self.accelerator.sync_gradients:
-            return torch.zeros((), device=self.args.device, requires_grad=True)
+        has_rows = loss_mask(inputs).any()
+        is_empty = self.model.training and not has_rows
+        may_be_skipped = self.model.training and self.plan.rebalances and not self.accelerator.sync_gradients
+        if may_be_skipped and not self.accelerator.gather(has_rows[None].int()).any():
+            return torch.zeros((), device=self.args.device)
 
         is_scored = loss_mask(inputs).bool()
         if "old_per_token_logps" in inputs:  # An unscored token's ratio could overflow, and infinity times 0 is NaN.
@@ -216,6 +231,8 @@ class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
                 logged[name][-1] = corrected[name]
         if is_empty and not logged["entropy"][-1]:
             logged["entropy"][-1] = math.nan  # No rank had a token to measure, and TRL leaves NaN out of its means.
+        if self.plan.rebalances and self.model.training and self.loss_type in _MEANS_OVER_ROWS:
+            return loss * (len(inputs["advantages"]) / self._rows_per_micro_batch)
         return loss
 
     def _get_per_token_logps_and_entropies(
@@ -256,9 +273,15 @@ class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
             self._last_loaded_step = -1  # TRL sends the weights to vLLM once a step, and these are new within one.
         return output
 
-    def generate_by_trl(self, prompt_ids: list[list[int]], repeats: int) -> tuple[Any, Any, Any]:
+    def send_weights_to_vllm(self) -> None:
+        """Do nothing if it has them already. Every rank must call this."""
+        if self._last_loaded_step != self.state.global_step:
+            self.vllm_generation.sync_weights()
+            self._last_loaded_step = self.state.global_step
+
+    def generate_by_trl(self, prompt_ids: list[list[int]]) -> tuple[Any, Any, Any]:
         """Use TRL's own engine. Return the token ids and, from vLLM, their log-probabilities and sampling masks."""
-        completion_ids, logprobs, sampling_masks = self._generate_single_turn(prompt_ids, None, repeats)
+        completion_ids, logprobs, sampling_masks = self._generate_single_turn(prompt_ids, None, 1)
         return completion_ids, logprobs, sampling_masks
 
     @property

@@ -1,11 +1,8 @@
 import pytest
 import torch
 from fixed_rollouts import build, compare, reward, save_model, train
-from hypothesis import given
-from hypothesis import strategies as st
 
 from rewardsmith.generation.local.support import ARCHITECTURES
-from rewardsmith.training.packing.micro_batches import partition
 from rewardsmith.training.trl_overrides import PackedGRPOTrainer
 
 TOLERANCE = 1e-5
@@ -124,11 +121,3 @@ def test_a_step_with_no_advantage_still_gives_the_optimizer_its_zeros(saved, tmp
 def test_where_a_saving_does_not_hold_one_line_says_why(saved, tmp_path, said, architecture, changes, keys, parts):
     assert compare(saved(architecture, **changes), tmp_path, **keys)[1] < TOLERANCE
     assert [part in line for part, line in zip(parts, said(), strict=True)] == [True] * len(parts)
-
-
-@given(st.lists(st.integers(1, 50), max_size=24), st.integers(3, 5))
-def test_a_partition_keeps_every_item_in_order_and_is_as_even_as_its_items_allow(costs, parts):
-    runs = partition(costs, parts, 24)
-    assert ([place for run in runs for place in run], len(runs)) == (list(range(len(costs))), parts)
-    assert max(sum(costs[place] for place in run) for run in runs) <= sum(costs) / parts + max(costs, default=0)
-    assert max(map(len, partition(costs, parts, 8))) <= 8

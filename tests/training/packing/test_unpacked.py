@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoConfig, AutoModelForImageTextToText, LlamaForCausalLM, MixtralForCausalLM
 
-from rewardsmith.training.packing.micro_batches import owners_by_width
+from rewardsmith.training.packing.dealing import owners_by_width
 from rewardsmith.training.packing.padding import IGNORE_LEFT_PADDING, Trim
 from rewardsmith.training.trl_overrides import PackedGRPOTrainer
 

@@ -26,7 +26,7 @@ def micro_batch(workload: Workload) -> MicroBatch:
     if workload.is_async:
         budget = workload.token_budget
         return MicroBatch(budget, budget, math.ceil(budget / workload.sequence), budget)
-    rows = workload.batches.per_device
+    rows = workload.rows_per_pass
     scored = rows * workload.completion
     padded = rows * workload.sequence
     if not workload.savings.packs:

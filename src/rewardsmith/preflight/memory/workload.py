@@ -8,7 +8,7 @@ from typing import Any
 
 from rewardsmith.preflight.memory.engine import Engine, read_count, read_options
 from rewardsmith.preflight.memory.shape import Adapter, ModelShape
-from rewardsmith.recipe.batches import BatchPlan
+from rewardsmith.recipe.batches import REPEATED_PROMPT, BatchPlan
 
 GB = 2**30
 """As GPUs are sold: one of 80 GB has about 80 of these."""
@@ -91,13 +91,27 @@ class Workload:
         return int(max(self.batches.completions // self.layout.processes, self.keys["per_device_eval_batch_size"]))
 
     @property
+    def rows_per_pass(self) -> int:
+        """The most rows of full length in a micro-batch. Packed rows fill the tokens that TRL's padded ones take."""
+        batches = self.batches
+        rows = batches.per_device
+        if not (self.savings.packs and self.savings.rebalances):
+            return rows
+        most = min(batches.rows_per_step, batches.completions) // batches.processes
+        while rows < most and self._packed_memory(rows + 1) <= batches.per_device * self.sequence:
+            rows += 1
+        return rows
+
+    def _packed_memory(self, rows: int) -> float:
+        prompts = math.ceil(rows / self.batches.num_generations)
+        return rows * self.completion + self.prompt * (prompts + (rows - prompts) * REPEATED_PROMPT)
+
+    @property
     def prompts_per_pass(self) -> int:
         """The most distinct prompts in a micro-batch. Rebalancing keeps a group's rows together."""
         batches = self.batches
-        rows = batches.per_device
-        if not self.savings.rebalances:
-            rows = batches.completions // batches.processes
-        return min(batches.per_device, math.ceil((rows - 1) / batches.num_generations) + 1)
+        rows = self.rows_per_pass if self.savings.rebalances else batches.completions // batches.processes
+        return min(self.rows_per_pass, math.ceil((rows - 1) / batches.num_generations) + 1)
 
     @property
     def colocates_vllm(self) -> bool:

@@ -43,7 +43,7 @@ class Python(Reward):
     """
 
     type = "python"
-    speed_options: ClassVar[set[str]] = {"threaded", "timeout_s", "has_gold"}
+    speed_options: ClassVar[set[str]] = {"threaded", "per_completion", "timeout_s", "has_gold"}
 
     function: Reference
     """`file.py:name` or `package.module:name`."""
@@ -54,7 +54,9 @@ class Python(Reward):
     has_gold: bool = True
     """Set it to false if no column holds a right answer, as when `ground_truth` specifies a constraint."""
     threaded: bool = False
-    """Call a slow function in a thread, beside the other rewards. It cannot use signals there, as math-verify does."""
+    """Call a slow function in a thread, while the model generates. It cannot use signals there, as math-verify does."""
+    per_completion: bool = False
+    """Its scores do not depend on each other, so it may start on a part of a group. It implies `threaded`."""
     timeout_s: PositiveFloat = DEFAULT_TIMEOUT_S
     """Seconds for one call. A batch that needs more is graded again, group by group."""
 
@@ -69,9 +71,19 @@ class Python(Reward):
     @property
     def resource(self) -> int | None:
         """A threaded or async function shares its resource with no other reward."""
-        if self.threaded or inspect.iscoroutinefunction(load_function(self.function)):
-            return id(self)
-        return None
+        return id(self) if self.is_slow else None
+
+    @property
+    def is_slow(self) -> bool:
+        return self.threaded or self.per_completion or self.is_reentrant
+
+    @property
+    def is_reentrant(self) -> bool:
+        return inspect.iscoroutinefunction(load_function(self.function))
+
+    @property
+    def grades_alone(self) -> bool:
+        return self.per_completion or self._is_verls
 
     @property
     def code_file(self) -> Path | None:
@@ -156,5 +168,5 @@ class Python(Reward):
             self.kwargs,
             self.timeout_s,
             self._gold_columns(),
-            self.threaded,
+            self.threaded or self.per_completion,
         )

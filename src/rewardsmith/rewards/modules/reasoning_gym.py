@@ -58,6 +58,10 @@ class ReasoningGym(Reward):
         return "Use the source {name: reasoning-gym, config: TASK, size: N}"
 
     @property
+    def is_slow(self) -> bool:
+        return True
+
+    @property
     def resource(self) -> str:
         return "local sandbox"
 

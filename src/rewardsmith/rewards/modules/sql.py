@@ -70,6 +70,10 @@ class Sql(Reward):
         return Columns([gold, ("db_id",)], ["evidence"])
 
     @property
+    def is_slow(self) -> bool:
+        return True
+
+    @property
     def resource(self) -> str:
         return "local sandbox"
 

@@ -1,23 +1,22 @@
 """Rebalance the rows of one optimizer step over its micro-batches: idle rows nowhere, and ranks even.
 
-Rows that will be packed go with their group, and rows that will be padded go with others of their length. Each
-micro-batch keeps its number of rows, filled up with masked ones, so that TRL's normalizers stay as they were.
+Rows that will be packed fill a budget of tokens, group by group. Rows that will be padded go with others of their
+length. A micro-batch with fewer rows than TRL's is filled up with masked ones, so that TRL's normalizers hold.
 """
 
-import math
-from bisect import bisect_left
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from rewardsmith.rollouts.ranks import Ranks
+from rewardsmith.training.packing.dealing import Size, deal_by_tokens, owners_by_width
 
 Batch = dict[str, Any]
+T = TypeVar("T")
 
 PER_TOKEN_COLUMNS = (
     "completion_ids",
@@ -74,26 +73,24 @@ class Rebalancer:
         # With vLLM's candidate sets, rows are too large to send to another rank.
         trades = self.ranks.count > 1 and "sampling_mask" not in batches[0] and not self.keeps_left_padding
         if self.packs:
-            micro_batches = self._deal_by_group(rows, size, len(batches), trades)
+            padded_width = batches[0]["prompt_ids"].size(1) + batches[0]["completion_ids"].size(1)
+            budget = size * max(self.ranks.gather([padded_width]))
+            micro_batches = self._deal_by_tokens(rows, budget, len(batches), trades)
         else:
             micro_batches = self._deal_by_width(rows, size, trades)
         # Ranks meet after each micro-batch, so all take theirs in the same order of size.
         empty: list[list[Row]] = [[]] * (len(batches) - len(micro_batches))
         return [self._stack(rows, batches[0]) for rows in empty + micro_batches]
 
-    def _deal_by_group(self, rows: list[Row], size: int, count: int, trades: bool) -> list[list[Row]]:
-        """Return micro-batches with about equal numbers of tokens, as many on each rank, and the smallest first."""
-        rows = _by_prompt(rows)
-        if trades:
-            sharing = Counter(row.prompt for row in rows)
-            costs = [len(row) + len(row.prompt) / sharing[row.prompt] for row in rows]
-            gathered = self.ranks.gather([(self.ranks.index, cost) for cost in costs])
-            shares = partition([cost for _, cost in gathered], self.ranks.count, size * count)
-            owners = [owner for owner, share in enumerate(shares) for _ in share]
-            rows = _by_prompt(self._trade(rows, [rank for rank, _ in gathered], owners))
-        needed = math.ceil(max(self.ranks.gather([len(rows)])) / size)
-        parts = partition([len(row) for row in rows], needed, size)
-        return sorted((rows[part.start : part.stop] for part in parts), key=lambda rows: sum(map(len, rows)))
+    def _deal_by_tokens(self, rows: list[Row], budget: int, most: int, trades: bool) -> list[list[Row]]:
+        """Return at most so many micro-batches, the smallest first. `budget` is the tokens of TRL's padded one."""
+        ranks = self.ranks if trades else Ranks()
+        sizes = ranks.gather([Size(ranks.index, hash(row.prompt), len(row.prompt), len(row)) for row in rows])
+        rounds = deal_by_tokens(sizes, ranks.count, budget, most)
+        owners = {index: rank for batches in rounds for rank, batch in enumerate(batches) for index in batch.rows}
+        held = [index for index, size in enumerate(sizes) if size.holder == ranks.index]
+        by_index = dict(_trade(ranks, [(owners[index], (index, row)) for index, row in zip(held, rows, strict=True)]))
+        return [[by_index[index] for index in batches[ranks.index].rows] for batches in rounds]
 
     def _deal_by_width(self, rows: list[Row], size: int, trades: bool) -> list[list[Row]]:
         """Return micro-batches, the narrowest first. They fill from the widest row, so none is wider than TRL's."""
@@ -101,7 +98,8 @@ class Rebalancer:
             gathered = self.ranks.gather([(self.ranks.index, row.width) for row in rows])
             holders = [rank for rank, _ in gathered]
             owners = owners_by_width([width for _, width in gathered], holders, self.ranks.count, size)
-            rows = self._trade(rows, holders, owners)
+            destinations = [owner for holder, owner in zip(holders, owners, strict=True) if holder == self.ranks.index]
+            rows = _trade(self.ranks, list(zip(destinations, rows, strict=True)))
         rows = sorted(rows, key=lambda row: row.width, reverse=True)
         return [rows[start : start + size] for start in reversed(range(0, len(rows), size))]
 
@@ -124,16 +122,8 @@ class Rebalancer:
                 rows.append(Row(prompt, padding, per_token, advantage * weight, loss_tokens[index]))
         return rows
 
-    def _trade(self, rows: list[Row], holders: list[int], owners: list[int]) -> list[Row]:
-        """Return this rank's new rows. The lists say, for the rows of all ranks, who has and who gets each one."""
-        rank = self.ranks.index
-        destinations = [owner for holder, owner in zip(holders, owners, strict=True) if holder == rank]
-        assigned = list(zip(destinations, rows, strict=True))
-        moving = self.ranks.gather([(owner, row) for owner, row in assigned if owner != rank])
-        return [row for owner, row in assigned + moving if owner == rank]
-
     def _stack(self, rows: Sequence[Row], like: Batch) -> Batch:
-        """Build a micro-batch of these rows, with the size, the types and the device of `like`."""
+        """Build a micro-batch of these rows, with the types and the device of `like`, and at least its size."""
         if self.divides_by_tokens:
             tokens = sum(row.loss_tokens for row in rows)
             rows = [replace(row, advantage=row.advantage * tokens) for row in rows]
@@ -143,8 +133,8 @@ class Rebalancer:
         for key in PER_TOKEN_COLUMNS:
             if key in like:
                 columns[key] = [row.per_token[key] for row in rows]
-        batch = like | {key: _padded(cells, like[key], key) for key, cells in columns.items()}
-        fillers = len(like["advantages"]) - len(rows)
+        fillers = max(len(like["advantages"]) - len(rows), 0)
+        batch = like | {key: _padded(cells, fillers, like[key], key) for key, cells in columns.items()}
         batch["advantages"] = pad(torch.tensor([row.advantage for row in rows]), (0, fillers)).to(like["advantages"])
         return batch
 
@@ -167,58 +157,17 @@ def loss_mask(batch: Batch) -> Tensor:
     return mask
 
 
-def partition(costs: Sequence[float], parts: int, most: int) -> list[range]:
-    """Split into `parts` contiguous ranges of at most `most` items, minimizing the largest total cost."""
-
-    def split_at(limit: float) -> list[range]:
-        ranges = []
-        start, total = 0, 0.0
-        for index, cost in enumerate(costs):
-            if index > start and (total + cost > limit or index - start == most):
-                ranges.append(range(start, index))
-                start, total = index, 0.0
-            total += cost
-        if costs:
-            ranges.append(range(start, len(costs)))
-        return ranges
-
-    limits = range(math.ceil(sum(costs)) + 1)
-    lowest_limit = bisect_left(limits, True, key=lambda limit: len(split_at(limit)) <= parts)
-    ranges = split_at(lowest_limit)
-    return ranges + [range(0)] * (parts - len(ranges))
+def _trade(ranks: Ranks, addressed: list[tuple[int, T]]) -> list[T]:
+    """Send each item to the rank that stands beside it, and return those that are for this one."""
+    moving = ranks.gather([(owner, item) for owner, item in addressed if owner != ranks.index])
+    return [item for owner, item in addressed + moving if owner == ranks.index]
 
 
-def owners_by_width(widths: Sequence[int], holders: Sequence[int], ranks: int, size: int) -> list[int]:
-    """Give each row a rank, so that the micro-batches which run at the same time hold rows of like width.
-
-    A row stays with the rank that holds it while there is room.
-    """
-    owners = list(holders)
-    widest_first = sorted(range(len(widths)), key=lambda index: -widths[index])
-    for start in range(0, len(widths), ranks * size):
-        together = widest_first[start : start + ranks * size]
-        room = [math.ceil(len(together) / ranks)] * ranks
-        moving = []
-        for index in together:
-            if room[holders[index]]:
-                room[holders[index]] -= 1
-            else:
-                moving.append(index)
-        for index in moving:
-            owners[index] = room.index(max(room))
-            room[owners[index]] -= 1
-    return owners
-
-
-def _by_prompt(rows: list[Row]) -> list[Row]:
-    return sorted(rows, key=lambda row: row.prompt)
-
-
-def _padded(cells: Sequence[Tensor], like: Tensor, key: str) -> Tensor:
+def _padded(cells: Sequence[Tensor], fillers: int, like: Tensor, key: str) -> Tensor:
     """Pad as TRL does: prompts on the left, and candidate sets with -1."""
     width = max(map(len, cells), default=1)
     filler = -1 if key == "sampling_mask" else 0
-    padded = torch.full((len(like), width, *like.shape[2:]), filler, dtype=like.dtype)
+    padded = torch.full((len(cells) + fillers, width, *like.shape[2:]), filler, dtype=like.dtype)
     for row, cell in zip(padded, cells, strict=False):
         start = width - len(cell) if key.startswith("prompt") else 0
         row[start : start + len(cell)] = cell

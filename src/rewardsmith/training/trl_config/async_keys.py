@@ -31,6 +31,8 @@ def conflicts(settings: Settings, given: Mapping[str, Any], keys: Mapping[str, A
         yield f"trainer: async has no {key}: {given[key]}. Remove that key or set it to null, or use trainer: sync."
     if settings.dynamic_sampling:
         yield "trainer: async drops the groups with equal rewards itself. Remove dynamic_sampling."
+    if settings.skip_flat_prompts:
+        yield "trainer: async draws its prompts itself, so skip_flat_prompts cannot work. Remove it."
     if keys["max_steps"] <= 0:
         yield "trainer: async fills a step with tokens, so epochs give no number of steps. Set max_steps."
     elif keys["weight_sync_steps"] < 1 or keys["max_steps"] % keys["weight_sync_steps"]:
