@@ -34,8 +34,11 @@ def key_of(*parts: object) -> str:
     return xxhash.xxh3_128_hexdigest(ascii(parts).encode())
 
 
-def remembered(depends_on: object, compute: Callable[[], T]) -> T:
-    """Return what `compute` gave before for the same `depends_on`, or call it. Only a slow result is stored."""
+def remembered(depends_on: object, compute: Callable[[], T], always: bool = False) -> T:
+    """Return what `compute` gave before for the same `depends_on`, or call it.
+
+    Only a slow result is stored, unless `always` is set: one that was quick may have had its imports done for it.
+    """
     file = cache_folder() / "derived" / key_of(depends_on, _code_version())
     with suppress(OSError, EOFError, pickle.UnpicklingError), file.open("rb") as stored:
         if os.fstat(stored.fileno()).st_uid == os.getuid():  # Another user's pickle could run anything.
@@ -44,7 +47,7 @@ def remembered(depends_on: object, compute: Callable[[], T]) -> T:
             return result
     started = time.monotonic()
     result = compute()
-    if time.monotonic() - started > _WORTH_KEEPING_S:
+    if always or time.monotonic() - started > _WORTH_KEEPING_S:
         with suppress(OSError):  # Without a cache, the next launch only takes longer.
             file.parent.mkdir(parents=True, exist_ok=True)
             with replacing(file) as draft:

@@ -77,7 +77,12 @@ def share_of_odd_golds(groups):
 
 
 def test_prompts_that_stay_flat_are_drawn_less_and_less(train):
-    groups = train(rewards=own("right", role="correctness"), skip_flat_prompts=True, max_steps=30, learning_rate=0)
+    groups = train(
+        rewards=own("right", role="correctness"),
+        skip_flat_prompts=True,
+        max_steps=30,
+        learning_rate=0,
+    )
     assert (len(groups), share_of_odd_golds(groups[:20]) > 0.3, share_of_odd_golds(groups[60:]) < 0.2) == (
         120,
         True,

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from rewardsmith.errors import InputError, printable
+from rewardsmith.imports import importing_much
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ def check(
     from rewardsmith.cluster.allocation import imagined_allocation
     from rewardsmith.preflight.findings import Findings
     from rewardsmith.recipe.load import parse_recipe
+    from rewardsmith.training.recipe_checks import check_recipe_only
     from rewardsmith.wording import join_with_and, pluralize
 
     if gpu_memory is not None and not 0 < gpu_memory < math.inf:
@@ -42,10 +44,13 @@ def check(
     if nodes is not None or gpus_per_node is not None:
         allocation = imagined_allocation(nodes, gpus_per_node)
 
-    from rewardsmith.training.checks import check_recipe
-
     with apart_from_results():
-        check_recipe(recipe, allocation, accelerator, gpu_memory, recipe_only, findings)
+        if recipe_only:
+            check_recipe_only(recipe, allocation, accelerator, findings)
+        else:
+            with importing_much():
+                from rewardsmith.training.checks import check_recipe
+            check_recipe(recipe, allocation, accelerator, gpu_memory, findings)
     for fact in findings.facts:
         print(printable(fact), flush=True)
     for warning in findings.warnings:

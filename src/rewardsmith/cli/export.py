@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from rewardsmith.errors import InputError, printable
+from rewardsmith.imports import importing_much
 
 
 def export(
@@ -29,7 +30,8 @@ def export(
     if output.is_file() or any(output.glob("*")):
         raise InputError(f"{output} is not empty. Choose another folder.")
 
-    from rewardsmith.training.export import export_model
+    with importing_much():
+        from rewardsmith.training.export import export_model
 
     with writing_to(output):
         export_model(weights, output.resolve(), dtype, None, trust_remote_code)

@@ -10,6 +10,7 @@ import typer
 
 from rewardsmith.cli.streams import unfailing_output
 from rewardsmith.errors import Faults, InputError, printable
+from rewardsmith.imports import importing_much
 from rewardsmith.redaction import redact_message
 
 log = logging.getLogger(__name__)
@@ -40,8 +41,6 @@ def launch(
         )
     recipe = load_recipe(config, context.args, quiet=not dry_run, to_train=True)
 
-    from rewardsmith.training.export import merge_starting_model
-    from rewardsmith.training.extras import check_extras
     from rewardsmith.training.trl_config.keys import check_batches, read_trl_settings
 
     trl = read_trl_settings(recipe)
@@ -51,6 +50,9 @@ def launch(
     with Faults() as faults:
         check_batches(recipe, trl, plan.processes, faults)
         if supervisor:
+            with importing_much():
+                from rewardsmith.training.export import merge_starting_model
+                from rewardsmith.training.extras import check_extras
             check_extras(recipe, trl, accelerator)
     if supervisor is None:
         print(printable(redact_message(plan.describe())))

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from rewardsmith.cli.streams import unfailing_output
+from rewardsmith.imports import importing_much
 
 log = logging.getLogger(__name__)
 
@@ -18,8 +19,9 @@ def train(context: typer.Context, config: Annotated[Path, typer.Option(help="The
     # Before torch is imported, so that a mistake in our own keys shows at once.
     recipe = load_recipe(config, context.args, to_train=True)
 
-    from rewardsmith.training import run
-    from rewardsmith.training.stopping import Abandoned, StoppedError
+    with importing_much():
+        from rewardsmith.training import run
+        from rewardsmith.training.stopping import Abandoned, StoppedError
 
     with unfailing_output():
         try:

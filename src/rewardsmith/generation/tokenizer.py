@@ -168,10 +168,12 @@ def _is_shown(special_token: str) -> bool:
 
 
 def load_tokenizer(model: str, **options: Any) -> Any:
-    from transformers import AutoTokenizer
+    """`as_saved=True` takes tokenizer.json as it is. That spares the import of torch, and the fixes for some models."""
+    import transformers
 
+    kind: Any = transformers.TokenizersBackend if options.pop("as_saved", False) else transformers.AutoTokenizer
     try:
-        return AutoTokenizer.from_pretrained(model, **options)
+        return kind.from_pretrained(model, **options)
     except (OSError, ValueError) as error:
         raise InputError(
             f"model_name_or_path: cannot load a tokenizer from {model!r}. Check the Hub id or the folder. "

@@ -4,7 +4,6 @@ Every rank has every score, and the chances depend only on the seed and the step
 """
 
 import random
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Protocol
@@ -33,12 +32,16 @@ class FlatPrompts:
     def choose(self, problems: Sequence[Candidate], drawn: Sequence[int], spare: Iterator[int], seed: str) -> list[int]:
         """Return as many problems as were drawn. Each is kept by its chance, and spare ones replace the others."""
         chance = random.Random(f"{seed}/flat")
-        tried = islice(chain(drawn, spare), _MOST_TRIES * len(drawn))
-        kept = list(
-            islice((index for index in tried if chance.random() < self._chance_of(problems[index])), len(drawn))
-        )
-        passed_over = list((Counter(drawn) - Counter(kept)).elements())
-        return (kept + passed_over)[: len(drawn)]
+        lots: list[tuple[float, int]] = []
+        kept = 0
+        for index in islice(chain(drawn, spare), _MOST_TRIES * len(drawn)):
+            lot = chance.random() / self._chance_of(problems[index])
+            lots.append((lot, index))
+            kept += lot < 1
+            if kept == len(drawn):
+                break
+        # If too few were kept, those that came closest make up the number.
+        return [index for _, index in sorted(lots)[: len(drawn)]]
 
     def note(self, problem_id: str, was_flat: bool) -> None:
         self.streaks[problem_id] = self.streaks.get(problem_id, 0) + 1 if was_flat else 0

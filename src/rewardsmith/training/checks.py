@@ -11,19 +11,18 @@ from typing import Any
 
 from accelerate import PartialState
 
-from rewardsmith.cluster.allocation import Allocation, find_allocation
-from rewardsmith.cluster.plan import launcher_config, plan_launch
+from rewardsmith.cluster.allocation import Allocation
 from rewardsmith.data.splits import Splits, build_splits
 from rewardsmith.errors import InputError
 from rewardsmith.generation.tokenizer import ChatTokenizer
 from rewardsmith.options import locate
 from rewardsmith.preflight.episodes import try_episodes
 from rewardsmith.preflight.findings import Findings
-from rewardsmith.preflight.plan import check_context, describe_plan
+from rewardsmith.preflight.plan import check_context
 from rewardsmith.preflight.prompts import check_agreement, measure_prompts
 from rewardsmith.preflight.rows import shuffled_problems
-from rewardsmith.preparation.data import data_spec, examine_sources, no_data
-from rewardsmith.preparation.episodes import check_files, load_setups, require_chat
+from rewardsmith.preparation.data import data_spec, examine_sources
+from rewardsmith.preparation.episodes import load_setups, require_chat
 from rewardsmith.probes.gradable_rows import screen
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.runs.folder import RunFolder
@@ -33,15 +32,13 @@ from rewardsmith.training.architecture import check_architecture, read_config
 from rewardsmith.training.extras import check_extras
 from rewardsmith.training.hardware import loading_whole_models
 from rewardsmith.training.memory import Hardware, check_memory, planned_hardware, running_hardware
+from rewardsmith.training.recipe_checks import check_keys, plan_without_data
 from rewardsmith.training.run_plan import Data, examine_rows, graded_splits, output_dir_of
 from rewardsmith.training.screening import screen_together
 from rewardsmith.training.sft_data import Examples
 from rewardsmith.training.sft_plan import ROWS_CHECKED, examples_of
-from rewardsmith.training.trl_config.build import validate_configs
 from rewardsmith.training.trl_config.keys import (
     TrlSettings,
-    check_batches,
-    parse_trl_settings,
     read_trl_settings,
     resolved_recipe,
 )
@@ -76,38 +73,11 @@ class Prepared:
 
 
 def check_recipe(
-    recipe: Recipe,
-    allocation: Allocation | None,
-    accelerator: str | None,
-    gpu_memory: float | None,
-    recipe_only: bool,
-    findings: Findings,
+    recipe: Recipe, allocation: Allocation | None, accelerator: str | None, gpu_memory: float | None, findings: Findings
 ) -> None:
-    """Run every check that can run. With no allocation, plan for this machine, or for one process if `recipe_only`.
-
-    `gpu_memory` is each GPU's, in GB.
-    """
-    if not recipe_only:
-        recipe = with_defaults_of_its_run(recipe)
-    trl = parse_trl_settings(recipe, findings)
-    processes = 1
-    with findings.collecting("batch keys"):
-        processes = _count_processes(trl, allocation, accelerator, recipe_only)
-    check_batches(recipe, trl, processes, findings)
-    if findings.passed("training keys"):
-        with findings.collecting():
-            validate_configs(recipe, trl, with_extras=not recipe_only)
-    else:
-        findings.skipped.append("how TRL's keys go together")
-    if recipe_only:
-        recipe.signal.passing(lambda entry: entry.reward.check_files(), findings)
-        with findings.collecting():
-            check_files(recipe)
-        if not recipe.settings.sources() and findings.passed("settings"):
-            findings.add(no_data(recipe))
-        _plan_without_data(recipe, trl, processes, findings)
-        return
-
+    """Run every check that can run. With no allocation, plan for this machine. `gpu_memory` is each GPU's, in GB."""
+    recipe = with_defaults_of_its_run(recipe)
+    trl, processes = check_keys(recipe, allocation, accelerator, findings, recipe_only=False)
     with findings.collecting():
         check_extras(recipe, trl, accelerator)
     model = _examine_model(recipe, trl, findings)
@@ -115,7 +85,7 @@ def check_recipe(
     data = data and _with_examples(data, trl, model, ROWS_CHECKED, findings)
     plan = _check_data_quickly(data, trl, processes, findings)
     if plan is None:
-        _plan_without_data(recipe, trl, processes, findings)
+        plan_without_data(recipe, trl, processes, findings)
     elif not findings.errors and not trl.complete.get("packing"):  # Packed rows are counted only in training.
         with findings.collecting():
             start_in(RunFolder(output_dir_of(trl)), plan)
@@ -209,34 +179,6 @@ def start_in(folder: RunFolder, plan: Plan) -> Start:
 def _settings_of(folder: RunFolder) -> dict[str, Any]:
     stored = folder.load_recipe()
     return resolved_recipe(stored, read_trl_settings(stored).complete)
-
-
-def _count_processes(
-    trl: TrlSettings, allocation: Allocation | None, accelerator: str | None, recipe_only: bool
-) -> int:
-    """Return how many processes would train."""
-    launcher_config(accelerator or "ddp")  # It refuses an unknown name.
-    if recipe_only:
-        if not allocation:
-            return 1
-        return len(allocation.nodes) * max(len(allocation.gpus), 1)
-    if allocation is None:
-        allocation = find_allocation()
-        if not allocation.gpus:
-            return len(allocation.nodes)  # A login node, perhaps: nothing shows where a vLLM server would run.
-    named = {key: trl.complete[key] or "." for key in ("model_name_or_path", "output_dir")}
-    return plan_launch(allocation, trl.complete | named, trl.given, accelerator, []).processes
-
-
-def _plan_without_data(recipe: Recipe, trl: TrlSettings, processes: int, findings: Findings) -> None:
-    """Check and describe as much of the plan as the recipe alone decides."""
-    longest = recipe.settings.max_prompt_length
-    if findings.passed("settings", "model keys"):
-        check_context(trl.complete, longest, None, f"{recipe.path}: ", findings)
-    if findings.passed("settings", "batch keys") and recipe.settings.method == "grpo":
-        findings.facts += describe_plan(trl.batch_plan(processes), trl.complete, None, longest)
-    elif not findings.passed("settings"):
-        findings.skipped.append("the batch sizes")
 
 
 def _check_memory(

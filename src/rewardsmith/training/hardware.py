@@ -49,7 +49,7 @@ def device_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def tune_cpu() -> None:
-    """Undo two settings that slow training on a CPU."""
+    """Undo the settings that slow training on a CPU."""
     # Where it is installed, DeepSpeed is imported even if unused, and would announce this on stdout.
     os.environ.setdefault("DS_ACCELERATOR", "cpu")
     # `accelerate launch` sets OMP_NUM_THREADS to 1 even for a lone process, unless it was given a value itself.
@@ -58,6 +58,9 @@ def tune_cpu() -> None:
     if launcher and not launcher.was_given_threads and is_alone and sys.platform == "linux":
         physical = torch.cpu.get_capabilities().get("num_physical_cores") or os.cpu_count() or 1
         torch.set_num_threads(min(len(os.sched_getaffinity(0)), physical))
+    # oneDNN keeps a kernel for each of 1,024 shapes, and ours keep changing. Those would grow and split the heap.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "16")
     # glibc hands each large tensor back to the kernel, so that every step faults the same pages in again.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

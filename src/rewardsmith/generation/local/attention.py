@@ -1,7 +1,8 @@
 """Let a caller of an unchanged transformers model do its attention, and so lay its tokens out in any way."""
 
 from collections.abc import Callable
-from functools import cache, wraps
+from contextlib import nullcontext
+from functools import cache, lru_cache, wraps
 from typing import Any, Protocol
 
 import torch
@@ -15,6 +16,8 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _SHORT = 256
 """Up to this many queries, a CPU is twice as fast in fp32 and with a mask."""
+_PRODUCTS = range(48, 513)
+"""The lengths at which plain products beat that. Each new shape has a cost, and the scores take memory."""
 _BLOCK = 256
 """So many queries share a mask, which spans only the keys that they can see."""
 
@@ -52,7 +55,7 @@ def _intercept(implementation: str) -> None:
         # Under autocast, rotary embeddings leave queries and keys in fp32.
         query, key = query.to(value.dtype), key.to(value.dtype)
         sdpa_options = {"scale": options.get("scaling"), "dropout_p": options.get("dropout", 0.0)}
-        with sdpa_kernel(_KERNELS):
+        with nullcontext() if query.is_cpu else sdpa_kernel(_KERNELS):
             output = attention(module.layer_idx, query, key, value, options.get("sliding_window"), **sdpa_options)
         return output.transpose(1, 2), None
 
@@ -63,6 +66,9 @@ def attend_causally(query: Tensor, key: Tensor, value: Tensor, window: int | Non
     """Compute causal attention, where the queries belong to the last of the keys' positions."""
     queries, keys = query.size(2), key.size(2)
     earlier = keys - queries
+    is_plain = not (window or sdpa_options.get("dropout_p"))
+    if query.is_cpu and query.dtype == torch.bfloat16 and is_plain and queries in _PRODUCTS and keys in _PRODUCTS:
+        return _attend_by_products(query, key, value, sdpa_options.get("scale"))
     if query.is_cpu and queries <= _SHORT:
         output = _attend_in_blocks(query.float(), key.float(), value.float(), window, **sdpa_options)
         return output.to(value.dtype)
@@ -82,6 +88,20 @@ def attend_causally(query: Tensor, key: Tensor, value: Tensor, window: int | Non
         query, key, value, is_causal=True, enable_gqa=shares_key_heads, **sdpa_options
     )
     return output[:, :, earlier:]
+
+
+def _attend_by_products(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+    """SDPA's kernel for a CPU gains nothing from bf16. Two plain products do, and for a short row their scores fit."""
+    _, key_heads, keys, channels = key.shape
+    grouped = query.reshape(key_heads, -1, channels)
+    mask = _causal_mask(query.size(2), keys).repeat(query.size(1) // key_heads, 1)
+    scores = torch.baddbmm(mask, grouped, key[0].mT, alpha=scale or channels**-0.5)
+    return torch.bmm(scores.softmax(dim=2), value[0]).view(query.shape)
+
+
+@lru_cache(maxsize=64)
+def _causal_mask(queries: int, keys: int) -> Tensor:
+    return torch.full((queries, keys), -torch.inf, dtype=torch.bfloat16).triu(keys - queries + 1)
 
 
 def _attend_in_blocks(query: Tensor, key: Tensor, value: Tensor, window: int | None, **sdpa_options: Any) -> Tensor:

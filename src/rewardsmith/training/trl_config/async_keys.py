@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from trl import AsyncGRPOConfig, GRPOConfig, ModelConfig
-
 from rewardsmith.recipe.schema import Settings
-from rewardsmith.training.trl_config.fields import keys_of
+from rewardsmith.training.trl_config.installed import keys_of
 
-_ASYNC_KEYS = set(keys_of(AsyncGRPOConfig))
-_SYNC_KEYS = set(keys_of(GRPOConfig))
+_ASYNC_KEYS = set(keys_of("AsyncGRPOConfig"))
+_SYNC_KEYS = set(keys_of("GRPOConfig"))
 # The async config lacks these, but the launcher reads them, to start the server.
 _SERVER_KEYS = {
     "vllm_server_host", "vllm_server_port", "vllm_tensor_parallel_size", "vllm_max_model_length", "vllm_model_impl",
@@ -20,7 +18,7 @@ _UNHONOURED = (
     "load_best_model_at_end",
 )  # fmt: skip
 
-ASYNC_ONLY_KEYS = _ASYNC_KEYS - _SYNC_KEYS - set(keys_of(ModelConfig))
+ASYNC_ONLY_KEYS = _ASYNC_KEYS - _SYNC_KEYS - set(keys_of("ModelConfig"))
 IMPLIED = {"use_vllm": True, "vllm_mode": "server"}
 _SYNC_ONLY_KEYS = _SYNC_KEYS - _ASYNC_KEYS - _SERVER_KEYS - {*IMPLIED, "scale_rewards"}
 

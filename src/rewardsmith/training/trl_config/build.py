@@ -7,22 +7,23 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import trl as trl_library
 from transformers import Trainer, get_scheduler
 from transformers.integrations import get_reporting_integration_callbacks
-from trl import AsyncGRPOConfig, GRPOConfig, ModelConfig, SFTConfig
+from trl import GRPOConfig, ModelConfig
 
 from rewardsmith.cluster.plan import server_of_this_launch
-from rewardsmith.errors import Faults, InputError, read_text
+from rewardsmith.errors import Faults, InputError
 from rewardsmith.evaluation.metrics import headline, metric_name
 from rewardsmith.generation.stop_strings import for_vllm, without_stop_strings
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.recipe.stages import BATCH_KEYS
 from rewardsmith.training.hardware import device_defaults
 from rewardsmith.training.trl_config import sft_keys
-from rewardsmith.training.trl_config.fields import keys_of
-from rewardsmith.training.trl_config.keys import LOGGING_DEFAULTS, TrlSettings, check_batches
+from rewardsmith.training.trl_config.fields import CONFIGS
+from rewardsmith.training.trl_config.installed import ConfigName, keys_of
+from rewardsmith.training.trl_config.keys import LOGGING_DEFAULTS, TrlSettings, check_batches, check_deepspeed_file
 
-_CONFIGS = {"sync": GRPOConfig, "async": AsyncGRPOConfig, "sft": SFTConfig}
 _HARDWARE_KEYS = (
     "deepspeed", "fsdp", "tf32", "ddp_backend", "torch_compile", "torch_compile_backend", "torch_compile_mode",
 )  # fmt: skip
@@ -48,9 +49,7 @@ def validate_configs(recipe: Recipe, trl: TrlSettings, with_extras: bool) -> tup
     given = {key: value for key, value in trl.stored.items() if key not in {*BATCH_KEYS, *_HARDWARE_KEYS}}
     if recipe.settings.trainer == "async":
         given["num_generations"] = trl.complete["num_generations"]
-    deepspeed = trl.complete["deepspeed"]
-    if isinstance(deepspeed, str) and not deepspeed.startswith("{"):
-        read_text(Path(deepspeed))
+    check_deepspeed_file(trl)
     values = {"output_dir": ".", "bf16": False} | given | {"use_cpu": True}
     return _construct(recipe, values, with_extras)
 
@@ -80,8 +79,8 @@ def _construct(recipe: Recipe, given: dict[str, Any], with_extras: bool) -> tupl
 
     with Faults() as faults:
         with _as_input_error(recipe):
-            args = _instance_of(_CONFIGS[kind], values)
-            model = _instance_of(ModelConfig, values)
+            args = _instance_of(CONFIGS[kind], values)
+            model = _instance_of("ModelConfig", values)
         for attempt in _built_after_loading(args, with_extras):
             with faults.collecting(), _as_input_error(recipe):
                 attempt()
@@ -93,9 +92,9 @@ def _construct(recipe: Recipe, given: dict[str, Any], with_extras: bool) -> tupl
     return args, model
 
 
-def _instance_of(config: type, values: dict[str, Any]) -> Any:
+def _instance_of(config: ConfigName, values: dict[str, Any]) -> Any:
     """Build one of TRL's configs from those of the values that it has a key for."""
-    return config(**{key: values[key] for key in keys_of(config) if key in values})
+    return getattr(trl_library, config)(**{key: values[key] for key in keys_of(config) if key in values})
 
 
 @contextmanager

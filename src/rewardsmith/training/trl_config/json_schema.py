@@ -1,12 +1,12 @@
 """Describe TRL's keys as a JSON Schema, with which editors complete and check a recipe."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from rewardsmith.recipe.json_schema import schema_of
 from rewardsmith.recipe.schema import TrainerKind
-from rewardsmith.training.trl_config.fields import choices_of, config_classes, keys_of, options_model, plain, trl_fields
+from rewardsmith.training.trl_config.fields import configs_of, options_model, trl_keys
+from rewardsmith.training.trl_config.installed import Key, keys_of
 
 _NULL = {"type": "null"}
 
@@ -22,28 +22,22 @@ def schema_of_keys(our_defaults: Mapping[str, Any]) -> dict[str, Any]:
 
 def _schema_for(kind: TrainerKind, usual_defaults: Mapping[str, Any]) -> dict[str, Any]:
     schema = schema_of(options_model(kind))
-    for key, field in trl_fields(kind).items():
+    for key, field in trl_keys(kind).items():
         generated = schema["properties"][key]
         own_default = generated.pop("default", None)
-        default = plain(usual_defaults.get(key, own_default))
-        owner = next(config for config in config_classes(kind) if key in keys_of(config))
+        default = usual_defaults.get(key, own_default)
+        owner = next(config for config in configs_of(kind) if key in keys_of(config))
         schema["properties"][key] = {
-            "description": f"A key of TRL's {owner.__name__}. Default: {default}.",
+            "description": f"A key of TRL's {owner}. Default: {default}.",
             "anyOf": [*_alternatives(field, generated), dict(_NULL)],
         }
     return schema
 
 
-def _alternatives(field: dataclasses.Field[Any], generated: dict[str, Any]) -> list[dict[str, Any]]:
+def _alternatives(field: Key, generated: dict[str, Any]) -> list[dict[str, Any]]:
     """Return the schemas of a key's values other than null. `generated` is what pydantic made of its type."""
-    choices = choices_of(field)
-    if choices:
-        if field.name == "scale_rewards":
-            choices += [True, False]
-        return [{"enum": choices}]
-    kinds = [kind for kind in generated.get("anyOf", [generated]) if kind != _NULL]
-    if not kinds:
-        return [generated]
-    if "$ref" in kinds[0]:  # An enum, or the text of one of its values. YAML 1.1 reads `no` as false.
-        return [kinds[0], {"const": False}]
-    return kinds
+    if field.name == "scale_rewards":
+        return [{"enum": [*field.choices, True, False]}]
+    if field.choices:
+        return [{"enum": field.choices + [False] * ("no" in field.choices)}]  # YAML 1.1 reads `no` as false.
+    return [kind for kind in generated.get("anyOf", [generated]) if kind != _NULL] or [generated]

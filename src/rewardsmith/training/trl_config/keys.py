@@ -3,9 +3,10 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from rewardsmith.errors import Faults
+from rewardsmith.errors import Faults, read_text
 from rewardsmith.generation.policy import TRL_MAX_COMPLETION_LENGTH
 from rewardsmith.options import locate, typed
 from rewardsmith.recipe.batches import BatchPlan
@@ -15,7 +16,7 @@ from rewardsmith.recipe.schema import EPISODE_LIMITS
 from rewardsmith.recipe.stages import parse_by_stage, stage_of
 from rewardsmith.redaction import redact_settings
 from rewardsmith.training.trl_config import async_keys, rules, sft_keys
-from rewardsmith.training.trl_config.fields import options_model, plain, trl_fields
+from rewardsmith.training.trl_config.fields import options_model, trl_keys
 from rewardsmith.training.trl_config.json_schema import schema_of_keys
 
 LOGGING_DEFAULTS: dict[str, Any] = {"logging_steps": 1}
@@ -59,7 +60,7 @@ def parse_trl_settings(recipe: Recipe, faults: Faults) -> TrlSettings:
 
 def _with_defaults(recipe: Recipe, given: dict[str, Any]) -> TrlSettings:
     kind = recipe.settings.trainer_kind
-    trl_defaults = {key: plain(value) for key, value in options_model(kind)()}
+    trl_defaults = dict(options_model(kind)())
     complete = trl_defaults | LOGGING_DEFAULTS | given
     if kind == "async":
         complete |= async_keys.IMPLIED
@@ -113,8 +114,8 @@ def _parse_given(recipe: Recipe, faults: Faults) -> dict[str, Any]:
     given = {}
     for key, value in parsed.items():
         with faults.collecting(stage_of(key)):
-            rules.check_value(trl_fields(kind)[key], plain(value), where)
-            given[key] = plain(value)
+            rules.check_value(trl_keys(kind)[key], value, where)
+            given[key] = value
     return given
 
 
@@ -156,6 +157,12 @@ def check_batches(recipe: Recipe, trl: TrlSettings, processes: int, faults: Faul
             f"{where}vllm_tensor_parallel_size is {size}, which does not divide the number of processes, {processes}. "
             f"Use {math.gcd(size, processes)}, or another number of GPUs."
         )
+
+
+def check_deepspeed_file(trl: TrlSettings) -> None:
+    deepspeed = trl.complete["deepspeed"]
+    if isinstance(deepspeed, str) and not deepspeed.startswith("{"):
+        read_text(Path(deepspeed))
 
 
 def resolved_recipe(recipe: Recipe, trl_values: dict[str, Any]) -> dict[str, Any]:

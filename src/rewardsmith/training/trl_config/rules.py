@@ -1,17 +1,14 @@
 """Find the values and the combinations of keys that TRL would refuse only after it has loaded the weights, or never."""
 
-import dataclasses
 import difflib
 from collections.abc import Iterator, Mapping
 from typing import Any
-
-from transformers import GenerationConfig
 
 from rewardsmith.errors import InputError, suggest
 from rewardsmith.evaluation.metrics import figure_names, metric_name
 from rewardsmith.recipe.stages import BATCH_KEYS
 from rewardsmith.rewards.signal import Signal
-from rewardsmith.training.trl_config.fields import choices_of
+from rewardsmith.training.trl_config.installed import Key
 
 _OPTIONS_OF_BOTH_ENGINES = {"temperature", "top_p", "top_k", "min_p", "repetition_penalty", "stop_strings"}
 _POSITIVE_KEYS = (*BATCH_KEYS, "temperature", "lora_r", "vllm_tensor_parallel_size")
@@ -21,7 +18,7 @@ _FIXED = {
 }
 
 
-def check_value(field: dataclasses.Field[Any], value: Any, where: str) -> None:
+def check_value(field: Key, value: Any, where: str) -> None:
     """Refuse a value that has the right type, but cannot work whatever the other keys are."""
     key = field.name
     if key in _FIXED:
@@ -36,9 +33,8 @@ def check_value(field: dataclasses.Field[Any], value: Any, where: str) -> None:
         raise InputError(f"{where}{key} is {value}. It cannot be negative.")
     if key in ("top_p", "min_p") and not 0 <= value <= 1:
         raise InputError(f"{where}{key} is {value}, but it is a probability. Keep it between 0 and 1.")
-    choices = choices_of(field)
-    if choices and value not in choices:
-        raise InputError(f"{where}{key}: unknown value {value!r}. {suggest(value, choices)}")
+    if field.choices and value not in field.choices:
+        raise InputError(f"{where}{key}: unknown value {value!r}. {suggest(value, field.choices)}")
 
 
 def conflicts(given: Mapping[str, Any], keys: Mapping[str, Any]) -> Iterator[str]:
@@ -65,8 +61,10 @@ def _generation_conflicts(generation_kwargs: Mapping[str, Any], use_vllm: bool) 
         # transformers ignores a key that it does not know, and so does a server.
         if key != "stop_strings" and difflib.get_close_matches(key, ["stop_strings", "stop_sequences"], cutoff=0.85):
             yield f"generation_kwargs: unknown key {key!r}. Did you mean 'stop_strings'?"
-    if not use_vllm:
+    if not use_vllm or not generation_kwargs:
         return
+    from transformers import GenerationConfig  # It takes seconds.
+
     for key in generation_kwargs:
         if key == "seed":
             yield "generation_kwargs.seed would give a group the same completion each time. Remove it."

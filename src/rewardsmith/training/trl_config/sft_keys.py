@@ -4,13 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
-from trl import GRPOConfig, SFTConfig
-
 from rewardsmith.generation.policy import Sampling
 from rewardsmith.recipe.schema import Settings
-from rewardsmith.training.trl_config.fields import keys_of
+from rewardsmith.training.trl_config.installed import keys_of
 
-SFT_ONLY_KEYS = set(keys_of(SFTConfig)) - set(keys_of(GRPOConfig))
+SFT_ONLY_KEYS = set(keys_of("SFTConfig")) - set(keys_of("GRPOConfig"))
 DEFAULTS = {"max_length": None}
 """TRL would cut every row at 1,024 tokens, which is within the reasoning of most traces."""
 IMPLIED = {
@@ -45,5 +43,5 @@ def conflicts(settings: Settings, given: Mapping[str, Any], keys: Mapping[str, A
 
 
 def unused_keys(given: Mapping[str, Any]) -> list[str]:
-    of_grpo = set(keys_of(GRPOConfig)) - set(keys_of(SFTConfig)) - _OF_EVALUATION
+    of_grpo = set(keys_of("GRPOConfig")) - set(keys_of("SFTConfig")) - _OF_EVALUATION
     return [key for key in given if key in of_grpo]
