@@ -5,6 +5,7 @@ INSTALLED := .venv/.installed
 MODEL_FILES := --include '*.json' --include '*.safetensors' --include '*.model' --include '*.txt'
 
 .PHONY: install quickstart lint test test-cluster test-vllm test-install test-gpu reference bench bench-learning bench-rewards \
+	bench-grading bench-ranks bench-prompts bench-commands \
 	bench-episodes bench-tasks bench-pipeline bench-judge bench-answers bench-sandbox bench-synth bench-contests bench-checks bench-report bench-scaling bench-memory
 
 install: $(INSTALLED)
@@ -58,6 +59,18 @@ bench: install
 
 bench-learning: install
 	$(BIN)/python scripts/bench_learning.py $(ARGS)
+
+bench-grading: install
+	$(BIN)/python scripts/bench_grading.py $(ARGS)
+
+bench-ranks: install
+	$(BIN)/python scripts/bench_ranks.py
+
+bench-prompts: install
+	$(BIN)/python scripts/bench_prompts.py $(ARGS)
+
+bench-commands: install
+	$(BIN)/python scripts/bench_commands.py $(ARGS)
 
 bench-episodes: install
 	$(BIN)/python scripts/bench_episodes.py $(ARGS)

@@ -21,7 +21,7 @@ from timed_run import TUNED_ALLOCATOR, timed_run
 GROUP, ROWS = 8, 32
 WORDS = "the farmer sold some apples and bought more eggs from a shop near town then gave half to her son"
 ALWAYS_DIFFERS = "def score(completion_ids):\n    return [sum(ids) % 1009 for ids in completion_ids]\n"
-TARGETS = {"100 + 100 tokens": 3, "MAWPS": 6, "30 + 512 tokens": 1}
+TARGETS = {"100 + 100 tokens": 5, "MAWPS": 13, "30 + 512 tokens": 1}
 # The micro-batch at which --tune found stock TRL fastest. We take the same, but keep the MAWPS recipe's own.
 BEST = {"100 + 100 tokens": 8, "MAWPS": 4, "30 + 512 tokens": 2}
 

@@ -16,6 +16,7 @@ from pathlib import Path
 import yaml
 
 MAWPS = Path(__file__).parents[1] / "recipes/mawps.yaml"
+ON_VLLM = {"use_vllm": True, "vllm_max_model_length": 384}
 TUNED_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**31 - 1), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 
 
@@ -81,7 +82,7 @@ def main(side, recipe, saves, clock):
 
     trainer, steps, due = build(side, recipe), [], {float(at): path for at, path in saves.items()}
 
-    generate = trainer._generate  # For us this includes grading, which takes milliseconds here.
+    generate = trainer._generate  # For us this includes grading.
 
     def timed_generate(*arguments):
         started = time.perf_counter()

@@ -1,0 +1,59 @@
+"""Measure how much of a slow grader's time is hidden: `python scripts/bench_grading.py MAWPS_FOLDER [--vllm]`.
+
+The grader sleeps for each completion, in all for half as long as a batch takes to generate. The learning rate is 0, so
+every run of ours writes the same completions. The exit code is 1 if `per_completion` hides less than 70%.
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+from statistics import fmean
+
+from timed_run import ON_VLLM, TUNED_ALLOCATOR, timed_run
+
+ROWS = 32
+GRADER = """
+import time
+
+def slow(completion_ids, seconds):
+    time.sleep(seconds * len(completion_ids))
+    return [sum(ids) % 7 for ids in completion_ids]
+"""
+MODES = {"a plain function": {}, "threaded": {"threaded": True}, "per_completion": {"per_completion": True}}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mawps", type=Path)
+    parser.add_argument("--vllm", action="store_true", help="Generate on a colocated vLLM, on both sides.")
+    parser.add_argument("--steps", type=int, default=3)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "grader.py").write_text(GRADER)
+        keys = {"dataset_name": str(options.mawps.resolve()), "max_completion_length": 128, "learning_rate": 0}
+        keys |= {"max_steps": options.steps, "per_device_train_batch_size": 4, "gradient_accumulation_steps": 8}
+        keys |= ON_VLLM if options.vllm else {}
+
+        def run(side, seconds, mode, environment=()):
+            """Return the mean seconds until a batch is graded, and those of the whole step."""
+            slow = {"type": "python", "function": f"{folder}/grader.py:slow", "kwargs": {"seconds": seconds}, **mode}
+            steps = timed_run(side, keys | {"rewards": {"slow": slow}}, environment)["steps"]
+            return fmean(step["generation"] for step in steps), fmean(step["seconds"] for step in steps)
+
+        generation, _ = run("ours", 0, {})
+        grading = generation / 2
+        print(f"Generation takes {generation:.1f} s, and the grader {grading:.1f} s.", flush=True)
+        hidden, whole = {}, {}
+        for name, mode in MODES.items():
+            graded, whole[name] = run("ours", grading / ROWS, mode)
+            hidden[name] = 1 - (graded - generation) / grading
+            print(f"{name}: {hidden[name]:.0%} hidden, in a step of {whole[name]:.1f} s", flush=True)
+        for name, environment in {"stock": {}, "stock, our allocator": TUNED_ALLOCATOR}.items():
+            _, seconds = run("stock", grading / ROWS, {}, environment)
+            print(f"{name}: a step of {seconds:.1f} s, {seconds / whole['per_completion']:.1f}x ours", flush=True)
+    return hidden["per_completion"] >= 0.7
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else 1)
