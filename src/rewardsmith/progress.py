@@ -9,13 +9,22 @@ from rich import progress
 from rich.console import Console
 
 _QUIET_SECONDS = 60
-"""Where there is no bar and no metrics are shown, a line is printed this often."""
+_LINES = 4
+"""Where there is no bar and no metrics are shown, a line is printed for each quarter, and after a quiet time."""
 
 
 class Progress:
     """Counts finished work and estimates the time left. Use it as a context, which starts and stops the bar."""
 
-    def __init__(self, title: str, total: int, done: int = 0, shown: bool = True, as_a_bar: bool = True) -> None:
+    def __init__(
+        self,
+        title: str,
+        total: int,
+        done: int = 0,
+        shown: bool = True,
+        as_a_bar: bool = True,
+        has_metrics: bool = False,
+    ) -> None:
         self._title = title
         self._total = total
         self._done = done
@@ -23,6 +32,7 @@ class Progress:
         self._started = time.monotonic()
         self._last_line = self._started
         self._metrics = ""
+        self._has_metrics = has_metrics
         self._shown = shown
         # `accelerate launch` turns stderr into a pipe, so stdout may be the only way to the terminal.
         terminal = next((stream for stream in (sys.stderr, sys.stdout) if stream.isatty()), None)
@@ -47,9 +57,11 @@ class Progress:
             self._bar.stop()
 
     def advance(self, count: int) -> None:
+        parts_done = _LINES * self._done // max(self._total, 1)
         self._done += count
+        is_further = _LINES * self._done // max(self._total, 1) > parts_done
         has_been_quiet = time.monotonic() - self._last_line > _QUIET_SECONDS
-        self._draw(as_a_line=has_been_quiet and not self._metrics)
+        self._draw(as_a_line=(has_been_quiet or is_further) and not self._has_metrics)
 
     def show(self, metrics: str) -> None:
         """Show the latest metrics beside the count. Where there is no bar, each call prints a line."""

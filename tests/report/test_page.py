@@ -4,46 +4,11 @@ import json
 import re
 import shutil
 
-import code_grading
 import pytest
 import tool_model
-from playwright.sync_api import sync_playwright
 from run_folders import HOSTILE, edit_rollouts, read_lines, rollouts
 
 from rewardsmith.report import page as report_page
-
-
-@pytest.fixture
-def open_page():
-    """At the end, it checks that the page had no error, showed no dialog and asked for nothing."""
-    program = (
-        shutil.which("chromium") or shutil.which("google-chrome") or code_grading.missing("Chromium is not installed")
-    )
-    events = []
-
-    def open_page(path, width=1400):
-        page = browser.new_page(viewport={"width": width, "height": 900}, offline=True)
-        page.on("request", lambda request: request.url == path.as_uri() or events.append(request.url))
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda what: events.append(what))
-        page.goto(path.as_uri())
-        return page
-
-    with sync_playwright() as playwright:
-        # Chromium itself then looks up no host either.
-        browser = playwright.chromium.launch(executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
-        yield open_page
-    assert events == []
-
-
-@pytest.fixture
-def report(cli, tmp_path, open_page):
-    def report(*runs, **window):
-        code, _, err = cli("report", *runs, "-o", tmp_path / "pages/report.html")
-        assert code == 0, err
-        return open_page(tmp_path / "pages/report.html", **window)
-
-    return report
 
 
 def test_training_ends_with_a_report_of_its_figures_guards_and_curves(trained, open_page):
@@ -52,7 +17,7 @@ def test_training_ends_with_a_report_of_its_figures_guards_and_curves(trained, o
     after = json.loads((run / "eval.json").read_text())["after"]["figures"]["accuracy"]["mean"]
     assert page.locator(".moment strong").all_inner_texts()[1] == f"{after:.1%}"
     assert "max_completion_length" in page.inner_text(".alert")
-    assert page.locator(".plot .scatterlayer .trace").count() == 2 + 3 + 3 + 3 + 3
+    assert page.locator(".plot .trace").count() == 2 + 3 + 3 + 3 + 3
     drawn = page.locator("figure", has_text="Total reward").locator(".plot").evaluate("plot => plot.data[0].y")
     assert drawn == pytest.approx([record["reward"] for record in read_lines(run / "metrics.jsonl")], rel=1e-4)
 
@@ -100,8 +65,8 @@ def test_text_stays_text_and_cut_logs_of_a_run_in_progress_open(trained, report)
     page.click(".group summary")
     spelled = HOSTILE[:-1].replace("\x1b", "\\u001b").replace("\u202e", "\\u202e")
     assert page.inner_text(".completion pre").startswith(spelled)
-    assert (page.locator("img").count(), page.locator(".legendtext").first.text_content()) == (0, "<img src=x>")
-    assert "not finished, at step 4 of 4" in page.inner_text(".run")
+    assert (page.locator("img").count(), page.locator(".legend button").first.text_content()) == (0, "<img src=x>")
+    assert "Not finished, at step 4 of 4" in page.inner_text(".unfinished")
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     assert page.locator("#differences td:first-child").all_inner_texts()[-2:] == [
         "learning_rate",
@@ -117,9 +82,9 @@ def test_a_run_before_its_first_step_opens(trained, report):
 
 
 def test_a_sample_says_so_and_holds_the_rare_groups(trained, report, monkeypatch):
-    run = trained(max_steps=20, learning_rate=0, save_steps=100, rewards={"tag_count": 1})
+    run = trained(max_steps=20, learning_rate=0, save_steps=100, rewards={"tag_count": 1}, dataset_test_size=0)
     edit_rollouts(run, lambda each: {"reward": None} if (each["step"], each["group"]) == (7, 1) else {})
-    monkeypatch.setattr(report_page, "_ROLLOUT_BYTES", 10_000)
+    monkeypatch.setattr(report_page, "_ROLLOUT_BYTES", 11_000)
     page = report(run)
     note = re.search(
         r"A sample of (\d+) of the 80 groups \(320 rollouts\).* 1 of the 1 with an", page.inner_text("main")

@@ -11,6 +11,8 @@ from rewardsmith.episodes import Status
 from rewardsmith.report.run import Run
 
 MOST_POINTS = 500
+Points = Mapping[int, float | None]
+"""A value for each step. None leaves a gap."""
 
 
 @dataclass(frozen=True)
@@ -21,22 +23,29 @@ class Topic:
     note: str
     is_share: bool = False
     stacks: bool = False
-    """Whether its series are parts of a whole, and are drawn on top of each other."""
+    """Whether its series are parts of a whole, and are drawn as bars on top of each other."""
+    unit: str = "share"
+    """The title of its vertical axis."""
 
 
 _ACCURACY = Topic("Accuracy", "Completions with full marks on every correctness reward.", is_share=True)
-_TOTAL = Topic("Total reward", "The weighted sum, averaged over a step's completions.")
-_SCORES = Topic("Scores", "Each reward's mean, before its weight.")
-_SHARES = Topic("Share of the advantage", "Which reward steers the update.", is_share=True, stacks=True)
-_LENGTH = Topic("Length", "Tokens in a completion, on average.")
+_TOTAL = Topic("Total reward", "The weighted sum, averaged over a step's completions.", unit="reward")
+_SCORES = Topic("Scores", "Each reward's mean, before its weight.", unit="score")
+_SHARES = Topic(
+    "Share of the advantage",
+    "Which reward steers the update. A gap is a step whose groups were all flat.",
+    is_share=True,
+    stacks=True,
+)
+_LENGTH = Topic("Length", "Tokens in a completion, on average.", unit="tokens")
 _CUT_OFF = Topic("Cut off", "Completions that reached max_completion_length.", is_share=True)
 _FLAT = Topic("Flat groups", "Groups with equal totals, which carry no gradient.", is_share=True)
 _UNGRADED = Topic("Ungraded", "Completions that stayed out of their group's baseline.", is_share=True)
-_TIME = Topic("Where the time went", "Seconds in a step.", stacks=True)
-_TURNS = Topic("Turns and calls", "In an episode, on average.")
+_TIME = Topic("Where the time went", "In a step.", stacks=True, unit="seconds")
+_TURNS = Topic("Turns and calls", "In an episode, on average.", unit="count")
 _FAILED_CALLS = Topic("Failed calls", "Calls that were malformed, raised an error or timed out.", is_share=True)
 _ENDINGS = Topic("Why episodes stopped", "A failed episode is ours, and is ungraded.", is_share=True, stacks=True)
-_LOSS = Topic("Loss", "The mean over the assistant's tokens.")
+_LOSS = Topic("Loss", "The mean over the assistant's tokens.", unit="loss")
 _TOKEN_ACCURACY = Topic("Token accuracy", "The assistant's tokens that the model finds likeliest.", is_share=True)
 _TOPICS = (
     _LOSS,
@@ -70,7 +79,7 @@ def _charts_of_one_run(run: Run) -> list[dict[str, Any]]:
         if topic in (_UNGRADED, _TURNS, _FAILED_CALLS, _ENDINGS) and not any(points.values()):
             continue
         lines = lines_by_topic[topic]
-        lines.append(_line(name or topic.title, colour=len(lines), points=points))
+        lines.append(_line(name or topic.title, colour=len(lines), points=points, run=0))
 
     charts = []
     for topic in sorted(lines_by_topic, key=_TOPICS.index):
@@ -85,7 +94,7 @@ def _charts_comparing(runs: Sequence[Run]) -> list[dict[str, Any]]:
     lines_by_series: dict[tuple[Topic, str], list[dict[str, Any]]] = defaultdict(list)
     for number, run in enumerate(runs):
         for series, points in _series(run).items():
-            lines_by_series[series].append(_line(run.name, colour=number, points=points))
+            lines_by_series[series].append(_line(run.name, colour=number, points=points, run=number))
 
     charts = []
     for topic, name in sorted(lines_by_series, key=lambda series: _TOPICS.index(series[0])):
@@ -100,25 +109,26 @@ def _chart(title: str, topic: Topic, lines: list[dict[str, Any]], stacks: bool, 
         "note": topic.note,
         "lines": lines,
         "isShare": topic.is_share,
+        "unit": topic.unit,
         "stacks": stacks,
         "hasLegend": has_legend,
     }
 
 
-def _line(name: str, colour: int, points: Mapping[int, float]) -> dict[str, Any]:
+def _line(name: str, colour: int, points: Points, run: int) -> dict[str, Any]:
     steps, values = _downsample(points)
-    return {"name": name, "colour": colour, "steps": steps, "values": values}
+    return {"name": name, "colour": colour, "run": run, "steps": steps, "values": values}
 
 
-def _series(run: Run) -> dict[tuple[Topic, str], dict[int, float]]:
+def _series(run: Run) -> dict[tuple[Topic, str], Points]:
     """Return the value at each step, for each topic and series name. A topic's only series has an empty name."""
-    series: dict[tuple[Topic, str], dict[int, float]] = defaultdict(dict)
+    series: dict[tuple[Topic, str], dict[int, float | None]] = defaultdict(dict)
     for log in ("metrics.jsonl", "eval_metrics.jsonl"):
         for record in run.folder.read_log(log) if run.folder else ():
             for topic, name, value in _points(record, list(run.recipe["rewards"])):
-                if value is not None:
+                if value is not None or (topic is _SHARES and "flat_groups" in record):
                     series[topic, name][record["step"]] = value
-    return series
+    return {key: points for key, points in series.items() if set(points.values()) != {None}}
 
 
 def _points(record: Mapping[str, Any], rewards: Sequence[str]) -> Iterator[tuple[Topic, str, float | None]]:
@@ -153,7 +163,7 @@ def _points(record: Mapping[str, Any], rewards: Sequence[str]) -> Iterator[tuple
         yield _TIME, "loss pass", max(step_time - generation - grading, 0.0)
 
 
-def _downsample(points: Mapping[int, float]) -> tuple[list[int], list[float]]:
+def _downsample(points: Points) -> tuple[list[int], list[float | None]]:
     """Split the steps into at most `MOST_POINTS` equal windows. Return the last step and the mean of each."""
     steps = sorted(points)
     size = math.ceil(len(steps) / MOST_POINTS)
@@ -161,7 +171,7 @@ def _downsample(points: Mapping[int, float]) -> tuple[list[int], list[float]]:
     means = []
     for start in range(0, len(steps), size):
         window = steps[start : start + size]
-        mean = fmean([points[step] for step in window])
+        values = [value for value in map(points.get, window) if value is not None]
         last_steps.append(window[-1])
-        means.append(float(f"{mean:.5g}"))
+        means.append(float(f"{fmean(values):.5g}") if values else None)
     return last_steps, means

@@ -27,6 +27,7 @@ from rewardsmith.runs.settings_diff import flatten
 log = logging.getLogger(__name__)
 
 MOST_RUNS = 10
+_SCRIPTS = ("elements.js", "charts.js", "search.js", "cards.js", "browser.js")
 _ROLLOUT_BYTES = 11_000_000
 """With the plotting library and the curves, the page then stays under 20 MB."""
 
@@ -75,7 +76,7 @@ def _with_their_parents(folders: Mapping[Path, RunFolder]) -> dict[Path, RunFold
 
 def _render(runs: Sequence[Run], selections: Sequence[Selection]) -> str:
     assets = files(__package__) / "assets"
-    sources = [files("plotly") / "package_data/plotly.min.js", assets / "charts.js", assets / "browser.js"]
+    sources = [files("plotly") / "package_data/plotly.min.js", *(assets / name for name in _SCRIPTS)]
     scripts = [source.read_text(encoding="utf-8") for source in sources]
     environment = Environment(loader=PackageLoader(__package__, "assets"), autoescape=True, undefined=StrictUndefined)
     return environment.get_template("page.html").render(

@@ -1,29 +1,23 @@
 """Choose the groups of rollouts that the report shows, within a byte budget, in one pass and in bounded memory."""
 
 import heapq
-import json
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any
 
-from jinja2.utils import htmlsafe_json_dumps
-
-from rewardsmith.answers.completion import message_text
-from rewardsmith.episodes import Turn
-from rewardsmith.redaction import redact_message, redact_text
+from rewardsmith.report.cards import group_json
 from rewardsmith.report.run import Run
 from rewardsmith.rewards.entries import Ramp
 from rewardsmith.rollouts.records import Group, scores_of
 
-MOST_CHARACTERS = 20_000
 _RARE_KINDS = {"ungraded": "an ungraded completion", "highButWrong": "a high total on a wrong answer"}
 """The kinds of group that get space of their own, because a uniform sample of a long run might hold none of them."""
 _RARE_SHARE = 0.25
 """The share of the budget that each rare kind may take."""
+_HELD_OUT_SHARE = 0.25
 
 
 @dataclass
@@ -62,10 +56,16 @@ class Selection:
     """Each is JSON that is safe inside a script element. They are in the order of training."""
     note: str
     """A sentence that says how they were chosen."""
+    key_limit: float
+    """The groups with a lower key are a uniform sample."""
+    held_out: list[str]
+    """For each held-out prompt, a group with all its completions."""
 
 
 def select_groups(run: Run, budget: int) -> Selection:
     """Choose all groups if they fit in `budget` bytes, and otherwise a uniform sample and some of each rare kind."""
+    held_out, held_out_note = _select_held_out(run, budget * _HELD_OUT_SHARE if run.step else budget)
+    budget -= sum(map(len, held_out))
     chance = random.Random(0)
     uniform = Reservoir(budget)
     rare = {kind: Reservoir(budget * _RARE_SHARE) for kind in _RARE_KINDS}
@@ -73,13 +73,15 @@ def select_groups(run: Run, budget: int) -> Selection:
     group_count = 0
     rollout_count = 0
     correctness_pay = cache(partial(_correctness_pay, run))
+    weights_at = cache(partial(_weights, run))
     for group in run.groups():
         group_count += 1
         rollout_count += len(group)
         pay = correctness_pay(group[0].step, group[0].episode.problem.task)
         high_but_wrong = _high_but_wrong(group, pay)
         key = chance.random()
-        as_json = partial(_as_json, group, high_but_wrong, budget)
+        extras = [{"highButWrong": is_so} for is_so in high_but_wrong]
+        as_json = partial(group_json, group, weights_at(group[0].step), extras, budget, key)
         uniform.offer(key, group_count, as_json)
         for kind in _rare_kinds_of(group, high_but_wrong):
             rare_counts[kind] += 1
@@ -87,7 +89,8 @@ def select_groups(run: Run, budget: int) -> Selection:
 
     whole_run = f"{group_count:,} groups ({rollout_count:,} rollouts)"
     if len(uniform.groups) == group_count:
-        return Selection(_in_order([uniform]), f"All {whole_run} are here.")
+        note = f"All {whole_run} are here. " if group_count or not held_out else ""
+        return Selection(_in_order([uniform]), f"{note}{held_out_note}".strip(), uniform.key_limit, held_out)
 
     uniform.shrink(budget - sum(reservoir.used for reservoir in rare.values()))
     groups = _in_order([uniform, *rare.values()])
@@ -95,7 +98,24 @@ def select_groups(run: Run, budget: int) -> Selection:
     for kind, description in _RARE_KINDS.items():
         if rare_counts[kind]:
             note += f"; {len(rare[kind].groups):,} of the {rare_counts[kind]:,} with {description}"
-    return Selection(groups, f"{note}.")
+    return Selection(groups, f"{note}. {held_out_note}".strip(), uniform.key_limit, held_out)
+
+
+def _select_held_out(run: Run, budget: float) -> tuple[list[str], str]:
+    """Return a uniform sample of the held-out prompts, and a sentence that says how many they are."""
+    by_prompt = defaultdict(list)
+    for line in run.held_out:
+        by_prompt[line.rollout.group].append(line)
+    if not by_prompt:
+        return [], ""
+    chance = random.Random(0)
+    sample = Reservoir(budget)
+    for number, lines in by_prompt.items():
+        key = chance.random()
+        extras = [{"moment": line.model if run.folder else None, "greedy": line.greedy} for line in lines]
+        group = [line.rollout for line in lines]
+        sample.offer(key, number, partial(group_json, group, lines[0].weights, extras, budget, key))
+    return _in_order([sample]), f"{len(sample.groups):,} of the {len(by_prompt):,} held-out prompts are here."
 
 
 def _rare_kinds_of(group: Group, high_but_wrong: Sequence[bool]) -> Iterator[str]:
@@ -111,18 +131,23 @@ def _in_order(reservoirs: Sequence[Reservoir]) -> list[str]:
     return [by_number[number] for number in sorted(by_number)]
 
 
+def _weights(run: Run, step: int) -> dict[str, float]:
+    """Return the weights under which a step's rollouts were graded."""
+    weights = {name: entry["weight"] for name, entry in run.recipe["rewards"].items()}
+    return {
+        name: Ramp(**weight).at(step - 1) if isinstance(weight, dict) else weight for name, weight in weights.items()
+    }
+
+
 def _correctness_pay(run: Run, step: int, task: str | None) -> float:
     """Return what the correctness rewards pay for a right answer."""
     total = 0.0
-    for entry in run.recipe["rewards"].values():
+    for name, entry in run.recipe["rewards"].items():
         if entry["role"] != "correctness":
             continue
         if "tasks" in entry and task not in entry["tasks"]:
             continue
-        weight = entry["weight"]
-        if isinstance(weight, dict):
-            weight = Ramp(**weight).at(step - 1)
-        total += entry["full_marks"] * weight
+        total += entry["full_marks"] * _weights(run, step)[name]
     return total
 
 
@@ -137,76 +162,3 @@ def _high_but_wrong(group: Group, correctness_pay: float) -> list[bool]:
         thresholds.append(correctness_pay / 2)
     high = min(thresholds, default=math.inf) - 1e-9
     return [score.correct is False and score.reward is not None and score.reward >= high for score in scores]
-
-
-def _shorten(text: str, limit: int) -> str:
-    """Remove secrets from a text, and leave out its middle if it has more characters than `limit`."""
-    text = redact_text(text)
-    if len(text) <= limit:
-        return text
-    head = limit // 2
-    tail = limit - head
-    notice = f"\n[... {len(text) - limit:,} characters are left out here, and kept in rollouts/ ...]\n"
-    return text[:head] + notice + text[-tail:]
-
-
-def _turn(turn: Turn, shortened: Callable[[str], str]) -> dict[str, Any]:
-    """A call with one argument, such as a program, shows that as it is."""
-    calls = []
-    for call in turn.calls:
-        values = list(call.arguments.values())
-        is_text = len(values) == 1 and isinstance(values[0], str)
-        calls.append([call.name, shortened(values[0] if is_text else json.dumps(call.arguments, ensure_ascii=False))])
-    return {
-        "role": turn.role,
-        "text": shortened(turn.text),
-        "calls": calls,
-        "tool": turn.tool,
-        "isError": turn.is_error,
-    }
-
-
-def _as_json(group: Group, high_but_wrong: Sequence[bool], budget: int) -> str:
-    """Return a group as assets/browser.js reads it. Long texts are shortened, so that many groups fit."""
-    characters_per_text = max(budget // 20 // len(group), 200)
-    shortened = partial(_shorten, limit=min(characters_per_text, MOST_CHARACTERS))
-
-    completions: list[dict[str, Any]] = []
-    for rollout, is_high_but_wrong in zip(group, high_but_wrong, strict=True):
-        episode = rollout.episode
-        score = rollout.score
-        completions.append(
-            {
-                "reward": score.reward,
-                "advantage": rollout.advantage or 0.0,
-                "correct": score.correct,
-                "finished": episode.last_turn.finished,
-                "tokens": episode.tokens,
-                "parts": score.parts,
-                "text": shortened(episode.completion.text),
-                "highButWrong": is_high_but_wrong,
-                "why": {name: shortened(redact_message(why)) for name, why in score.why.items()},
-            }
-        )
-        if episode.stopped:
-            in_a_turn = partial(
-                _shorten, limit=max(min(characters_per_text, MOST_CHARACTERS) // len(episode.turns), 200)
-            )
-            completions[-1] |= {"status": episode.status, "turns": [_turn(turn, in_a_turn) for turn in episode.turns]}
-
-    first = group[0]
-    problem = first.episode.problem
-    messages = problem.prompt
-    if isinstance(messages, str):
-        messages = [{"role": "prompt", "content": messages}]
-    shown = {
-        "step": first.step,
-        "group": first.group,
-        "row_id": problem.id,
-        "task": problem.task,
-        "gold": first.gold and shortened(first.gold),
-        "discarded": first.advantage is None and first.step > 0,
-        "prompt": [[message["role"], shortened(message_text(message))] for message in messages],
-        "completions": completions,
-    }
-    return str(htmlsafe_json_dumps(shown, separators=(",", ":")))

@@ -27,7 +27,7 @@ FORMAT_VERSION = 1
 TRAINED_PROMPTS = "trained_prompts.bin"
 _LOGS = (
     "recipe.yaml", "metrics.jsonl", "eval_metrics.jsonl", "eval.json", "guards.jsonl", "left_out.jsonl", "report.html",
-    "rollouts", "completions", "verifiers", "reward_code",
+    "rollouts", "held_out_rollouts", "completions", "verifiers", "reward_code",
 )  # fmt: skip
 _WEIGHTS = ("model*.safetensors", "adapter_model.safetensors", "pytorch_model*.bin")
 MODEL_FILES = (
@@ -193,6 +193,10 @@ class RunFolder:
     def log_rollouts(self, step: int, rollouts: Iterable[Rollout], with_token_ids: bool) -> None:
         records = (rollout.as_record(with_token_ids) for rollout in rollouts)
         append_records(self.path / "rollouts" / f"step-{step:06d}.jsonl", records)
+
+    def held_out_file(self, moment: str) -> Path:
+        """Return where the held-out completions are kept. `moment` is "before" or "after"."""
+        return self.path / "held_out_rollouts" / f"{moment}.jsonl"
 
     def log_guards(self, record: Mapping[str, Any]) -> None:
         append_records(self.path / "guards.jsonl", [record])

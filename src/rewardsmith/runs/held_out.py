@@ -1,11 +1,13 @@
-"""A file of graded held-out completions, as `eval --rollouts` writes it. `score` and `report` read it too."""
+"""Files of graded held-out completions, as a run keeps them and as `eval --rollouts` writes them.
+
+The lines of the latter also hold what the rewards read, so `score` takes it too.
+"""
 
 import json
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rewardsmith.drafts import replacing
 from rewardsmith.episodes import TokenCount
@@ -25,29 +27,36 @@ def check_rollouts_file(path: Path) -> None:
 
 
 def _is_ours(record: object) -> bool:
-    return isinstance(record, Mapping) and {"model", "greedy", "row_id", "parts"} <= record.keys()
+    return isinstance(record, Mapping) and {"model", "greedy", "row_id", "reward_weights"} <= record.keys()
 
 
 @contextmanager
-def writing_rollouts(path: Path, signal: Signal) -> Iterator[Callable[[str, Group, bool], None]]:
+def writing_rollouts(
+    path: Path, signal: Signal, with_rows: bool = True
+) -> Iterator[Callable[[str, Group, bool], None]]:
     """Yield a function that takes a model's name, one of its groups, and whether that is greedy."""
+    weights = {name: entry.weight_at(0) for name, entry in signal.entries.items()}
     with writing_to(path), replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
 
         def write(model: str, group: Group, greedy: bool) -> None:
             for rollout in group:
-                line = {"model": model, "greedy": greedy} | _with_its_row(rollout, signal)
+                record = _with_its_row(rollout, signal) if with_rows else _record_of(rollout, with_token_ids=False)
+                line = {"model": model, "greedy": greedy} | record | {"reward_weights": weights}
                 file.write(json.dumps(redact_data(line), default=str) + "\n")
 
         yield write
+
+
+def _record_of(rollout: Rollout, with_token_ids: bool) -> dict[str, Any]:
+    record = rollout.as_record(with_token_ids)
+    return {key: value for key, value in record.items() if key not in ("step", "advantage", "discarded")}
 
 
 def _with_its_row(rollout: Rollout, signal: Signal) -> dict[str, Any]:
     """A line holds what the rewards read, so that it can be scored again without the data."""
     episode = rollout.episode
     has_ids = episode.token_ids is not None and not isinstance(episode.token_ids, TokenCount)
-    record = rollout.as_record(with_token_ids=has_ids and (signal.reads_anything or bool(signal.token_counters)))
-    for key in ("step", "advantage", "discarded"):
-        del record[key]
+    record = _record_of(rollout, with_token_ids=has_ids and (signal.reads_anything or bool(signal.token_counters)))
     read = {
         name: episode.row[name] for name in signal.columns() - {"task", "prompt", "completion"} if name in episode.row
     }
@@ -55,14 +64,17 @@ def _with_its_row(rollout: Rollout, signal: Signal) -> dict[str, Any]:
     return record | {name: cell for name, cell in others.items() if name not in {*record, "model", "greedy"}} | read
 
 
-def read_rollouts(path: Path) -> dict[str, list[Group]]:
-    """Return each model's groups, in the order of their prompts. A group's greedy completion is its last."""
-    groups: dict[str, dict[int, Group]] = defaultdict(lambda: defaultdict(list))
+class HeldOutRollout(NamedTuple):
+    rollout: Rollout
+    model: str
+    greedy: bool
+    weights: Mapping[str, float]
+
+
+def read_rollouts(path: Path) -> Iterator[HeldOutRollout]:
+    """Yield nothing if there is no such file."""
     for record in read_records(path):
         if not _is_ours(record):
             raise InputError(f"{path} was not written by `eval --rollouts`. Name such a file, or a run folder.")
         rollout = Rollout.from_record({**record, "step": 0, "discarded": True}, "think_answer")
-        groups[record["model"]][rollout.group].append(rollout)
-    if not groups:
-        raise InputError(f"{path} is missing or empty. Name a file from `eval --rollouts`, or a run folder.")
-    return {model: [by_number[number] for number in sorted(by_number)] for model, by_number in groups.items()}
+        yield HeldOutRollout(rollout, record["model"], record["greedy"], record["reward_weights"])

@@ -29,9 +29,11 @@ def batch_is_used_up(args: Any, state: Any, train_dataloader: Any) -> bool:
     return bool(micro_steps % micro_steps_per_batch == 0)
 
 
-def progress_of(title: str, total: int, args: Any, done: int = 0) -> Progress:
+def progress_of(title: str, total: int, args: Any, done: int = 0, has_metrics: bool = False) -> Progress:
     """Return a progress display that only the main process shows."""
-    return Progress(title, total, done, shown=args.process_index == 0, as_a_bar=not args.disable_tqdm)
+    return Progress(
+        title, total, done, shown=args.process_index == 0, as_a_bar=not args.disable_tqdm, has_metrics=has_metrics
+    )
 
 
 class RolloutLogger:
@@ -165,7 +167,9 @@ class Reporter(TrainerCallback):
         self.displays = displays
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
-        progress = progress_of("Training", state.max_steps, args, done=state.global_step)
+        progress = progress_of(
+            "Training", state.max_steps, args, done=state.global_step, has_metrics=args.logging_strategy != "no"
+        )
         self._progress = self.displays.enter_context(progress)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
@@ -187,4 +191,8 @@ def _status_line(logs: Mapping[str, Any]) -> str:
     line = "reward ungraded" if logs["reward"] is None else f"reward {logs['reward']:.3f}"
     if "accuracy" in logs:
         line += f"  accuracy {logs['accuracy']:.0%}"
+    if "completions/mean_length" in logs:
+        line += f"  length {logs['completions/mean_length']:.0f}"
+    if "completions/clipped_ratio" in logs:
+        line += f"  cut off {logs['completions/clipped_ratio']:.0%}"
     return line

@@ -3,8 +3,10 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +16,8 @@ from rewardsmith.evaluation.attempts import Attempts, attempt
 from rewardsmith.evaluation.metrics import figure_names, metric_name, summarize
 from rewardsmith.generation.policy import Policy
 from rewardsmith.rollouts.groups import RolloutRunner
+from rewardsmith.rollouts.records import Group
+from rewardsmith.runs.held_out import writing_rollouts
 from rewardsmith.training import sft
 from rewardsmith.training.asynchronous import server_policy
 from rewardsmith.training.callbacks import progress_of
@@ -25,7 +29,11 @@ from rewardsmith.training.trl_overrides import PackedGRPOTrainer, SafeTrainer
 
 
 def measure_held_out(
-    prepared: Prepared, trainer: SafeTrainer, moment: str, between_batches: Callable[[], None] | None = None
+    prepared: Prepared,
+    trainer: SafeTrainer,
+    moment: str,
+    between_batches: Callable[[], None] | None = None,
+    rollouts_file: Path | None = None,
 ) -> dict[str, Any]:
     """Return the summary that eval.json keeps for `moment`, which is "before" or "after"."""
     if not prepared.recipe.signal.entries:
@@ -33,7 +41,12 @@ def measure_held_out(
             return {"step": trainer.state.global_step, **sft.held_out_loss(prepared, trainer)}
     samples = prepared.recipe.settings.eval_samples
     splits = prepared.splits
-    attempts = _attempt(prepared, trainer, splits.held_out, samples, f"Held-out, {moment}", between_batches)
+    with ExitStack() as files:
+        keep = None
+        if rollouts_file and trainer.is_world_process_zero():
+            write = files.enter_context(writing_rollouts(rollouts_file, prepared.recipe.signal, with_rows=False))
+            keep = partial(write, moment)
+        attempts = _attempt(prepared, trainer, splits.held_out, samples, f"Held-out, {moment}", between_batches, keep)
     summary = summarize(attempts, figure_names(prepared.recipe.signal, [samples]), splits.all_held_out.tasks())
     return {"step": trainer.state.global_step, **summary}
 
@@ -55,6 +68,7 @@ def _attempt(
     samples: int,
     title: str,
     between_batches: Callable[[], None] | None,
+    keep: Callable[[Group, bool], None] | None = None,
 ) -> list[Attempts]:
     recipe = prepared.recipe
     with (
@@ -70,7 +84,7 @@ def _attempt(
                 between_batches()
 
         context = replace(recipe.context(trainer.state), initial_weights=True)
-        return attempt(runner, problems, samples, context, advance)
+        return attempt(runner, problems, samples, context, advance, keep)
 
 
 def _policy_of(prepared: Prepared, trainer: SafeTrainer) -> AbstractContextManager[Policy]:

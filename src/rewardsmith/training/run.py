@@ -222,7 +222,8 @@ class _Fit:
     def _measure(self, moment: str, between_batches: Callable[[], None] | None = None) -> None:
         if not self.prepared.splits.held_out:
             return
-        self.evaluation[moment] = measure_held_out(self.prepared, self.trainer, moment, between_batches)
+        file = self.folder.held_out_file(moment)
+        self.evaluation[moment] = measure_held_out(self.prepared, self.trainer, moment, between_batches, file)
         if self.trainer.is_world_process_zero():
             self.folder.write_evaluation(self.evaluation)
 

@@ -1,112 +1,143 @@
 "use strict";
-// A model wrote much of what is shown here, so it enters the page only as text nodes.
+// Filters and lists the groups. The address holds the filters and the open groups, and the page follows the address.
 {
   const PAGE = 25;
-  const ACTS_ON_TEXT = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
-  const runs = [...document.querySelectorAll(".group-data")].map((data) => JSON.parse(data.textContent));
-  const [form, list, matches, more] = ["filters", "groups", "matches", "more"].map((id) => document.getElementById(id));
+  const runs = dataOf(".group-data");
+  const [form, list, more, trend] = ["filters", "groups", "more", "trend"].map((id) => document.getElementById(id));
   const fields = form.elements;
+  const count = (number) => number.toLocaleString("en");
+  const idOf = (group) => `${group.step}.${group.group}`;
+  let opened = new Set();
   let pending = [];
+  let view;
 
-  const spelled = (text) => text.replace(ACTS_ON_TEXT, (found) => `\\u${found.charCodeAt(0).toString(16).padStart(4, "0")}`);
-  const number = (value) => String(Number(value.toFixed(3)));
-
-  function element(tag, className, ...children) {
-    const made = Object.assign(document.createElement(tag), { className });
-    made.append(...children.filter(Boolean).map((child) => (typeof child === "string" ? spelled(child) : child)));
-    return made;
+  function address(groups) {
+    const given = [...new FormData(form)].filter(([, value]) => value);
+    return `#${new URLSearchParams([...given, ...[...groups].map((id) => ["group", id])])}`;
   }
 
-  function verdict(completion) {
-    if (completion.reward === null) return "ungraded";
-    return completion.correct === null ? "scored" : completion.correct ? "right" : "wrong";
-  }
-
-  function passesFilters(group, completion) {
+  function passes(group, completion) {
     if (fields.ungraded.checked && completion.reward !== null) return false;
     if (fields.highButWrong.checked && !completion.highButWrong) return false;
-    const wanted = fields.search.value.trim().toLowerCase();
-    const turns = (completion.turns ?? []).map((turn) => turn.text);
-    const texts = [group.row_id, ...group.prompt.map(([, text]) => text), completion.text, ...turns, ...Object.values(completion.why)];
-    return !wanted || texts.some((text) => text.toLowerCase().includes(wanted));
+    return view.search.matches(group, completion);
   }
 
-  function turnBlocks(turn) {
-    const block = (kind, label, text) => element("div", `said ${kind}`, element("span", "label", label), element("pre", "", text));
-    if (turn.role === "assistant") {
-      const calls = turn.calls.map(([name, text]) => block("call", `call of ${name}`, text));
-      return turn.text.trim() || !calls.length ? [block("model", "model", turn.text), ...calls] : calls;
-    }
-    const speaker = turn.role === "tool" ? turn.tool : "the environment";
-    return [turn.isError ? block("result error", `error from ${speaker}`, turn.text) : block("result", `reply from ${speaker}`, turn.text)];
+  function changeOf(group) {
+    const mean = (moment) => {
+      const graded = group.completions.filter((completion) => completion.moment === moment && completion.reward !== null);
+      return graded.reduce((sum, completion) => sum + completion.reward, 0) / graded.length;
+    };
+    const gain = mean("after") - mean("before");
+    if (gain > 1e-9) return "better";
+    return gain < -1e-9 ? "worse" : "";
   }
 
-  function completionCard(group, completion) {
-    const facts = element(
-      "div",
-      "facts",
-      element("b", "", verdict(completion)),
-      completion.reward !== null && element("span", "", `total ${number(completion.reward)}`),
-      group.step > 0 && element("span", "", `advantage ${completion.advantage >= 0.0005 ? "+" : ""}${number(completion.advantage)}`),
-      element("span", "muted", `${completion.tokens} tokens`),
-      !completion.finished && element("span", "flag", "cut off"),
-      completion.turns && completion.finished && completion.status !== "finished" && element("span", "flag", completion.status),
-      completion.highButWrong && element("span", "flag", "high but wrong"),
-    );
-    const parts = Object.entries(completion.parts).map(([name, score]) =>
-      element("div", "part", `${name} `, element("b", "", score === null ? "–" : number(score)), " ", element("span", "why", completion.why[name])),
-    );
-    const className = `completion ${verdict(completion)} ${passesFilters(group, completion) ? "" : "dimmed"}`;
-    const body = completion.turns ? element("div", "episode", ...completion.turns.flatMap(turnBlocks)) : element("pre", "", completion.text);
-    return element("article", className, facts, body, element("div", "", ...parts));
+  function isListed(group) {
+    const isOutside = group.step < fields.first.valueAsNumber || group.step > fields.last.valueAsNumber;
+    if (group.step ? isOutside : fields.change.value && fields.change.value !== changeOf(group)) return false;
+    if (fields.task.value && group.task !== fields.task.value) return false;
+    return group.completions.some((completion) => passes(group, completion));
   }
 
   function groupRow(group) {
-    const ranked = group.completions.toSorted((first, second) => second.advantage - first.advantage);
-    const summary = element(
-      "summary",
-      "",
-      element("b", "", group.step ? `step ${group.step}` : "held out"),
-      group.task && element("span", "muted", group.task),
-      element("span", "excerpt", group.prompt.at(-1)[1].slice(0, 300)),
-      group.discarded && element("span", "flag", "not trained on"),
-      element("span", "dots", ...ranked.map((completion) => element("span", `dot ${verdict(completion)}`))),
-    );
-    const row = element("details", "group card", summary);
-    const open = () => {
-      const turns = group.prompt.map(([role, text]) => element("pre", "turn", element("span", "label", `${role}: `), text));
-      const gold = group.gold && element("pre", "turn gold", element("span", "label", "gold: "), group.gold);
-      const cards = element("div", "completions", ...ranked.map((completion) => completionCard(group, completion)));
-      row.append(element("div", "opened", element("p", "muted", `group ${group.group}, row ${group.row_id}`), ...turns, gold, cards));
-    };
-    row.addEventListener("toggle", open, { once: true });
+    const id = idOf(group);
+    const row = element("details", "group card", groupSummary(group));
+    const fill = () => row.children.length > 1 || row.append(groupBody(group, view, address([id])));
+    row.open = opened.has(id);
+    if (row.open) fill();
+    row.addEventListener("toggle", () => {
+      if (!row.isConnected || row.open === opened.has(id)) return;
+      fill();
+      if (!opened.delete(id)) opened.add(id);
+      history.replaceState(null, "", address(opened));
+    });
     return row;
   }
 
-  function showMore() {
-    list.append(...pending.splice(0, PAGE).map(groupRow));
+  function showMore(least = 0) {
+    const rows = pending.splice(0, Math.max(PAGE, least)).map(groupRow);
+    list.append(...rows);
     more.hidden = pending.length === 0;
+    return rows;
+  }
+
+  // The rare groups that a sample adds would distort the share, so only the uniform ones count.
+  function showTrend(run, groups) {
+    const isOfTheTask = (group) => !fields.task.value || group.task === fields.task.value;
+    const uniform = groups.filter((group) => group.step && group.key < run.keyLimit && isOfTheTask(group));
+    trend.hidden = !view.search.pattern || uniform.length === 0;
+    if (trend.hidden) return;
+    const number = runs.indexOf(run);
+    const line = { name: "matching", colour: number, run: number, ...view.search.shareByStep(uniform) };
+    drawChart(trend.querySelector(".plot"), { lines: [line], unit: "share", isShare: true, forks: [] });
+  }
+
+  function describeMatches(groups) {
+    const completions = groups.flatMap((group) => group.completions);
+    const matching = pending.flatMap((group) => group.completions.filter((completion) => passes(group, completion)));
+    let text = `${count(pending.length)} of ${count(groups.length)} groups match`;
+    text += `, with ${count(matching.length)} of ${count(completions.length)} completions.`;
+    const shortened = completions.filter((completion) => completion.words).length;
+    if (view.search.covers("model") && shortened) {
+      text += ` ${count(shortened)} are shortened: in their middle, the search finds single words but no phrase.`;
+    }
+    return text;
   }
 
   function applyFilters() {
-    const groups = runs[fields.run.value];
-    const [first, last] = [fields.first.valueAsNumber, fields.last.valueAsNumber];
-    pending = groups.filter(
-      (group) =>
-        !(group.step < first || group.step > last) &&
-        (!fields.task.value || group.task === fields.task.value) &&
-        group.completions.some((completion) => passesFilters(group, completion)),
-    );
-    matches.textContent = `${pending.length.toLocaleString("en")} of ${groups.length.toLocaleString("en")} groups match.`;
+    const run = runs[fields.run.value];
+    const [training, heldOut] = fields.show.options;
+    [training.disabled, heldOut.disabled] = [!run.training.length && run.heldOut.length > 0, !run.heldOut.length];
+    if (fields.show.selectedOptions[0]?.disabled) fields.show.value = training.disabled ? "heldOut" : "training";
+    for (const label of form.querySelectorAll("[data-for]")) label.hidden = label.dataset.for !== fields.show.value;
+
+    const groups = run[fields.show.value];
+    view = { search: new Search(fields.search.value, fields.in.value), passes };
+    pending = groups.filter(isListed);
+    document.getElementById("matches").textContent = describeMatches(groups);
+    showTrend(run, groups);
     list.replaceChildren();
-    showMore();
+    showMore(pending.findLastIndex((group) => opened.has(idOf(group))) + 1);
   }
 
-  const tasks = [...new Set(runs.flat().map((group) => group.task).filter(Boolean))].sort();
-  fields.task.append(...tasks.map((task) => new Option(spelled(task), task)));
-  fields.task.parentElement.hidden = tasks.length === 0;
-  form.addEventListener("input", applyFilters);
+  function followTheAddress() {
+    const given = new URLSearchParams(location.hash.slice(1));
+    form.reset();
+    for (const field of fields) {
+      const value = given.get(field.name);
+      const isOffered = !field.options || [...field.options].some((option) => option.value === value);
+      if (field.type === "checkbox") field.checked = value !== null;
+      else if (value !== null && isOffered) field.value = value;
+    }
+    opened = new Set(given.getAll("group"));
+    applyFilters();
+    if (given.has("run")) (list.querySelector("[open]") ?? form).scrollIntoView();
+  }
+
+  const tasks = new Set(runs.flatMap((run) => [...run.training, ...run.heldOut]).map((group) => group.task));
+  fields.task.append(...[...tasks].filter(Boolean).sort().map((task) => new Option(spelled(task), task)));
+  fields.task.parentElement.hidden = fields.task.length === 1;
+
+  form.addEventListener("input", (event) => {
+    if (event.target === fields.run) opened.clear();
+    applyFilters();
+    history.replaceState(null, "", address(opened));
+  });
   form.addEventListener("submit", (event) => event.preventDefault());
-  more.addEventListener("click", showMore);
-  applyFilters();
+  more.addEventListener("click", () => showMore()[0].querySelector("summary").focus());
+  document.addEventListener("choose-steps", ({ detail }) => {
+    if (!runs[detail.run].training.length) return;
+    const search = { search: fields.search.value, in: fields.in.value };
+    location.hash = new URLSearchParams({ ...detail, ...search });
+    followTheAddress();
+  });
+  for (const link of document.querySelectorAll("nav a")) {
+    link.addEventListener("click", (event) => {
+      event.preventDefault(); // Its own address would replace the filters.
+      document.querySelector(link.hash).scrollIntoView();
+    });
+  }
+  addEventListener("hashchange", followTheAddress);
+  // After Back, a browser may refill the form once the scripts have run.
+  addEventListener("pageshow", followTheAddress);
 }
