@@ -111,10 +111,8 @@ def test_held_out_completions_can_be_read_scored_again_and_reported(generate, cl
     _, out, _ = cli("score", "--config", tmp_path / "recipe.yaml", file)
     assert [json.loads(line)["reward"] for line in out.splitlines()] == [line["reward"] for line in lines]
     assert cli("report", file, "-o", tmp_path / "page.html")[0] == 0
-    assert (
-        f"21 held-out completions: {sum(line['correct'] for line in lines)} right"
-        in (tmp_path / "page.html").read_text()
-    )
+    right = sum(line["correct"] for line in lines if not line["greedy"])
+    assert f"21 held-out completions. Of the sampled ones, {right} right" in (tmp_path / "page.html").read_text()
     assert "was not written by `eval`" in generate("--rollouts", tmp_path / "rows.jsonl", command="eval", **keys)[2]
 
 
