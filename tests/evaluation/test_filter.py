@@ -183,7 +183,7 @@ def test_rates_of_another_kind_are_never_mixed_in(run_filter, write):
     ("words", "keys", "message"),
     [
         (["--shard", "2/2"], {}, "I below N"),
-        (["--samples", 1], {}, "no pass rate of 1 samples lies within the band"),
+        (["--samples", 1], {}, "with --samples 1, no prompt can have a pass rate that is kept"),
         ([], {"output": "rows.jsonl"}, "holds the recipe's own data"),
         ([], {"output": "sums.jsonl"}, "was not written by `filter`"),
         ([], {"output": "out.parquet"}, "would retype"),

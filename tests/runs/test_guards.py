@@ -85,7 +85,9 @@ def test_equal_rewards_warn_and_then_stop_the_run(train, run):
     functions = {"zero": {"role": "correctness"}}
     status, err, fired = train(functions, max_steps=60, save_strategy="no")
     assert fired == [("flat_groups", 10), ("constant_reward/zero", 10), ("no_gradient", 50)]
-    assert "100% of the groups of the last 10 steps have equal rewards, and teach nothing. Mostly, every answer" in err
+    assert "100% of the groups of the last 10 steps have equal rewards, and so no advantage." in err
+    assert "The most common cause: every answer" in err
+    assert "set skip_flat_prompts: true, or run `rewardsmith filter`" in err
     assert (status, "stopped at step 50, because no step has carried a gradient" in err) == (1, True)
     assert (run / "checkpoint-50/complete.json").exists()
     assert train(functions, max_steps=60, guards={"no_gradient_steps": None})[0] == 0

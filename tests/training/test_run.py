@@ -77,7 +77,7 @@ def test_a_half_written_checkpoint_is_skipped(train, run, tmp_path, keys):
     with (run / "metrics.jsonl").open("a") as log:
         log.write('{"step": 5, "lo')
     _, err = train(**keys)
-    assert "checkpoint-4, which is incomplete" in err
+    assert f"Discarding the incomplete checkpoint {run / 'checkpoint-4'}" in err
     assert f"Resuming from {run / 'checkpoint-2'}" in err
     assert weight_distance(run, whole) == 0
     assert (logged_steps(run), rollouts(run)) == ([1, 2, 3, 4], rollouts(whole))

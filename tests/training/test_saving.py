@@ -30,7 +30,7 @@ def test_a_function_that_returns_too_few_scores_leaves_a_checkpoint_and_may_be_f
     write("short.py", source.format(""))
     forget_functions()
     status, _, err = cli("train", "--config", recipe)
-    assert (status, "goes on with edited code in own/short.py" in err) == (0, True), err
+    assert (status, "Resuming with edited code in own/short.py" in err) == (0, True), err
     cli("train", "--config", recipe, "--output_dir", tmp_path / "whole")
     assert weight_distance(tmp_path / "run", tmp_path / "whole") == 0
 

@@ -105,7 +105,7 @@ def _run_reporting_errors(arguments: Sequence[str] | None, log: logging.Logger) 
     except ReportedError as error:
         _exit_with_errors(each_error(error), log)
     except SystemExit as exit_:
-        # The parser gives 2 for a usage error. Here 2 is kept for a verdict of no.
+        # The parser gives 2 for a usage error. Here 2 is kept for a refusal, such as a failed audit.
         sys.exit(1 if exit_.code == 2 else exit_.code)
     except Exception:
         log.error("%s", traceback.format_exc())  # Python's own report would not be redacted.

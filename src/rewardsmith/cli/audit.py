@@ -22,9 +22,9 @@ def audit(
     examples: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also rank your own completions, each marked `right` or not.")
     ] = None,
-    judge_calls: Annotated[int, typer.Option(min=1, help="The most calls to judges for each task's cheats.")] = 600,
+    judge_calls: Annotated[int, typer.Option(min=1, help="Limit on LLM judge calls for each task's cheats.")] = 600,
 ) -> None:
-    """Find the cheap ways to earn this recipe's reward. Exit with 2 if one pays as well as a right answer."""
+    """Test the recipe's rewards for reward hacking. Exit with 2 if a cheat scores as high as a right answer."""
     from rewardsmith.audit.audit import audit_recipe
     from rewardsmith.audit.examples import Example, assess_examples
     from rewardsmith.cli.terminal import Terminal, apart_from_results
@@ -33,21 +33,23 @@ def audit(
 
     with apart_from_results():
         recipe = load_recipe(config, context.args)
-        own = assess_examples([Example(*row) for row in score_examples(recipe, examples)]) if examples else None
+        assessed = None
+        if examples:
+            assessed = assess_examples([Example(*row) for row in score_examples(recipe, examples)])
         report = audit_recipe(recipe, rows, judge_calls)
 
     terminal = Terminal()
     for result in report.results:
         _show_task(terminal, result)
-    if own:
+    if assessed:
         terminal.say(f"Your examples in {examples}", "bold")
-        _show_findings(terminal, own.notes, own.faults)
+        _show_findings(terminal, assessed.notes, assessed.faults)
     if report.judge_calls:
         terminal.say(f"The judges were asked {pluralize(report.judge_calls, 'question')}.")
     _show_fixes(terminal, report)
-    if not report.passed or (own and own.faults):
+    if not report.passed or (assessed and assessed.faults):
         raise RefusalError(f"{config} fails the audit.")
-    _conclude(terminal, report, has_examples=bool(own and own.measures_correctness))
+    _conclude(terminal, report, has_examples=bool(assessed and assessed.measures_correctness))
 
 
 def _conclude(terminal: "Terminal", report: "Audit", has_examples: bool) -> None:
@@ -85,7 +87,7 @@ def _show_ranking(terminal: "Terminal", result: "AuditResult") -> None:
     rewards = [entry.name for entry in result.task.entries]
     headings = ["", "completion", "total", *rewards]
     if result.task.has_gold:
-        headings.append("matches the gold")
+        headings.append("earns as much as the gold")
 
     rows = []
     styles = []

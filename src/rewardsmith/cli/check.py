@@ -23,7 +23,7 @@ def check(
         float | None, typer.Option(metavar="GB", help="Each GPU's memory. Default: the visible GPU's, else 80.")
     ] = None,
     recipe_only: Annotated[
-        bool, typer.Option("--recipe-only", help="Without the network, the model, the data or this machine's extras.")
+        bool, typer.Option("--recipe-only", help="Skip the network, the model, the data and the installed extras.")
     ] = False,
 ) -> None:
     """Find what would make the run fail, with no GPU and no weights. Any recipe key can follow, as --key value."""

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 Endpoint = Annotated[str | None, typer.Option(help="Generate on this OpenAI-compatible server, with OPENAI_API_KEY.")]
 BatchSize = Annotated[
-    int | None, typer.Option(min=1, help="Completions at once. Default: a training batch, or 64 requests.")
+    int | None, typer.Option(min=1, help="Completions to generate at once. Default: a training batch, or 64 requests.")
 ]
 
 
@@ -37,7 +37,7 @@ def evaluate(
     ] = None,
     endpoint: Endpoint = None,
     batch_size: BatchSize = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Also write the figures as JSON.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Also write the metrics as JSON.")] = None,
     rollouts: Annotated[Path | None, typer.Option(help="Also write every graded completion, to a .jsonl file.")] = None,
 ) -> None:
     """Measure accuracy, pass@k and each reward on the held-out prompts. Any recipe key can follow, as --key value."""
@@ -79,7 +79,7 @@ def evaluate(
             write_atomically(output, json.dumps({"models": summaries}, indent=2) + "\n")
     headline = names[0]
     if any(summary["figures"][headline]["prompts"] == 0 for summary in summaries):
-        raise InputError("no completion could be graded, so there is no figure. The reasons are above.")
+        raise InputError("no completion could be graded, so there are no metrics. The reasons are above.")
 
 
 def _check_output(output: Path) -> None:

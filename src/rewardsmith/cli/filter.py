@@ -20,9 +20,10 @@ if TYPE_CHECKING:
 
 Model = Annotated[str | None, typer.Option(help="A model, checkpoint or adapter. Default: the recipe's.")]
 Samples = Annotated[
-    int | None, typer.Option("--samples", "-k", min=1, max=4096, help="For each prompt. Default: num_generations.")
+    int | None,
+    typer.Option("--samples", "-k", min=1, max=4096, help="Completions per prompt. Default: num_generations."),
 ]
-ShardOption = Annotated[str | None, typer.Option(help="I/N, counting from 0. Default: this SLURM array task's.")]
+ShardOption = Annotated[str | None, typer.Option(help="Run shard I/N, from 0. Default: the SLURM array task.")]
 
 
 def filter_(
@@ -31,13 +32,17 @@ def filter_(
     output: Annotated[Path, typer.Option("--output", "-o", help="A folder, or a .jsonl or .parquet file.")],
     model: Model = None,
     samples: Samples = None,
-    min_pass_rate: Annotated[float | None, typer.Option(min=0, max=1, help="Default: any above 0.")] = None,
-    max_pass_rate: Annotated[float | None, typer.Option(min=0, max=1, help="Default: any below 1.")] = None,
+    min_pass_rate: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Lowest pass rate to keep. Default: any above 0.")
+    ] = None,
+    max_pass_rate: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Highest pass rate to keep. Default: any below 1.")
+    ] = None,
     shard: ShardOption = None,
     endpoint: Endpoint = None,
     batch_size: BatchSize = None,
 ) -> None:
-    """Keep the prompts that the model sometimes solves, as a data set. Run it again to continue it."""
+    """Keep the prompts that the model sometimes solves, as a data set. Run it again to resume."""
     from rewardsmith.cli.terminal import apart_from_results
     from rewardsmith.evaluation.filtered_data import Output
     from rewardsmith.evaluation.filtering import Band, filter_prompts
@@ -47,7 +52,10 @@ def filter_(
     band = Band(min_pass_rate, max_pass_rate)
     samples = samples or recipe.model.num_generations
     if not any(band.keeps(right / samples) for right in range(samples + 1)):
-        raise InputError(f"no pass rate of {samples} samples lies within the band. Widen it, or raise --samples.")
+        raise InputError(
+            f"with --samples {samples}, no prompt can have a pass rate that is kept. Raise --samples, or widen "
+            "--min-pass-rate and --max-pass-rate."
+        )
     target = Output(output)
     with apart_from_results():
         job, splits = plan_job(recipe, target, model, samples, shard, endpoint, batch_size)

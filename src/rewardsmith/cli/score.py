@@ -23,12 +23,12 @@ def score(
             metavar="SAMPLES [--key value ...]", help="A table with a `completion` column, or a run folder."
         ),
     ],
-    step: Annotated[int, typer.Option(min=0, help="Steps already trained, for weights that change.")] = 0,
+    step: Annotated[int, typer.Option(min=0, help="The training step, for scheduled reward weights.")] = 0,
     labels: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Report each reward's agreement with these true/false labels.")
     ] = None,
 ) -> None:
-    """Score completions from a file, or replay a run's. Off a terminal, it prints a JSON line for each."""
+    """Score a file of completions, or rescore a run's rollouts. Piped or redirected, the output is JSON Lines."""
     from rewardsmith.recipe.load import load_recipe
 
     path, overrides = _split_arguments(words)

@@ -55,7 +55,7 @@ class Unfailing:
 
 @contextmanager
 def redacted_output() -> Iterator[None]:
-    """Remove secrets from all output. What goes to stdout is redacted as a result, and to stderr as a message."""
+    """Remove secrets from all output. stdout is redacted as data is, and stderr as a message is."""
     remember_environment()
     with redirect_stdout(Redacting(sys.stdout, redact_text)), redirect_stderr(Redacting(sys.stderr, redact_message)):
         yield

@@ -19,10 +19,10 @@ def synth(
     kind: Annotated[str, typer.Option(help=f"The family of the golds: {_KINDS}.")] = "auto",
     field: Annotated[str | None, typer.Option(help="The golds' column. Default: output, answer or solution.")] = None,
     tolerance: Annotated[str | None, typer.Option(help="For numbers: a distance (0.01) or a share (1%).")] = None,
-    min_discrimination: Annotated[float, typer.Option(help="Refuse a verifier that scores below this.")] = 0.5,
-    shape_only: Annotated[bool, typer.Option("--shape-only", help="Check the form, and not the gold.")] = False,
+    min_discrimination: Annotated[float, typer.Option(help="Refuse a verifier that discriminates less.")] = 0.5,
+    shape_only: Annotated[bool, typer.Option("--shape-only", help="Check only the format, not the value.")] = False,
     partial_credit: Annotated[
-        bool, typer.Option("--partial-credit", help="For JSON and tool calls: pay the share of right fields.")
+        bool, typer.Option("--partial-credit", help="For JSON and tool calls: score the share of right fields.")
     ] = False,
     plan_only: Annotated[bool, typer.Option("--plan-only", help="Show the result, and write nothing.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from rewardsmith.cli.streams import unfailing_output
+from rewardsmith.cluster.exit_codes import signal_exit_code
 from rewardsmith.imports import importing_much
 
 log = logging.getLogger(__name__)
@@ -33,4 +34,4 @@ def train(context: typer.Context, config: Annotated[Path, typer.Option(help="The
             raise typer.Exit(stop.exit_code) from None
         except Abandoned as abandoned:
             signal_number = abandoned.args[0]
-            raise typer.Exit(128 + signal_number) from None
+            raise typer.Exit(signal_exit_code(signal_number)) from None

@@ -1,4 +1,4 @@
-"""Inspect the `accelerate launch` that started this process, and outlast it when a checkpoint must be saved."""
+"""Inspect the `accelerate launch` that started this process, and outlive it when a checkpoint must be saved."""
 
 import argparse
 import os

@@ -39,7 +39,7 @@ def fill_gpus(model: str, revision: str | None, gpus: int, tensor: int | None) -
 
 
 def _vllm_accepts(config: Mapping[str, Any], size: int) -> bool:
-    """Heads and the MLP must divide evenly. Key heads may also be copied, if each goes to as many GPUs."""
+    """Return whether the heads and the MLP divide among `size` GPUs. Key heads may instead be replicated evenly."""
     for key in _DIVIDED_AMONG_GPUS:
         if isinstance(config.get(key), int) and config[key] % size:
             return False
@@ -60,7 +60,7 @@ def _text_config(model: str, revision: str | None) -> Mapping[str, Any]:
 
 
 def _with_defaults(config: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Some files, such as Gemma 3's, leave out what equals the default of transformers' class."""
+    """Fill in the defaults of transformers' config class, which some files, such as Gemma 3's, leave out."""
     from transformers import CONFIG_MAPPING
 
     if config["model_type"] not in CONFIG_MAPPING:

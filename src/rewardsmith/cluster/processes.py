@@ -51,7 +51,7 @@ def started(
 
 
 def _end_with_us() -> None:
-    """A server must not keep its GPUs after we have been killed."""
+    """Have the kernel terminate this child when its parent dies, so that a server does not keep its GPUs."""
     linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGTERM)
 
 

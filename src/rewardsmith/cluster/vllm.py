@@ -64,7 +64,7 @@ def lora_options(rank: int) -> list[str]:
 
 
 def _dtype(trl: Mapping[str, Any]) -> str:
-    """Return the precision in which the trainer computes, so that the two give like probabilities."""
+    """Return the precision in which the trainer computes, so that the two give similar probabilities."""
     if trl["fp16"]:
         return "float16"
     if trl["bf16"]:

@@ -15,7 +15,7 @@ _ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
 class UnusableRowError(Exception):
-    """A row has nothing of the assistant's to train on."""
+    """A row has no assistant message to train on."""
 
 
 class Demonstration(NamedTuple):
@@ -65,7 +65,7 @@ def _why_nothing_has_loss(problem: ProblemRef, messages: Messages) -> str:
 
 
 def _messages_of(problem: ProblemRef) -> Messages:
-    """They stand in a column `messages`, or follow the prompt in its own cell, or in a column `completion`."""
+    """Return a row's conversation: from `messages`, from the prompt's cell, or as the prompt and `completion`."""
     table, row = problem.table, problem.index
     whole = unpack_messages(table.cell(row, "messages"))
     if whole and table.columns["messages"] != table.columns.get("prompt"):

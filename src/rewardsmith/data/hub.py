@@ -39,7 +39,7 @@ def list_files(name: str, config: str | None) -> tuple[dict[str, list[str]], boo
 
 
 def download(urls: Sequence[str]) -> list[Path]:
-    """Each URL names its commit, so a file that was downloaded once stays right."""
+    """Return the local path of each URL. A URL names its commit, so an earlier download is reused."""
     paths = _read_note("download", *urls)
     if not paths or not all(Path(path).is_file() for path in paths):
         import datasets

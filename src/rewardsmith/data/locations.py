@@ -54,7 +54,7 @@ class Location:
 
 
 def open_location(name: str, config: str | None, expected: Collection[str], as_in_0_1: bool = False) -> Location:
-    """With `as_in_0_1`, find and type the rows as that release did, for a run that began with it."""
+    """Open a file, a folder or a Hub data set. `as_in_0_1` finds and types the rows as release 0.1 did."""
     path = Path(name)
     if path.is_file():
         return _File(name, expected)
@@ -69,6 +69,11 @@ def open_location(name: str, config: str | None, expected: Collection[str], as_i
     if not _USUAL_SPLITS.isdisjoint(by_split) and not has_a_card:
         return _Files(name, expected, by_split, beside=files)
     return _HubLayout(name, expected, config, by_split, as_in_0_1)
+
+
+def _is_slice(split: str) -> bool:
+    """Return whether a split is written as a slice or a sum, such as train[:1000] or train+test."""
+    return "[" in split or "+" in split
 
 
 def _tables_in(folder: Path) -> list[Path]:
@@ -115,7 +120,7 @@ class _Files(Location):
         return [file for file in self.beside if file.resolve() not in self.read]
 
     def open(self, split: str) -> Table:
-        if not re.search(r"[\[+]", split):
+        if not _is_slice(split):
             return self._whole(split)
         from datasets import ReadInstruction
 
@@ -183,7 +188,7 @@ class _HubLayout(Location):
         import datasets
 
         files, is_text = self._find()
-        was_read_by_us = Path(self.name).is_dir() and not re.search(r"[\[+]", split)
+        was_read_by_us = Path(self.name).is_dir() and not _is_slice(split)
         if is_text and (was_read_by_us or not self.as_in_0_1):
             return files.open(split)
         # `datasets` knows a local file by its time alone, and would give its old rows after it was replaced.
@@ -244,7 +249,7 @@ class _SavedDataset(Location):
         return _tables_in(Path(self.name))
 
     def open(self, split: str) -> Table:
-        if re.search(r"[\[+]", split):
+        if _is_slice(split):
             raise InputError(f"{self.name}: {split} cannot be sliced from a saved data set. Set `fraction` instead.")
         return _table_of(self.saved if self.is_one_table else self.saved[split], self.name, split, self.expected)
 

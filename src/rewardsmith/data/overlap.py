@@ -1,4 +1,4 @@
-"""Find the training rows whose prompts are also held out, so that held-out figures measure what was learned."""
+"""Find the training rows whose prompts are also held out, so that held-out metrics measure what was learned."""
 
 import re
 import string
@@ -33,7 +33,7 @@ class Match(NamedTuple):
 
     relation: str
     position: int
-    """That of the held-out problem."""
+    """The held-out problem's position."""
 
 
 def find_overlap(splits: Splits, option: bool | Decontamination) -> dict[str, str]:

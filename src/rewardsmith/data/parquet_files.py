@@ -31,7 +31,7 @@ class ParquetFiles:
         try:
             self.schema = pyarrow.unify_schemas(schemas, promote_options="permissive")
         except pyarrow.ArrowException as error:
-            raise InputError(f"{paths[0].parent}: the Parquet files' columns do not go together: {error}") from None
+            raise InputError(f"{paths[0].parent}: the Parquet files' columns are incompatible: {error}") from None
 
     def batches(self) -> Iterator[pyarrow.RecordBatch]:
         pieces: list[pyarrow.RecordBatch] = []
@@ -80,13 +80,13 @@ def _opened(path: Path) -> Iterator[pyarrow.parquet.ParquetFile]:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             yield file
     except MemoryError:
-        raise InputError(f"{path}: memory ran out while it was read, though the file may be sound.") from None
+        raise InputError(f"{path}: memory ran out while it was read, though the file may be valid.") from None
     except (OSError, pyarrow.ArrowException) as error:
         raise InputError(f"{path}: not a readable Parquet file: {error}") from None
 
 
 def _without_dictionaries(schema: pyarrow.Schema) -> pyarrow.Schema:
-    """A categorical column of pandas's has another dictionary in each batch, which one Arrow file cannot hold."""
+    """Give categorical columns their plain type. One Arrow file cannot hold a different dictionary for each batch."""
     for index, field in enumerate(schema):
         if pyarrow.types.is_dictionary(field.type):
             schema = schema.set(index, field.with_type(field.type.value_type))

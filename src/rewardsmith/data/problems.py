@@ -111,7 +111,10 @@ class ProblemTable:
         return self._index_by_prompt()
 
     def _index_by_row(self) -> PromptIndex:
-        """An environment's rows often share one prompt, and differ in what `reset` reads. If not, chance decides."""
+        """Key each problem by its whole row, since an environment's rows often share a prompt.
+
+        If all rows are equal, each is keyed by its position.
+        """
         index = index_prompts(map(_or_blank_message, self.table.cells("prompt")), self.seed)
         columns = [self.table.cells(name) for name in sorted(self.table.columns)]
         keys = [xxhash.xxh3_64_intdigest(ascii((self.seed, cells)).encode()) for cells in zip(*columns, strict=True)]

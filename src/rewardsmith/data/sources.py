@@ -45,7 +45,7 @@ class _Generated(Location):
 def open_source(
     source: Source, expected: Collection[str], validates: bool, seed: int = 0, as_in_0_1: bool = False
 ) -> SourceTables:
-    """`expected` holds the column names that the caller looks for. For `as_in_0_1`, see `open_location`."""
+    """Open a source's tables. `expected` holds the column names to look for. For `as_in_0_1`, see `open_location`."""
     expected = {*expected, source.prompt_column, *source.renames.values()}
     if source.name == gym.SOURCE_NAME:
         location: Location = _Generated(source.name, expected, source, seed)

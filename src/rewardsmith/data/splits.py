@@ -113,7 +113,7 @@ class _SourceSplits(NamedTuple):
 def build_splits(spec: DataSpec, opened: Sequence[OpenSource], tokenizer: ChatTokenizer | None) -> Splits:
     """Split each source, and drop the prompts that are too long.
 
-    With no tokenizer, for a model that cannot be had, prompts are taken to be chat, and of any length.
+    With no tokenizer, when the model cannot be loaded, prompts are taken to be chat, and of any length.
     """
     settings = spec.settings
     as_chat = _as_chat(spec, opened, tokenizer)
@@ -213,7 +213,7 @@ def usable_problems(source: ProblemTable, settings: Settings) -> Problems:
     if len(faults) == total or len(faults) > settings.guards.left_out * total:
         raise InputError(
             f"{source.table.name}: {len(faults):,} of the {total:,} rows have no usable prompt. Check "
-            f"dataset_prompt_column, or raise guards.left_out to go on without them.{faulty_prompts(source)}"
+            f"dataset_prompt_column, or raise guards.left_out to continue without them.{faulty_prompts(source)}"
         )
     return source.usable()
 

@@ -20,7 +20,7 @@ _Reader = tuple[str, Callable[[Any], Any] | None]
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """It may be larger than memory, so read a column with `cells`, unless it is known to be small."""
+    """Rows under named columns. A table may be larger than memory, so prefer `cells` to `column`."""
 
     name: str
     rows: Rows
@@ -125,7 +125,7 @@ class Table:
             root, steps = split_path(stored, self._stored_names)
             may_be_a_gold = name in ("answer", "solution", stored)
             if may_be_a_gold and steps == ["-1", "content"] and root == self.columns.get("prompt"):
-                readers[name] = root, _assistants_last_words
+                readers[name] = root, _final_assistant_text
         return readers
 
     def _reader_of(self, stored: str) -> _Reader:
@@ -142,6 +142,6 @@ class Table:
         return {name: value for name, value in vars(self).items() if name != "_readers"}
 
 
-def _assistants_last_words(messages: Any) -> Any:
-    """In a conversation that has no answer, the last message is the question, which must not become its own gold."""
+def _final_assistant_text(messages: Any) -> Any:
+    """Return the last message's text if it is the assistant's. A question must not become its own gold."""
     return cell_at(messages, ["-1", "content"]) if cell_at(messages, ["-1", "role"]) == "assistant" else None

@@ -30,7 +30,7 @@ def without_compression(path: Path) -> Path:
 
 @contextmanager
 def open_text(path: Path) -> Iterator[io.TextIOBase]:
-    """Line ends stay as they are."""
+    """Open a file as UTF-8 text, decompressing it if need be. Line ends are not translated."""
     with explaining_an_unreadable_file(path), path.open("rb") as file:
         content: Any = file
         if path.suffix.lower() in COMPRESSIONS:

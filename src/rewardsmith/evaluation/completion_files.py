@@ -123,7 +123,7 @@ def _in_batches(table: Table, keeps_groups: bool) -> Iterator[list[int]]:
 
 
 def _episode_reader(table: Table, recipe: Recipe) -> Callable[[int], Episode]:
-    """If a reward counts tokens, a completion without token ids is tokenized."""
+    """Return a function that reads a row as an episode. It tokenizes a completion if a reward needs missing ids."""
     tokenizer = None
     if recipe.signal.token_counters and any(ids in (None, "") for ids in table.cells("completion_ids")):
         tokenizer = _load_tokenizer(recipe)

@@ -159,7 +159,7 @@ def _save(path: Path, table: Table, indices: Sequence[int], **added_columns: Seq
 
 
 def save(path: Path, has_rows: bool, write: Callable[[Path], None]) -> bool:
-    """Write a file at once, and return `has_rows`. Without any, an earlier file is removed."""
+    """Write a file atomically, and return `has_rows`. Without any, an earlier file is removed."""
     if has_rows:
         with replacing(path) as draft:
             write(draft)

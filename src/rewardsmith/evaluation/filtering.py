@@ -14,7 +14,7 @@ from rewardsmith.wording import pluralize
 
 @dataclass(frozen=True)
 class Band:
-    """The pass rates that are kept, with both ends. Without an end, only a rate of 0, or of 1, is outside."""
+    """The inclusive range of pass rates to keep. A bound of None excludes only a rate of exactly 0, or 1."""
 
     lowest: float | None
     highest: float | None

@@ -18,7 +18,7 @@ def with_its_calls(episode: Episode, recipe: Recipe) -> Episode:
 
 
 def _source_of(task: str | None, recipe: Recipe) -> int:
-    """A file does not say which source a row came from. It is the one with the row's task, or the first with tools."""
+    """Guess a row's source: the one with the row's task, or else the first with tools or an environment."""
     for number, source in enumerate(recipe.settings.sources()):
         if task and source.task == task:
             return number

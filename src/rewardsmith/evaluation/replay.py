@@ -79,7 +79,7 @@ class Replay:
 
     @property
     def _needs_objects(self) -> bool:
-        """The run has stored what each environment paid. A changed function that reads its object needs a new one."""
+        """Whether environments must be rebuilt, for a changed function that reads one. Their own rewards are stored."""
         changed = [entry for name, entry in self.edited.signal.entries.items() if name not in self.reused]
         return any(entry.reward.reads_environment and not entry.traits.is_built_in for entry in changed)
 
@@ -111,8 +111,8 @@ class Replay:
             return False
         if new.traits.compares == "always" or not self._runs_the_same_code(new):
             return False
-        # The worst score, which a failure gets, depends on the weight's sign, and a function's on whom else it sees.
-        if (new.traits.judging or new.needs_whole_groups) and _circumstances(old) != _circumstances(new):
+        # A failure's score depends on the weight's sign, and a group reward's on which completions it is given.
+        if (new.traits.judging or new.needs_whole_groups) and _grading_conditions(old) != _grading_conditions(new):
             return False
         if self._what_rewards_see(edited) != self._what_rewards_see(self.original):
             return False
@@ -138,7 +138,7 @@ class Replay:
         return recipe.settings.layout, recipe.model.max_completion_length, columns[: len(self.info["sources"])]
 
     def _reusable_in(self, group: Group) -> list[dict[str, Grade]]:
-        """A reward that may compare a group's completions grades all of them again, if it left any ungraded."""
+        """Return each rollout's reusable grades. A group reward that left any completion ungraded regrades all."""
         known = [self._reusable_grades(rollout.score) for rollout in group]
         for name in self.reused:
             has_gaps = any(name in rollout.score.ungraded for rollout in group)
@@ -167,7 +167,7 @@ class Replay:
         return [replace(rollout.episode, problem=problem) for rollout in group]
 
 
-def _circumstances(entry: RewardEntry) -> object:
+def _grading_conditions(entry: RewardEntry) -> object:
     return entry.weight_at(0) < 0, entry.options.requires, entry.options.tasks, entry.role
 
 

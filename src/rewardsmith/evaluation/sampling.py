@@ -20,10 +20,12 @@ _MOST_SHARDS_NAMED = 20
 
 @dataclass(frozen=True)
 class Sampled:
+    """The training problems, and the records that all shards have written for them so far."""
+
     training: Problems
     """The training problems whose prompts are not held out."""
     overlap: int
-    """The number of the others."""
+    """The number of training problems that were left out because their prompts are held out."""
     graded: Problems
     """Those of `training` that a correctness reward applies to."""
     records: Mapping[str, Record]
@@ -48,11 +50,9 @@ class Sampled:
         return [f"{len(reasons):,} ungraded ({reasons[0]}), which the same command tries again"] if reasons else []
 
     def describe_overlap(self) -> str:
-        return (
-            f" Left out, because their prompts are also held out: {pluralize(self.overlap, 'row')}."
-            if self.overlap
-            else ""
-        )
+        if not self.overlap:
+            return ""
+        return f" Left out, because their prompts are also held out: {pluralize(self.overlap, 'row')}."
 
 
 def sample_prompts(job: Job, splits: Splits, shards: Shards) -> Sampled:
@@ -77,7 +77,7 @@ def _what_decides_grades(job: Job, splits: Splits) -> dict[str, Any]:
     depends_on: dict[str, Any] = {"layout": recipe.settings.layout, "data": splits.digest}
     for entry in job.signal.correctness_entries:
         depends_on[f"rewards.{entry.name}"] = fingerprint(entry.reward) + str(entry.full_marks)
-    if job.traces_of:  # Every reward has a part in their order.
+    if job.traces_of:  # Traces are ranked by their total, so every reward matters.
         entries = job.signal.entries.items()
         depends_on["weights"] = {name: [fingerprint(entry.reward), entry.weight_at(0)] for name, entry in entries}
     if recipe.rules.has_several_turns:

@@ -17,7 +17,7 @@ from rewardsmith.recipe.load import Recipe
 from rewardsmith.rewards.signal import Signal
 from rewardsmith.rollouts.groups import RolloutRunner
 from rewardsmith.rollouts.records import Group, scores_of
-from rewardsmith.runs.files import append_records, drop_a_torn_line, write_atomically
+from rewardsmith.runs.files import append_records, drop_partial_line, write_atomically
 from rewardsmith.runs.settings_diff import differences
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class Shard:
 
 
 class Record(NamedTuple):
-    """What is known of one prompt, and where its whole line is."""
+    """One prompt's result, and where its full line is in a shard's file."""
 
     pass_rate: float | None
     why: str | None
@@ -72,7 +72,7 @@ class Shards:
     folder: Path
 
     def shard_of(self, task: int, first: int, last: int, count: int) -> Shard:
-        """Return the shard of a task in a SLURM array. Tasks that are submitted again keep the shares that they had."""
+        """Return the shard of a task in a SLURM array. Tasks that are submitted again keep the shards that they had."""
         with suppress(OSError, ValueError):
             earlier_first, earlier_count = json.loads((self.folder / _ARRAY).read_bytes())
             has_begun = any(file.stat().st_size for file in self._files())
@@ -80,7 +80,7 @@ class Shards:
                 return Shard(task - earlier_first, earlier_count, earlier_first)
         if last - first + 1 != count:
             raise InputError(
-                "the SLURM array has gaps, so its tasks cannot tell their shares. Use --array=0-N, or --shard."
+                "the SLURM array has gaps, so its tasks cannot be mapped to shards. Use --array=0-N, or --shard."
             )
         return Shard(task - first, count, first)
 
@@ -93,7 +93,7 @@ class Shards:
             if changes:
                 raise InputError(
                     f"{self.folder} holds {self.folder.name.rpartition('.')[2].replace('_', ' ')} that were sampled "
-                    f"differently. Changed: {'; '.join(changes.values())}. Undo that to go on with them, or choose "
+                    f"differently. Changed: {'; '.join(changes.values())}. Undo that to reuse them, or choose "
                     "another output."
                 )
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -118,10 +118,10 @@ class Shards:
             return
         done = len(assigned) - len(remaining)
         if done:
-            log.info("Going on: %d of these %d prompts have been sampled already.", done, len(assigned))
+            log.info("Resuming: %d of these %d prompts have been sampled already.", done, len(assigned))
 
         file = self.folder / f"shard-{shard.index}-of-{shard.count}.jsonl"
-        drop_a_torn_line(file)
+        drop_partial_line(file)
         ungraded_in_a_row = 0
         with job.load_policy() as policy, Progress("Sampling", len(assigned) * samples, done * samples) as progress:
             runner = RolloutRunner(policy, job.signal, job.recipe.rules)
@@ -134,14 +134,14 @@ class Shards:
                 if ungraded_in_a_row >= _MOST_UNGRADED_IN_A_ROW:
                     raise InputError(
                         f"{ungraded_in_a_row} prompts in a row could not be graded. {lines[-1]['why']}. Fix that, "
-                        "and the same command goes on."
+                        "and run the same command to resume."
                     )
 
     def _files(self) -> Sequence[Path]:
         return sorted(self.folder.glob("shard-*.jsonl"))
 
     def _records(self) -> Iterator[tuple[str, Record]]:
-        """The traces stay on disk, since those of a large set would not fit in memory."""
+        """Yield each row id with its record. The traces stay on disk, since they might not fit in memory."""
         for file in self._files():
             offset = 0
             with file.open("rb") as lines:

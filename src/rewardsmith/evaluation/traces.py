@@ -46,7 +46,7 @@ def traces_of(group: Group) -> list[dict[str, Any]]:
 
 
 def _messages_of(episode: Episode) -> list[dict[str, Any]]:
-    """An example of the assistant's in the prompt gets the weight 0, which means no loss."""
+    """Return an episode as chat messages. Assistant messages in the prompt get `weight: 0`, and so no loss."""
     prompt = episode.problem.prompt
     if isinstance(prompt, str):
         prompt = [{"role": "user", "content": prompt}]
@@ -58,7 +58,7 @@ def _messages_of(episode: Episode) -> list[dict[str, Any]]:
 
 
 def _message_of(turn: Turn) -> dict[str, Any]:
-    """Reasoning stands in <think> tags, and calls in a field, whichever way the teacher writes them."""
+    """Return a turn as a message, with reasoning in <think> tags and calls in `tool_calls`, whatever the teacher."""
     if turn.role != "assistant":
         return {"role": turn.role, "content": turn.text} | ({"name": turn.tool} if turn.tool else {})
     completion = read_completion(before_its_calls(turn))
@@ -70,7 +70,7 @@ def _message_of(turn: Turn) -> dict[str, Any]:
 
 
 def _key_of(messages: Sequence[Any]) -> int:
-    """Traces that differ only in white space are one."""
+    """Hash a trace for deduplication, ignoring differences in white space."""
     plain = [{**message, "content": " ".join(message["content"].split())} for message in messages]
     return xxhash.xxh3_64_intdigest(json.dumps(plain, sort_keys=True).encode())
 
@@ -96,7 +96,7 @@ def generate_traces(job: Job, splits: Splits, most_per_prompt: int, output: Outp
 
 
 class _TraceWriter:
-    """Rows that repeat a prompt share its limit."""
+    """Writes at most `most_per_prompt` traces for each prompt, even if several rows repeat it."""
 
     def __init__(self, recipe: Recipe, sampled: Sampled, most_per_prompt: int) -> None:
         self.recipe = recipe

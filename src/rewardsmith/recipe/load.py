@@ -51,7 +51,7 @@ class Recipe:
     defaults: Mapping[str, object]
     """The values of the keys in `defaults.py` where the recipe does not set them."""
     reads_data_as_in_0_1: bool = False
-    """It goes on with a run that began under that release, and must find the same rows with the same types."""
+    """Whether it resumes a run from release 0.1, and so must find the same rows with the same types."""
     run_folder: Path | None = None
     """The run that it trains or replays."""
     overrides: Mapping[str, Any] = field(default_factory=dict)
@@ -202,7 +202,7 @@ def _enabled_rewards(values: Mapping[str, Any], where: str, faults: Faults) -> d
     """Return the options of each reward that is not switched off. It is a fault if there is none."""
     entries = dict(values.get("rewards") or {})
     if _names_an_environment(values) and not any(map(_is_the_environments, entries, entries.values())):
-        # As in TRL, what it pays counts unasked. Switched off, it is still logged.
+        # As in TRL, an environment's reward counts by default. Switched off, it is still logged.
         entries["environment"] = {"weight": 0, "role": "shaping"} if "environment" in entries else {}
     enabled = {name: options for name, options in entries.items() if options is not False}
     if not enabled and faults.passed("rewards") and values.get("method") != "sft":
@@ -221,26 +221,26 @@ def _is_the_environments(name: str, options: Any) -> bool:
 
 
 def _with_the_environments_role(signal: Signal, settings: Settings, faults: Faults) -> Signal:
-    """What an environment pays decides accuracy, unless another reward does."""
+    """Make the environment's reward the correctness reward, unless another one applies to its rows."""
     has_an_environment = any(setup.environment for setup in settings.setups())
     entries = []
     for entry in signal.entries.values():
         is_the_environments = entry.reward.type == "environment"
         if is_the_environments and not has_an_environment and faults.passed("settings"):
             faults.add(f"{signal.where}{entry.name}: the recipe has no environment. Add `environment: file.py:Name`.")
-        if is_the_environments and not entry.options.role and not _has_a_rival(entry, signal, settings):
+        if is_the_environments and not entry.options.role and not _has_other_correctness(entry, signal, settings):
             entry = entry.with_options(role="correctness")
         entries.append(entry)
     return Signal(entries, signal.where)
 
 
-def _has_a_rival(entry: RewardEntry, signal: Signal, settings: Settings) -> bool:
+def _has_other_correctness(entry: RewardEntry, signal: Signal, settings: Settings) -> bool:
     """Whether a correctness reward may apply to a row that has an environment."""
     of_sources = [source.task for source in settings.sources() if source.environment]
     tasks: Sequence[str | None] = entry.options.tasks or of_sources
     if not tasks or None in tasks:
         return bool(signal.correctness_entries)
-    return any(rival.applies_to(task) for rival in signal.correctness_entries for task in tasks)
+    return any(other.applies_to(task) for other in signal.correctness_entries for task in tasks)
 
 
 def _parse_settings(values: Mapping[str, Any], where: str, faults: Faults) -> Settings:

@@ -1,4 +1,4 @@
-"""Read and compare the user's files that rewards, tools and environments run. A run's copy shows an edit."""
+"""Read and compare the user's files that rewards, tools and environments run. A run keeps copies of them."""
 
 import ast
 import hashlib

@@ -31,13 +31,13 @@ def shown_interval(name: str, figure: Mapping[str, Any], sign: str = "") -> str:
 
 
 def prompts_in(summary: Mapping[str, Any], task: str | None = None) -> str:
-    """Say how many prompts a figure is from, as in "500 of 1,319 prompts". An older run has not stored the total."""
+    """Say how many prompts a metric is from, as in "500 of 1,319 prompts". An older run has not stored the total."""
     counts = _counts(summary, task)
     return f"{part_of(counts['prompts'], counts.get('out_of'))} prompts" if counts else ""
 
 
 def ungraded_in(summary: Mapping[str, Any], task: str | None = None) -> str:
-    """Say how many samples a figure leaves out because they were not graded. The text is empty if none."""
+    """Say how many samples a metric leaves out because they were not graded. The text is empty if none."""
     counts = _counts(summary, task)
     if not counts or not counts["ungraded"]:
         return ""

@@ -36,7 +36,7 @@ def append_records(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
         file.write(_as_lines(records))
 
 
-def drop_a_torn_line(path: Path) -> None:
+def drop_partial_line(path: Path) -> None:
     """Remove a last line that a crash has cut short, so that the next one does not run into it."""
     with suppress(FileNotFoundError), path.open("r+b") as file:
         file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))

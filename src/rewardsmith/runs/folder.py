@@ -116,7 +116,7 @@ class RunFolder:
         self._write_json("eval.json", evaluation)
 
     def began_with_0_1(self) -> bool:
-        """Tell whether the run's data was first read by that release, which found and typed some rows differently."""
+        """Return whether the run began under release 0.1, which found and typed some rows differently."""
         return not self.require_info().get("reads_data_as_it_is")
 
     def read_left_out(self) -> dict[str, str]:
@@ -140,7 +140,7 @@ class RunFolder:
         return {str(file.relative_to(self.code)): read_text(file) for file in files}
 
     def has_edited_code(self) -> bool:
-        """Whether the run went on with an edit, so that its earlier steps ran other code."""
+        """Return whether the run was resumed with edited code, so that its earlier steps ran other code."""
         return any(self.path.glob(f"earlier/until-step-*/{self.code.name}"))
 
     def write_code(self, sources: Mapping[str, str]) -> None:
@@ -171,7 +171,7 @@ class RunFolder:
     def newest_weights(self) -> Path:
         """Return the folder of the latest model, which is a checkpoint if the run is not finished.
 
-        The run folder itself may then hold the model of an earlier end.
+        The run folder itself may then hold the final model from before the run was extended.
         """
         is_unfinished = (self.path / "run.json").is_file() and not self.require_info()["finished"]
         if is_unfinished:

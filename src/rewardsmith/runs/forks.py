@@ -11,7 +11,7 @@ from rewardsmith.runs.base_model import describe_replacement, identify_base
 from rewardsmith.runs.checkpoints import is_complete, newest_complete, step_of
 from rewardsmith.runs.code import edited_files
 from rewardsmith.runs.folder import TRAINED_PROMPTS, RunFolder
-from rewardsmith.runs.resume import Plan, Start, changed_keys, why_not_resharded
+from rewardsmith.runs.resume import Plan, Start, changed_keys, describe_process_change, why_not_resharded
 from rewardsmith.runs.step_sizes import prompts_per_step
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 # The checkpoint's weights and optimizer state fit only these values.
 _FIXED = re.compile(r"model_name_or_path|method|trainer|optim|use_peft|use_rslora|use_dora|lora_(?!dropout).*")
 _SPLITTING = re.compile(r"dataset_(?:seed|test_.*|validation_size)")
-_WITH_A_STATE = {"reduce_lr_on_plateau", "greedy"}
+_STATEFUL_SCHEDULERS = {"reduce_lr_on_plateau", "greedy"}
 _START_FROM_WEIGHTS = "To start from its weights alone, name it as model_name_or_path."
 
 
@@ -38,16 +38,15 @@ def checkpoint_to_fork(named: str | None, output_dir: Path) -> Path | None:
 
 
 def start_of_a_fork(checkpoint: Path, plan: Plan, stored: Mapping[str, Any]) -> Start:
-    """Refuse a plan that cannot go on from the checkpoint. `stored` holds the settings of that checkpoint's run."""
+    """Return where a fork begins, or refuse a plan that does not fit. `stored` holds the parent run's settings."""
     parent = RunFolder(checkpoint.parent)
     info = parent.require_info()
     same_data = plan.has_the_data_of(info)
     changed = changed_keys(info, stored, plan)
 
     obstacles = [change for key, change in changed.items() if _FIXED.fullmatch(key)]
-    if "lr_scheduler_type" in changed and _WITH_A_STATE & {
-        keys["lr_scheduler_type"] for keys in (stored, plan.settings)
-    }:
+    schedulers = {stored["lr_scheduler_type"], plan.settings["lr_scheduler_type"]}
+    if "lr_scheduler_type" in changed and schedulers & _STATEFUL_SCHEDULERS:
         obstacles.append(changed["lr_scheduler_type"])
     if not (parent.path / TRAINED_PROMPTS).exists():  # A run of 0.1 has no such list.
         resplit = [change for key, change in changed.items() if _SPLITTING.fullmatch(key)]
@@ -71,7 +70,7 @@ def start_of_a_fork(checkpoint: Path, plan: Plan, stored: Mapping[str, Any]) -> 
     if not same_data:
         changes.append("the prompts or the data")
     if plan.processes != info["processes"]:
-        changes.append(f"the number of processes ({info['processes']} -> {plan.processes})")
+        changes.append(describe_process_change(info, plan))
     if prompts_per_step(stored, info["processes"]) != prompts_per_step(plan.settings, plan.processes):
-        log.warning("warning: a step has another number of prompts, so this epoch repeats or skips some of them.")
+        log.warning("warning: the number of prompts per step has changed, so this epoch repeats or skips some.")
     return Start(checkpoint, parent={"run": str(parent.path), "step": step_of(checkpoint), "changes": changes})

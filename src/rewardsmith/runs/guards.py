@@ -75,11 +75,14 @@ class Guards:
         flat = sum(stats.flat for stats in self._window)
         groups = sum(stats.groups for stats in self._window)
         if groups and self.settings.flat_groups and flat >= self.settings.flat_groups * groups:
-            yield Alert(
-                "flat_groups",
+            cause = _commonest_flat_cause(self._window)
+            message = (
                 f"{flat / groups:.0%} of the groups of the last {self.settings.window} steps have equal rewards, and "
-                f"teach nothing. Mostly, {_flat_group_advice(self._window)}.",
+                f"so no advantage. The most common cause: {_FLAT_GROUP_ADVICE[cause]}."
             )
+            if cause in ("right", "wrong"):
+                message += " To sample fewer such prompts, set skip_flat_prompts: true, or run `rewardsmith filter`."
+            yield Alert("flat_groups", message)
 
     def _cut_off(self) -> Iterator[Alert]:
         cut_off = sum(stats.cut_off for stats in self._window)
@@ -138,7 +141,8 @@ class Guards:
                     "reward_hacking",
                     f"accuracy has fallen from {then.mean:.0%} to {now.mean:.0%} since step {earlier[-1].step}, while "
                     f"{join_with_and([entry.name for entry in risen])} rose: the model is trading right answers for "
-                    f"shaping rewards. {self._hacking_advice(risen)} `rewardsmith audit` shows what pays.",
+                    f"shaping rewards. {self._hacking_advice(risen)} `rewardsmith audit` shows which cheats score "
+                    "well.",
                 )
                 return
 
@@ -190,11 +194,11 @@ class Guards:
                 "the completions are cut off, and mask_truncated_completions drops them. Raise max_completion_length"
             )
         else:
-            advice = _flat_group_advice(idle)
+            advice = _FLAT_GROUP_ADVICE[_commonest_flat_cause(idle)]
         yield Alert(
             "no_gradient",
-            f"no step has carried a gradient for {len(idle)} steps. Mostly, {advice}. To go on as it is, raise "
-            "guards.no_gradient_steps.",
+            f"no step has carried a gradient for {len(idle)} steps. The most common cause: {advice}. To continue "
+            "anyway, raise guards.no_gradient_steps.",
             stops=True,
         )
 
@@ -211,7 +215,7 @@ def _constant_reward_alert(entry: RewardEntry, steps: Sequence[RewardStats]) -> 
         state = f"has been {scores.mean:g} for every completion"
 
     if entry.options.requires and scores.mean == 0:
-        advice = f"It requires full marks on {entry.options.requires}: see that those can be had"
+        advice = f"It requires full marks on {entry.options.requires}: check that the model can earn them"
     elif entry.has_full_marks(scores.mean):
         advice = f"The model already satisfies it, or it cannot fail: check or remove rewards.{entry.name}"
     elif entry.traits.pays_for_layout:
@@ -222,30 +226,30 @@ def _constant_reward_alert(entry: RewardEntry, steps: Sequence[RewardStats]) -> 
     reason, _ = Counter(stats.reason for stats in steps).most_common(1)[0]
     return Alert(
         f"constant_reward/{entry.name}",
-        f"{entry.name} {state} in {len(steps)} steps, so it teaches nothing. Its commonest reason: {reason}. {advice}.",
+        f"{entry.name} {state} in {len(steps)} steps, so it teaches nothing. Its most common reason: {reason}. "
+        f"{advice}.",
     )
 
 
 def _is_rising_shaping(entry: RewardEntry, earlier: Sequence[StepStats], later: Sequence[StepStats]) -> bool:
-    """Return whether this is a shaping reward that pays more in the later steps, with its latest weight in both."""
+    """Return whether this is a shaping reward that scores higher in the later steps, with its latest weight in both."""
     if entry.role != "shaping":
         return False
     weight = entry.weight_at(later[-1].step)
 
-    def pay(steps: Sequence[StepStats]) -> Moments:
+    def weighted_score(steps: Sequence[StepStats]) -> Moments:
         return Moments.of([weight * mean for stats in _stats_of_reward(entry.name, steps) for mean in stats.means])
 
-    return pay(later).exceeds(pay(earlier), _RISE_STANDARD_ERRORS)
+    return weighted_score(later).exceeds(weighted_score(earlier), _RISE_STANDARD_ERRORS)
 
 
 def _accuracy(window: Sequence[StepStats]) -> Moments:
     return Moments.of([share for stats in window for share in stats.accuracy])
 
 
-def _flat_group_advice(steps: Sequence[StepStats]) -> str:
-    """Return the commonest cause of flat groups in these steps, with what to do about it."""
+def _commonest_flat_cause(steps: Sequence[StepStats]) -> str:
+    """Return the commonest cause of flat groups in these steps, as a key of `_FLAT_GROUP_ADVICE`."""
     causes: Counter[str] = Counter()
     for stats in steps:
         causes.update(stats.flat_causes)
-    commonest = max(causes, key=lambda cause: causes[cause], default="equal")
-    return _FLAT_GROUP_ADVICE[commonest]
+    return max(causes, key=lambda cause: causes[cause], default="equal")

@@ -53,7 +53,7 @@ def _record_of(rollout: Rollout, with_token_ids: bool) -> dict[str, Any]:
 
 
 def _with_its_row(rollout: Rollout, signal: Signal) -> dict[str, Any]:
-    """A line holds what the rewards read, so that it can be scored again without the data."""
+    """Return a rollout's record with the columns that the rewards read, so that it can be rescored without the data."""
     episode = rollout.episode
     has_ids = episode.token_ids is not None and not isinstance(episode.token_ids, TokenCount)
     record = _record_of(rollout, with_token_ids=has_ids and (signal.reads_anything or bool(signal.token_counters)))
@@ -72,7 +72,7 @@ class HeldOutRollout(NamedTuple):
 
 
 def read_rollouts(path: Path) -> Iterator[HeldOutRollout]:
-    """Yield nothing if there is no such file."""
+    """Yield the rollouts of a held-out file, or nothing if the file does not exist."""
     for record in read_records(path):
         if not _is_ours(record):
             raise InputError(f"{path} was not written by `eval --rollouts`. Name such a file, or a run folder.")

@@ -42,7 +42,7 @@ _HARMLESS = re.compile(
 _CHOOSING_ROWS = re.compile(
     r"(?:dataset_|datasets\.\d+\.)(?:test_)?name|dataset_validation_size|eval_(?:strategy|on_start)"
 )
-_START_ANEW = "To train on from its weights, name it as model_name_or_path, with a new output_dir."
+_START_FROM_WEIGHTS = "To continue from its weights, name it as model_name_or_path, with a new output_dir."
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Plan:
     code: dict[str, str]
     """The user's files that the rewards run."""
     allows_edits: bool
-    """Whether the run may go on though those files were edited."""
+    """Whether the run may resume although those files were edited."""
     digest_as_stored: str | None = None
     """The data's digest over the columns that the folder's run read, if the rewards now read others too."""
 
@@ -80,7 +80,7 @@ class Start:
 
 
 def holds_training(folder: RunFolder) -> bool:
-    """Return whether a launch in this folder must go on with its run. If not, it starts over, with any recipe."""
+    """Return whether a launch in this folder must resume its run. If not, it starts over, with any recipe."""
     info = folder.read_info()
     if not info:
         return False
@@ -103,7 +103,7 @@ def decide_start(folder: RunFolder, plan: Plan, load_settings: Callable[[], dict
     stored = load_settings()
     steps = info["steps"]
     if newest and not info["finished"]:
-        # A launch that asked for more steps, and saved none of them, binds the run to nothing.
+        # A launch that asked for more steps, and saved none of them, does not change the run's length.
         steps = planned_steps(newest)
     _refuse_changes(folder, info | {"steps": steps}, stored, plan, newest)
     _refuse_another_checkpoint(plan.settings["resume_from_checkpoint"], folder, info, newest)
@@ -112,11 +112,13 @@ def decide_start(folder: RunFolder, plan: Plan, load_settings: Callable[[], dict
         return Start(already_finished=True)
     if info["finished"] and start.step < steps:
         raise InputError(
-            f"{folder.path} holds a finished run with no complete checkpoint of its last step, so it cannot go on. "
-            + _START_ANEW
+            f"{folder.path} holds a finished run with no complete checkpoint of its last step, so it cannot be "
+            f"extended. {_START_FROM_WEIGHTS}"
         )
     if newest and stored["save_only_model"]:
-        raise InputError(f"{newest} has no optimizer state to resume, because of save_only_model. {_START_ANEW}")
+        raise InputError(
+            f"{newest} has no optimizer state to resume, because of save_only_model. {_START_FROM_WEIGHTS}"
+        )
     if newest and stored["sync_ref_model"]:
         log.warning("TRL does not save a synced reference model: it starts again from model_name_or_path.")
     if plan.steps > steps:
@@ -136,7 +138,7 @@ def clear_past(start: Start, folder: RunFolder) -> None:
         shutil.rmtree(folder.code, ignore_errors=True)
     for checkpoint in list_checkpoints(folder.path):
         if step_of(checkpoint) > start.step or start.parent:
-            log.warning("Clearing away %s, which is incomplete.", checkpoint)
+            log.warning("Discarding the incomplete checkpoint %s.", checkpoint)
             discard(checkpoint)
     if start.parent:
         log.info("Forking from %s. Changed: %s.", start.checkpoint, "; ".join(start.parent["changes"]) or "nothing")
@@ -154,21 +156,21 @@ def keep_code(folder: RunFolder, plan: Plan, start: Start) -> None:
     edited = edited_files(folder.read_code(), plan.code)
     if edited:
         archive = folder.archive([folder.code.name], f"until-step-{start.step}")
-        log.warning("The run goes on with edited code in %s. What it ran so far is in %s.", ", ".join(edited), archive)
+        log.warning("Resuming with edited code in %s. The earlier code is in %s.", ", ".join(edited), archive)
     folder.write_code(plan.code)
 
 
 def _refuse_another_checkpoint(
     named: str | None, folder: RunFolder, info: Mapping[str, Any], newest: Path | None
 ) -> None:
-    """A run goes on only from its newest checkpoint. A fork's command still names the one that it began with."""
+    """Refuse any checkpoint but the run's newest, or the one that it was forked from, which its command names."""
     expected = [folder.path, newest]
     if "parent" in info:
         parent = Path(info["parent"]["run"])
         expected += [parent, parent / f"checkpoint-{info['parent']['step']}"]
     if named and Path(named).expanduser().resolve() not in (path.resolve() for path in expected if path):
         raise InputError(
-            f"resume_from_checkpoint: {folder.path} holds a run that goes on from its own newest checkpoint. To fork "
+            f"resume_from_checkpoint: {folder.path} holds a run that resumes from its own newest checkpoint. To fork "
             f"from {named}, choose a new output_dir."
         )
 
@@ -187,18 +189,16 @@ def _refuse_changes(
 
     message = (
         f"{folder.path} holds a run that was trained differently. Changed: {'; '.join(changes)}. "
-        f"Undo that to go on with it (its recipe is {folder.recipe}), or choose another output_dir."
+        f"Undo that to resume it (its recipe is {folder.recipe}), or choose another output_dir."
     )
     if newest:
         message += f" To fork it there with these changes, add --resume_from_checkpoint {newest}."
-    rows, one_pass = (
-        rows_per_step(stored, info["processes"]),
-        plan.settings["per_device_train_batch_size"] * plan.processes,
-    )
+    rows = rows_per_step(stored, info["processes"])
+    one_pass = plan.settings["per_device_train_batch_size"] * plan.processes
     if rows != rows_per_step(plan.settings, plan.processes) and rows % one_pass == 0 and stored["trainer"] != "async":
         message += f" With gradient_accumulation_steps: {rows // one_pass}, a step would have its {rows} rows again."
     if edited:
-        message += " To go on with the edited code, pass --allow_reward_edits."
+        message += " To resume with the edited code, pass --allow_reward_edits."
     raise InputError(message)
 
 
@@ -210,7 +210,7 @@ def _training_changes(info: Mapping[str, Any], stored: Mapping[str, Any], plan: 
     if plan.steps < info["steps"] and not changes:
         changes.append(f"max_steps or num_train_epochs (from {info['steps']} steps down to {plan.steps})")
     if plan.processes != info["processes"] and not has_equal_steps:
-        changes.append(f"the number of processes ({info['processes']} -> {plan.processes})")
+        changes.append(describe_process_change(info, plan))
     elif newest:
         changes += filter(None, [why_not_resharded(newest, info, plan)])
     if not plan.has_the_data_of(info) and not changes:
@@ -236,10 +236,14 @@ def changed_keys(info: Mapping[str, Any], stored: Mapping[str, Any], plan: Plan)
     return {key: change for key, change in changed.items() if key not in allowed and not _is_harmless(key, same_data)}
 
 
+def describe_process_change(info: Mapping[str, Any], plan: Plan) -> str:
+    return f"the number of processes ({info['processes']} -> {plan.processes})"
+
+
 def why_not_resharded(checkpoint: Path, info: Mapping[str, Any], plan: Plan) -> str | None:
-    """DeepSpeed saves a part of the optimizer for each process, and reads back only as many."""
+    """Say why the plan's processes cannot load the checkpoint, if so. DeepSpeed saves an optimizer shard for each."""
     if plan.processes != info["processes"] and engine_of(checkpoint) == "DEEPSPEED":
-        return f"the number of processes ({info['processes']} -> {plan.processes}), which DeepSpeed's checkpoint fixes"
+        return f"{describe_process_change(info, plan)}, which DeepSpeed's checkpoint cannot change"
     return None
 
 

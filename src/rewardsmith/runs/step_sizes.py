@@ -20,7 +20,7 @@ def prompts_per_step(settings: Mapping[str, Any], processes: int) -> float:
 
 
 def have_equal_steps(old: Mapping[str, Any], old_processes: int, new: Mapping[str, Any], new_processes: int) -> bool:
-    """The async trainer fills each pass with tokens, so its step has no such size."""
+    """Return whether steps and generation batches keep their sizes. The async trainer's have no fixed size."""
     before, after = BatchPlan.of(old, old_processes), BatchPlan.of(new, new_processes)
     are_equal = (before.rows_per_step, before.completions) == (after.rows_per_step, after.completions)
     return are_equal and new["trainer"] != "async"
