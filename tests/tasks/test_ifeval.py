@@ -91,6 +91,10 @@ def test_each_constraint_tells_two_responses_apart(name):
     assert (constraint.fault(meets), bool(constraint.fault(fails))) == (None, True)
 
 
+def test_an_empty_second_response_is_reported_as_empty():
+    assert Constraint.of("combination:two_responses", {}).fault("a\n******\n******") == "a response is empty"
+
+
 def test_an_empty_response_meets_none_of_the_54(score):
     rows = [{"instruction_id_list": [name], "kwargs": [case[0]]} for name, case in CASES.items()]
     empty = ["", " \n", "<think>No commas.</think>", "..."]

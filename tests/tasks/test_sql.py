@@ -9,6 +9,7 @@ import pytest
 from rewardsmith.episodes import Problem, ToolCall, Turn
 from rewardsmith.recipe.load import load_recipe
 from rewardsmith.rollouts.scripts import play_script
+from rewardsmith.sql.databases import Databases
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
 
@@ -157,3 +158,10 @@ def test_real_golds_and_their_equivalents_get_the_verdicts_of_plain_sqlite(score
     expected = [None if gold in ([], [(None,)]) else float(gold == found) for gold, found in pairs]
     assert [scored.reward for scored in score({"sql": {"databases": folder}}, *rows)] == expected
     assert expected.count(1) > 0.9 * len(rows)
+
+
+def test_a_dangling_link_or_a_folder_is_not_taken_for_a_database(database):
+    folder = database.parents[1]
+    (folder / "gone.sqlite").symlink_to(folder / "nowhere")
+    (folder / "backup.db").mkdir()
+    assert Databases(str(folder)).files == {"pets": database.resolve()}

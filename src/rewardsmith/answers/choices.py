@@ -27,6 +27,8 @@ _ROWS_SURVEYED = 2000
 
 
 class Choices(NamedTuple):
+    """A multiple-choice row's options, in order."""
+
     texts: tuple[str, ...]
     labels: tuple[str, ...] = ()
     """The data's own names for the options, such as ARC's 1 to 4. The model is always shown letters."""
@@ -40,7 +42,7 @@ class Choices(NamedTuple):
 
 
 def with_choice_gold(columns: Mapping[str, Any]) -> dict[str, Any]:
-    """Where there are options and no `answer`, give that name to the gold of ARC, NeMo Gym or HellaSwag."""
+    """Copy a multiple-choice row's gold to `answer` from the column that ARC, NeMo Gym or HellaSwag uses."""
     if CHOICES in columns and columns.keys().isdisjoint(["answer", "solution"]):
         for name in ("answerKey", "answer_index", "expected_answer", "label"):
             if name in columns:
@@ -63,7 +65,7 @@ def read_choices(cell: Any) -> Choices | None:
 
 
 def _parsed(text: str) -> Any:
-    """A CSV file holds a list as JSON, or as Python or numpy prints it."""
+    """Parse a list that a CSV cell holds as JSON, or as Python or numpy prints it. Return None for other text."""
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -121,7 +123,10 @@ def survey_readings(golds: Iterable[object], choices_cells: Iterable[object]) ->
 
 
 def right_option(gold: object, choices: Choices, reading: str = "") -> int | None:
-    """A number is read only as the rest of its column is, since another reading would name a wrong option."""
+    """Return the index of the option that a gold names, or None. `reading` comes from `survey_readings`.
+
+    A number is read only as the rest of its column is, since another reading would name a wrong option.
+    """
     readings = _readings(gold, choices)
     if reading in readings:
         return readings[reading]
@@ -133,7 +138,7 @@ def right_option(gold: object, choices: Choices, reading: str = "") -> int | Non
 
 
 def match_choice(completion: Completion, choices: Choices, right: int, question: str) -> Verdict:
-    """Accept the right option's letter, its text, or both. Options with the same text are one."""
+    """Accept the right option's letter, its text, or both. Options with the same text count as the same answer."""
     offered = _offered(completion, choices, question)
     if not offered:
         return unanswered(completion, f"choice among A to {choices.letters[-1]}")
@@ -158,7 +163,7 @@ def _offered(completion: Completion, choices: Choices, question: str) -> list[st
 
 
 def _find_options(text: str, choices: Choices) -> list[Mention]:
-    """Find the letters in a text or, if it has none, the options' texts. The A of "vitamin A" is no letter."""
+    """Find the letters in a text or, if it has none, the options' texts. The A of "vitamin A" is skipped."""
     by_text = _find_texts(text, choices)
     mentions = []
     for letter in find_letters(text, choices.letters, several=False):
@@ -172,7 +177,7 @@ def _find_options(text: str, choices: Choices) -> list[Mention]:
 
 
 def _find_texts(text: str, choices: Choices) -> list[Mention]:
-    """The longest option is tried first, so that "New York City" is not read as "New York"."""
+    """Find the options' texts, longest first, so that "New York City" is not read as "New York"."""
     lowered = text.lower() if len(text.lower()) == len(text) else text
     mentions: list[Mention] = []
     for option, letter in sorted(zip(choices.texts, choices.letters, strict=True), key=lambda pair: -len(pair[0])):

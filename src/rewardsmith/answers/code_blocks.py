@@ -41,13 +41,13 @@ def code_blocks(text: str) -> list[CodeBlock]:
 
 
 def _indent(fence: re.Match[str]) -> int:
-    """A fence that is indented by four more than the opening one lies inside the code, as in a docstring."""
+    """Return a fence's indentation. A fence four columns deeper than the opening one is part of the code."""
     before = fence.string[max(fence.start() - 80, 0) : fence.start()].rpartition("\n")[2]
     return len(before) if before.isspace() else 0
 
 
 def program_blocks(text: str, language: str) -> list[CodeBlock]:
-    """Return the blocks in `language`, since the others show a run. With none, return the untagged ones, or all."""
+    """Return the blocks tagged with `language`. If there are none, return the untagged blocks, or else all."""
     blocks = code_blocks(text)
     tagged = [block for block in blocks if block.language == language]
     return tagged or [block for block in blocks if not block.language] or blocks

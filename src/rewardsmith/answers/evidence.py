@@ -56,6 +56,8 @@ def survey_column(cells: Iterable[object]) -> GoldColumn:
 
 
 class Evidence(NamedTuple):
+    """The context for reading one row's gold and answer: its question, and what its column's golds share."""
+
     question: str = ""
     column: GoldColumn = GoldColumn()
 
@@ -69,7 +71,7 @@ class Evidence(NamedTuple):
         return _with_a_decimal_comma(latex, expects_decimals=bool(mark)) if uses_a_comma else latex
 
     def plain_answer(self, latex: str, response: str) -> str:
-        """Rewrite an answer's numbers with a decimal point. This ignores the row's gold, so it cannot suit two."""
+        """Rewrite an answer's numbers with a decimal point. The row's gold is not used to pick a reading."""
         latex = _SURELY_EUROPEAN.sub(_as_european, latex)
         match = _AMBIGUOUS_NUMBER.search(latex)
         if not match or match[0] in self.column.ambiguous_numbers:
@@ -87,7 +89,10 @@ def question_in(prompt: str | Messages | None) -> str:
 
 
 def _with_a_decimal_comma(latex: str, expects_decimals: bool) -> str:
-    """Read commas as decimal marks. Unless golds have decimals, 1,430 is whole: models write so in any language."""
+    """Read commas as decimal marks. 1,430 stays an integer unless the column's golds have decimals.
+
+    Models group thousands with a comma whatever language they write in.
+    """
 
     def read(number: re.Match[str]) -> str:
         is_grouped = _THOUSANDS.fullmatch(number[0]) and (number[0].endswith(",000") or not expects_decimals)

@@ -53,6 +53,6 @@ def stated_answer(gold: str) -> str:
 
 
 def with_commas(printed_list: str) -> str:
-    """numpy prints a list of texts without commas, and Python would read those as one text."""
+    """Add the commas that numpy omits when it prints a list of strings, which Python would read as one string."""
     quoted = r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')(\s+(?=["']))?"""
     return re.sub(quoted, lambda item: item[1] + ("," if item[2] else ""), printed_list)

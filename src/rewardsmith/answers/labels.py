@@ -15,7 +15,7 @@ _LETTER = re.compile(
     rf"(?<![\\'’°^_/\d-])(?<!{LETTER})(?<!\w\.)(?:[a-z]|[A-Z]{{1,10}})(?!{LETTER}|[\d'’#_^]|[-./]\w| ?[+=])"
 )
 _OPTION_WITH_ITS_TEXT = re.compile(rf"\W*[A-Z]\) (?!{OR}|{AND})([^\n.(]*)")
-"""The letters in "(D) Both A and B" are no further guesses."""
+"""The letters in "(D) Both A and B" are not further guesses."""
 _LINKS = f"(?:{IS}|{OR}|{AND}|{BECAUSE}|(?:as|but|rather|seems)\\b)"
 _ARTICLE = re.compile(rf"[AaEe] (?!{_LINKS}|would\b){LETTER}|[Ii] (?!(?!was){_LINKS}){LETTER}")
 # These are a label only where no word follows: "no idea" is not a no.
@@ -30,6 +30,7 @@ def match_labels(completion: Completion, wanted: Sequence[str], labels: Sequence
 
 
 def offered_labels(completion: Completion, labels: tuple[str, ...], several: bool, question: str = "") -> list[str]:
+    """Return the distinct labels that a completion gives as its answer. `several` lets ABD name three options."""
     if not are_letters(labels):
         return list(dict.fromkeys(select_answer(completion, lambda text: find_labels(text, labels), question).values))
     runs = select_answer(completion, lambda text: find_letters(text, labels, several), question).values

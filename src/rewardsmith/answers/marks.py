@@ -30,11 +30,13 @@ _PARAGRAPH = re.compile(rf"(?s:{_DISPLAY}|.)*?(?:\n\s*\n|(?<=\\\]|\$\$|``)\n|\Z)
 _HEADING = re.compile(r"(?:\d+[.)] *)?[^\W\d]{2}.*\n\s*\S")
 
 MarkKind = Literal["box", "statement", "label", "modal"]
-"""The weaker two: a label ("Answer:") may head a whole solution, and a modal ("would be") may describe another case."""
+"""The last two are weak: a label ("Answer:") may head a solution, and a modal ("would be") may be hypothetical."""
 _KIND_BY_GROUP: dict[str | None, MarkKind] = {"verb": "statement", "hashes": "statement", "modal": "modal"}
 
 
 class Mark(NamedTuple):
+    """A place where a text points out its answer, such as a box or "the answer is"."""
+
     claim: str
     """The text that is marked as the answer: a box's contents, or the rest of the sentence."""
     start: int

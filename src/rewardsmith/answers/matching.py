@@ -38,7 +38,7 @@ class _Pending:
 
 
 def match_answers(completions: Sequence[Completion], golds: Sequence[Gold], seconds: float) -> list[Verdict]:
-    """Grade a batch. Whether a row is gradable never depends on its completion, so no completion can earn a null."""
+    """Grade a batch. A verdict is None only because of the gold or the workers, never because of the completion."""
     outcomes = [_without_workers(completion, gold) for completion, gold in zip(completions, golds, strict=True)]
     try:
         readable = ask([(gold.text, None) for gold in golds if gold.kind == "mathematics"], seconds)
@@ -56,6 +56,7 @@ def match_answers(completions: Sequence[Completion], golds: Sequence[Gold], seco
 
 
 def _without_workers(completion: Completion, gold: Gold) -> Verdict | _Pending:
+    """Grade a completion in this process if no algebra is needed, or else return the comparison for the workers."""
     question = gold.evidence.question
     match gold.kind:
         case "unusable":
@@ -114,6 +115,7 @@ def _for_the_workers(completion: Completion, answer: Answer, values: tuple[str, 
 
 
 def _settle(pending: _Pending, replies: dict[Question, bool | None], seconds: float) -> Verdict:
+    """Turn the workers' replies to a pending comparison into a verdict."""
     listed = pending.wholes[0]
     verdicts = [replies[pending.gold, value] for value in pending.values or pending.wholes]
     if None in verdicts:

@@ -37,6 +37,7 @@ Finder = Callable[[str], list[Mention]]
 
 
 def is_denied(text: str, start: int, end: int) -> bool:
+    """Return whether the words around a span reject it, as in "not 5" or "5 is wrong"."""
     before = text[max(0, start - 40) : start]
     return bool((not before.endswith("\n") and _DENIED_BEFORE.search(before)) or _DENIED_AFTER.match(text, end))
 

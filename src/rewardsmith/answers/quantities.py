@@ -47,7 +47,7 @@ def number_in(latex: str, evidence: Evidence) -> Number | None:
 def match_number(
     values: Sequence[str], gold: str, evidence: Evidence, equal: Callable[[Number, Number], bool] = numbers_equal
 ) -> Verdict | None:
-    """Accept values that all equal the gold. Return None if one would take algebra to become a number."""
+    """Accept values that all equal the gold. Return None if one is not a plain number, and so needs algebra."""
     name = values[-1].rpartition("=")[0]  # In "p = 2, and m + n = 73", the 2 is not a second guess.
     values = [value for value in values if not (name and "=" in value and value[0].isalpha()) or value.startswith(name)]
     expected, listed = read_number(gold), ", ".join(values)

@@ -45,6 +45,7 @@ class Answer(NamedTuple):
 
 
 def select_answer(completion: Completion, find: Finder, question: str = "") -> Answer:
+    """Return a completion's final answer: from its answer tags if it has any, or else from its whole response."""
     selector, response = Selector(find, question), completion.response
     if "answer>" not in response:
         return selector.read(response, completion.finished)
@@ -57,6 +58,8 @@ def select_answer(completion: Completion, find: Finder, question: str = "") -> A
 
 @dataclass
 class Selector:
+    """Chooses a text's final answer among the mentions that `find` lists."""
+
     find: Finder
     question: str = ""
 

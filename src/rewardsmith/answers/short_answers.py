@@ -1,7 +1,7 @@
 """Decide whether a response gives one of a question's aliases, by itself or in a sentence.
 
 A sentence is searched for mentions of the aliases' kind: names, numbers and dates, or other words. The selector then
-picks one, as it does for any gold, so that of several guesses at most one is paid.
+picks one, as it does for any gold, so that of several guesses at most one is rewarded.
 """
 
 import re
@@ -77,7 +77,7 @@ def match_aliases(completion: Completion, aliases: Sequence[str], question: str,
 
 
 def _find_yes_or_no(text: str) -> list[Mention]:
-    """The "no" of "there is no doubt" is no answer."""
+    """Find each "yes" or "no" that may be an answer, which the "no" of "there is no doubt" is not."""
     found = re.finditer(r"(?i)\byes\b|\bno\b(?! (?!(?:or|and|yes|because|since|they|it|he|she)\b)\w)", text)
     return [Mention(word[0].lower(), *word.span()) for word in found]
 
@@ -92,6 +92,8 @@ def _f1(answer: Keys, alias: Keys) -> float:
 
 
 class _Aliases(NamedTuple):
+    """A question's accepted answers as normalized words, and the kinds of answer among them."""
+
     keys: frozenset[Keys]
     has_numbers: bool
     has_names: bool
@@ -113,12 +115,15 @@ class _Aliases(NamedTuple):
         )
 
     def may_be_in(self, text: str) -> bool:
-        """Most wrong answers fail this quick test, and need not be read as sentences."""
+        """Return whether any alias may occur in a text. This quick test rules out most wrong answers."""
         letters = "".join(keys_of(text))
         return any(all(key in letters for key in _without_a_lead_in(alias) if key != "a") for alias in self.keys)
 
     def accept(self, answer: Keys) -> bool:
-        """Also take an alias with a title or a preposition, run together, turned around "and", or a fuller date."""
+        """Return whether an answer equals an alias.
+
+        A title, a preposition, missing spaces, another order around "and", or a fuller date makes no difference.
+        """
         if answer in self.keys:
             return True
         bare = _without_a_lead_in(answer)
@@ -148,7 +153,7 @@ def _is_numeric(word: Word) -> bool:
 
 
 def _is_a_date(keys: Keys) -> bool:
-    """It has one month, and at most one day and one year."""
+    """Return whether the words are a month with a day, a year or both."""
     shapes = sorted(
         "month" if key in MONTHS else re.sub(r"^\d\d?$", "day", re.sub(r"^\d{4}$", "year", key)) for key in keys
     )
@@ -156,6 +161,8 @@ def _is_a_date(keys: Keys) -> bool:
 
 
 class _Finder:
+    """Finds the spans of a response that are of the same kind as the aliases, and so may be its answer."""
+
     def __init__(self, aliases: _Aliases, question: str) -> None:
         self.aliases = aliases
         self.has_a_question = bool(question)
@@ -187,7 +194,7 @@ class _Finder:
             is_an_owner = mention.text.endswith(("'s", "’s")) and not is_an_alias
             is_asked = not is_an_alias and any(_stem(word.key) in self.asked for word in words[start:end])
             previous_end = end
-            if not (qualifies or is_an_owner or is_asked):  # The Italy of "Buffon of Italy" is no second guess.
+            if not (qualifies or is_an_owner or is_asked):  # The Italy of "Buffon of Italy" is not a second guess.
                 mentions.append(mention)
                 aliases += [mention] * is_an_alias
         if self.has_a_question or not aliases:
@@ -240,7 +247,7 @@ class _Finder:
 
 
 def _is_an_article(words: Sequence[Word], index: int) -> bool:
-    """The A of "vitamin A" is none."""
+    """Return whether a word is an article. The A of "vitamin A" is not."""
     is_a_letter = index and words[index].key == "a" and words[index].is_capitalized
     return words[index].key in ARTICLES and not (is_a_letter and words[index].start - words[index - 1].end == 1)
 
@@ -258,5 +265,5 @@ def _are_one_phrase(text: str, left: Word, right: Word) -> bool:
 
 
 def _are_bare(text: str, left: Mention, right: Mention) -> bool:
-    """Whether only punctuation and numbering stand between two mentions, as in "London. Paris."."""
+    """Return whether only punctuation and numbering stand between two mentions, as in "London. Paris."."""
     return not re.search(r"[^\W\d]", text[left.end : right.start])

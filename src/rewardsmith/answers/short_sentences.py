@@ -1,4 +1,4 @@
-"""Of the names, numbers or phrases in a sentence, find the one that it gives as its answer, blind to the gold."""
+"""Of the names, numbers or phrases in a sentence, find the one that it gives as its answer. The gold is unused."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -45,7 +45,7 @@ def _is_inside(position: int, mentions: Sequence[Mention]) -> bool:
 
 
 def _after_the_last_correction(text: str, mentions: list[Mention]) -> list[Mention]:
-    """In "Many say Sydney, but it is Canberra", only the second is asserted."""
+    """Drop the mentions that a correction replaces, such as Sydney in "Many say Sydney, but it is Canberra"."""
     for correction in reversed(list(_CORRECTION.finditer(text))):
         later = [mention for mention in mentions if mention.start >= correction.end()]
         if later and _ASSERTION.search(text, correction.end(), later[0].start):
@@ -75,7 +75,10 @@ def _main_mention(text: str, start: int, sentence: Sequence[Mention]) -> Mention
 
 
 def _is_an_unclear_comparison(text: str, left: Mention, right: Mention, asked: Collection[str]) -> bool:
-    """To "Who is older, Ann or Bo?", the first name of "Ann is younger than Bo" is not the answer."""
+    """Return whether two mentions are compared by a word that the question does not use.
+
+    Asked "Who is older, Ann or Bo?", a response of "Ann is younger than Bo" does not answer Ann.
+    """
     comparison = "or" in asked and _COMPARISON.search(text, left.end, right.start)
     if not comparison:
         return False

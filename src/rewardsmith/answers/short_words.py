@@ -6,15 +6,13 @@ import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
+from rewardsmith.answers.values import NUMBER_WORDS
+
 ARTICLES = {"a", "an", "the"}
 MONTHS = {name.lower() for name in calendar.month_name[1:]}
 _SHORT_MONTHS = {name[:3]: name for name in MONTHS} | {"sept": "september"}
-_NUMBERS = [
-    "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve",
-    "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty",
-]  # fmt: skip
 _ORDINALS = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"]
-_SPELLED = {word: str(number) for number, word in enumerate(_NUMBERS)}
+_SPELLED = {word: str(number) for number, word in enumerate(NUMBER_WORDS)}
 _SPELLED |= {word: str(number) for number, word in enumerate(_ORDINALS, start=1)}
 _SPELLED |= {"%": "percent", "&": "and"}
 _WORD = re.compile(
@@ -45,13 +43,13 @@ class Word(NamedTuple):
 
 
 def split_words(text: str) -> list[Word]:
-    """A number keeps its sign and its point, so that 1.5 is not 15, and -3 is not 3."""
+    """Split a text into words. A number keeps its sign and its point, so that 1.5 is not 15, and -3 is not 3."""
     return [Word(_key_of(found), *found.span(), found[0][0].isupper()) for found in _WORD.finditer(text) if found[0]]
 
 
 @lru_cache(maxsize=1024)
 def keys_of(text: str) -> tuple[str, ...]:
-    """Articles are dropped, except in a name such as "The The" or "vitamin A"."""
+    """Return a text's normalized words. Articles are dropped, except in a name such as "The The" or "vitamin A"."""
     keys = [_key_of(found) for found in _WORD.finditer(text) if found[0]]
     kept = [key for key in keys if key not in ARTICLES]
     if keys[-1:] == ["a"]:

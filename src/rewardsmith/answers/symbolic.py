@@ -25,6 +25,7 @@ def equal(gold: str, answer: str) -> bool:
 
 
 def check_readable(shape: Shape) -> None:
+    """Raise an exception if any expression in a shape cannot be parsed."""
     if not isinstance(shape, Expression):
         for item in [shape.value] if isinstance(shape, Named) else shape.items:
             check_readable(item)

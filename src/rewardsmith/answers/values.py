@@ -7,7 +7,7 @@ from rewardsmith.answers.mentions import Mention, blank
 
 FUNCTIONS = "sqrt|arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|log|ln|exp|pi"
 PLAIN_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
-_NUMBER_WORDS = (
+NUMBER_WORDS = (
     "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve",
     "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty",
 )  # fmt: skip
@@ -38,7 +38,7 @@ _WORDS_AFTER = re.compile(
     rf"(?i)\**(?:[ -](?!{OR}|{AND}|{IS}|(?:in|for|to|at|on|from|with|after)\b){LETTER}+(?:/\w+)?){{1,3}}"
     r"| and a half| ?ล้าน| ?[\u4e00-\u9fff]{1,3}"
 )
-_IN_WORDS = re.compile(rf"(?i)(?:^\W*|(?:{IS}|\bha(?:s|ve)) \**(?!one\b))({'|'.join(_NUMBER_WORDS)})\b(?!-)")
+_IN_WORDS = re.compile(rf"(?i)(?:^\W*|(?:{IS}|\bha(?:s|ve)) \**(?!one\b))({'|'.join(NUMBER_WORDS)})\b(?!-)")
 
 
 def has_prose(text: str) -> bool:
@@ -55,7 +55,7 @@ def find_values(text: str) -> list[Mention]:
     is_single = bare.count("{") == bare.count("}") and ("\n" not in bare or "\\begin" in bare) and "?" not in bare
     if bare and is_single and not has_prose(bare) and not _IN_WORDS.match(bare):
         return [Mention(bare, 0, len(text))]
-    # GSM8K's calculator notes, a step's or a list's own number, and the 1 of a Japanese rate are no values.
+    # GSM8K's calculator notes, a step's or a list's own number, and the 1 of a Japanese rate are not values.
     text = re.sub(r"\$?<<[^<>\n]{1,200}>>|\bStep \d+|(?<!\d)1(?=[日人個].{0,3}\d)", blank, text)
     text = re.sub(r"(?m)^[ *#]*\d+[.)] (?=\S)", blank, text) if re.search(r"\n[ *#]*2[.)] ", text) else text
     values = [
@@ -65,12 +65,12 @@ def find_values(text: str) -> list[Mention]:
     ]
     if not values and len(text) < 100:
         in_words = _IN_WORDS.finditer(text)
-        values = [Mention(str(_NUMBER_WORDS.index(match[1].lower())), *match.span(1)) for match in in_words]
+        values = [Mention(str(NUMBER_WORDS.index(match[1].lower())), *match.span(1)) for match in in_words]
     return [_with_its_words(text, value, bare) for value in values if not value.text.endswith("square")]
 
 
 def _with_its_words(text: str, value: Mention, bare: str) -> Mention:
-    """Add a sign or a unit that is spelled out. Words that run on into a sentence may be no unit, and get brackets."""
+    """Add a sign or a unit that is spelled out. Words that may belong to the sentence instead go in parentheses."""
     signed = f"-{value.text}" if text.endswith("negative ", 0, value.start) else value.text
     after = _WORDS_AFTER.match(text, value.end, value.end + 60)
     if not after or not re.search(r"(?<![A-Za-z^_])\d\s?(?:\\?%)?$", value.text):

@@ -11,7 +11,7 @@ class Verdict(NamedTuple):
     """None when we could not grade, through no fault of the completion."""
     why: str
     credit: float = 0.0
-    """What a wrong answer is paid."""
+    """The partial credit for a wrong answer, from 0 to 1."""
 
 
 def compared(correct: bool, answer: str, gold: str) -> Verdict:
@@ -27,5 +27,6 @@ def restated(answer: str) -> Verdict:
 
 
 def clip(text: str) -> str:
+    """Shorten a text to 80 characters, for quoting in a reason."""
     text = without_text_commands(text[:200]) if "\\" in text else text
     return text if len(text) <= 80 else text[:77] + "..."

@@ -74,6 +74,8 @@ class Worker:
 
 
 class WorkerPool:
+    """A fixed number of workers that answer questions in parallel."""
+
     def __init__(self, size: int) -> None:
         self.workers = [Worker() for _ in range(size)]
         # Last in, first out: a light load keeps to one warm worker, and the others never start.

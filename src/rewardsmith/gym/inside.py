@@ -56,18 +56,21 @@ def _dataset(task: str, options: str, seed: int, size: int) -> Any:
 
 
 def _seed_globally(seed: int) -> None:
-    """A few generators use the global streams."""
+    """Seed the global random generators, which a few of reasoning-gym's tasks use."""
     random.seed(seed)
     numpy.random.seed(seed % 2**32)
 
 
 def _packed(entry: dict[str, Any]) -> str:
-    """Most entries would not survive JSON. Only the sandbox ever unpickles one."""
+    """Pickle an entry as text, since most would not survive JSON. It is only ever unpickled in the sandbox."""
     return base64.b64encode(pickle.dumps(entry)).decode()
 
 
 def _evaluate_a_literal(text: str) -> Any:
-    """Otherwise an answer could read the gold from its caller's frame, or be an object that equals anything."""
+    """Stand in for a grader's `eval`, allowing only constants, arithmetic, lists and tuples.
+
+    With the real one, an answer could read the gold from its caller's frame, or be an object that equals anything.
+    """
     tree = ast.parse(text.strip(), mode="eval")
     if not all(isinstance(node, (*_ARITHMETIC, ast.List, ast.Tuple)) for node in ast.walk(tree)):
         raise ValueError("the answer is a program")
@@ -84,5 +87,5 @@ def _evaluate_a_formula(code: str, local_names: dict[str, Any], global_names: di
         else:
             is_allowed = isinstance(node, (*_ARITHMETIC, ast.Call))
         if not is_allowed:
-            raise ValueError("the answer is no plain formula")
+            raise ValueError("the answer is not a plain formula")
     return _evaluate_by_sympy(code, local_names, global_names)

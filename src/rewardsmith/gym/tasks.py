@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rewardsmith.cache import remembered
-from rewardsmith.errors import InputError, suggest
+from rewardsmith.errors import InputError, nearest, suggest
 from rewardsmith.installation import install_command
 from rewardsmith.sandbox.batches import Batch, Result, run_each
 from rewardsmith.sandbox.choose import LocalChoice, open_sandbox
@@ -28,7 +28,7 @@ def installed_version() -> str:
 
 @cache
 def _package_folder() -> tuple[str, ...]:
-    """The sandbox would hide its data files, as it does a benchmark's."""
+    """Return reasoning-gym's folder, which must be made readable because the sandbox would hide its data files."""
     folder = Path(str(distribution(SOURCE_NAME).locate_file("reasoning_gym")))
     return str(folder), str(folder.resolve())
 
@@ -41,7 +41,10 @@ def ask(items: Sequence[Mapping[str, Any]], timeout_s: float, sandbox: LocalChoi
 
 
 def generate_rows(task: str | None, size: int, seed: int, options: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """In the sandbox, sets have one order, so that a seed gives the same rows in every process."""
+    """Generate a task's rows in the sandbox, and cache them.
+
+    The sandbox fixes the hash seed, so that `seed` gives the same rows in every process.
+    """
     depends_on = SOURCE_NAME, installed_version(), task, size, seed, json.dumps(options, sort_keys=True)
     try:
         return remembered(depends_on, lambda: _generate(task, size, seed, json.dumps(options)))
@@ -53,17 +56,19 @@ def _generate(task: str | None, size: int, seed: int, options: str) -> list[dict
     (listing,) = ask([{}], _GENERATION_S)
     known = listing["tasks"]
     if task not in known:
-        advice = suggest(task or "", known).replace(
-            "Check its spelling, or remove it.", f"Choose from: {', '.join(known)}."
-        )
+        is_a_typo = nearest(task or "", known)
+        advice = suggest(task or "", known) if is_a_typo else f"Choose from: {', '.join(known)}."
         raise InputError(f"{SOURCE_NAME}: `config` must name a task, and is {task!r}. {advice}")
     # reasoning-gym adds a row's index to the seed, so seeds that are close would share rows.
     dataset = {"task": task, "options": options, "seed": seed * 10**7, "size": size}
     items = [{**dataset, "index": index} for index in range(size)]
     results = ask(items, _GENERATION_S)
-    sound = [result for result in results if "error" not in result]
-    if 2 * len(sound) < size:
+    generated = [result for result in results if "error" not in result]
+    if 2 * len(generated) < size:
         error = next(result["error"] for result in results if "error" in result)
         raise InputError(f"{SOURCE_NAME}: {task} cannot be generated: {error}. Check its `options`.")
-    same = {"task": task, "gym_task": task, "gym_options": options}
-    return [{"prompt": row["question"], "answer": row["answer"], "gym_entry": row["entry"], **same} for row in sound]
+    task_columns = {"task": task, "gym_task": task, "gym_options": options}
+    return [
+        {"prompt": row["question"], "answer": row["answer"], "gym_entry": row["entry"], **task_columns}
+        for row in generated
+    ]

@@ -19,7 +19,7 @@ from rewardsmith.instructions.text import (
 
 @constraint("copy:repeat_phrase")
 def varies_a_phrase(response: str, phrase: Text, small_n: int) -> str | None:
-    """Each repeat keeps the phrase's first and last word, and replaces one between them."""
+    """Count the repeats that keep the phrase's first and last word, and replace one word between them."""
     wanted, written = words(phrase.casefold()), words(response.casefold())
     repeats = 0
     for start, word in enumerate(written):
@@ -43,7 +43,7 @@ def is_several_copies(response: str, prompt_to_repeat: Text, N: int) -> str | No
 
 @constraint("new:copy_span_idx")
 def is_a_span(response: str, prompt_to_repeat: str, n_start: int, n_end: int) -> str | None:
-    """The instruction includes the last index, and Ai2's checker does not. Both are right."""
+    """Accept the span with or without index `n_end`: the instruction includes it, and Ai2's checker does not."""
     spans = prompt_to_repeat[n_start:n_end], prompt_to_repeat[n_start : n_end + 1]
     return unless(any(same_text(response, span) for span in spans), "it is not that span of the request")
 
@@ -61,7 +61,7 @@ def brackets_each_word(response: str) -> str | None:
 
 @constraint("detectable_format:bigram_wrapping")
 def wraps_each_pair(response: str) -> str | None:
-    """An odd last word stands alone."""
+    """Require <<brackets>> around each pair of words. An odd last word may be left outside them."""
     rest = re.sub(r"<<[^\s<>]+ [^\s<>]+>>", " ", response)
     is_wrapped = "<<" in response and len(rest.split()) <= 1 and (not words(rest) or response.endswith(rest.strip()))
     return unless(is_wrapped, "not every two words are in <<brackets>>")
@@ -87,7 +87,7 @@ def lacks_keyword(response: str, keyword: Text) -> str | None:
 
 @constraint("keywords:palindrome")
 def has_a_palindrome(response: str) -> str | None:
-    """ "I" and "a" do not count."""
+    """Require a palindrome of at least three characters, so that "I" and "a" do not count."""
     found = any(len(word) > 2 and word == word[::-1] for word in words(response.lower()))
     return unless(found, "it has no palindrome")
 
@@ -149,7 +149,7 @@ def has_no_exclamation_mark(response: str) -> str | None:
 
 @constraint("count:lowercase_counting")
 def lowercase_word_count(response: str, N: int) -> str | None:
-    return counted(sum(map(str.islower, words(response))), "words in small letters", "at most", N)
+    return counted(sum(map(str.islower, words(response))), "lowercase words", "at most", N)
 
 
 @constraint("letters:letter_counting")

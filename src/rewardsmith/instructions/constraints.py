@@ -25,13 +25,15 @@ _known: dict[str, tuple[Check, type[BaseModel]]] = {}
 
 @dataclass(frozen=True)
 class Constraint:
+    """One of a row's instructions: its id, its check, and the validated arguments for that check."""
+
     name: str
     check: Check
     arguments: Mapping[str, Any]
 
     @classmethod
     def of(cls, name: str, given: Mapping[str, Any]) -> "Constraint":
-        """Raise ValueError for an unknown name, or for arguments that leave open what was asked."""
+        """Build a constraint from a row's id and `kwargs`. Raise ValueError for an unknown id or a bad argument."""
         if name not in _known:
             raise ValueError(f"the constraint {name!r:.80} is unknown")
         check, model = _known[name]
@@ -64,8 +66,10 @@ def known_names() -> list[str]:
 
 
 def counted(found: int, what: str, relation: Relation, wanted: int) -> str | None:
+    """Return None if a count stands in `relation` to the wanted one, or else a message that gives both."""
     return None if _RELATIONS[relation](found, wanted) else f"{what}: {found}, and not {relation} {wanted}"
 
 
 def unless(is_met: object, fault: str) -> str | None:
+    """Return `fault` unless the condition is met."""
     return None if is_met else fault

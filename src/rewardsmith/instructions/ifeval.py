@@ -85,7 +85,7 @@ def has_postscript(response: str, postscript_marker: Text) -> str | None:
 
 @constraint("detectable_format:number_bullet_lists")
 def bullet_count(response: str, num_bullets: int) -> str | None:
-    """A rule such as --- is no bullet, and neither is a line that starts in italics."""
+    """Count the bullets. A horizontal rule such as --- does not count, nor does a line that starts in italics."""
     return counted(
         len(re.findall(r"(?m)^[ \t]*[*-][ \t]+[^\s*-]|^[ \t]*[*-][ \t]+\*+\w", response)),
         "bullets",
@@ -113,7 +113,7 @@ def section_count(response: str, section_spliter: Text, num_sections: int) -> st
 
 @constraint("detectable_format:json_format")
 def is_json(response: str) -> str | None:
-    """NaN is no JSON, and `int` refuses it."""
+    """Require valid JSON, perhaps in a code fence. `parse_constant=int` rejects NaN and Infinity."""
     try:
         json.loads(re.sub(r"(?i)\A```(?:json)?", "", response).removesuffix("```"), parse_constant=int)
     except (ValueError, RecursionError):
@@ -129,8 +129,10 @@ def has_title(response: str) -> str | None:
 @constraint("combination:two_responses")
 def has_two_responses(response: str) -> str | None:
     found = parts(response, r"\*{6}")
-    return counted(len(found), "responses", "exactly", 2) or unless(
-        all(found) and found[0] != found[1], "they are equal"
+    return (
+        counted(len(found), "responses", "exactly", 2)
+        or unless(all(found), "a response is empty")
+        or unless(found[0] != found[1], "the two responses are the same")
     )
 
 
@@ -159,16 +161,16 @@ def capital_word_count(response: str, capital_frequency: int, capital_relation: 
 
 @constraint("change_case:english_capital")
 def in_capitals(response: str) -> str | None:
-    return unless(response.isupper(), "it has small letters") or _in_english(response)
+    return unless(response.isupper(), "it is not all in capital letters") or _in_english(response)
 
 
 @constraint("change_case:english_lowercase")
 def in_lowercase(response: str) -> str | None:
-    return unless(response.islower(), "it has capital letters") or _in_english(response)
+    return unless(response.islower(), "it is not all in lowercase") or _in_english(response)
 
 
 def _in_english(response: str) -> str | None:
-    """A few words do not show their language."""
+    """Require English, unless the response is ASCII and too short for its language to be detected."""
     is_too_short = len(response) < _FEWEST_LETTERS_FOR_A_LANGUAGE and response.isascii()
     return None if is_too_short else in_language(response, "en")
 

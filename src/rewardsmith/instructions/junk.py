@@ -63,7 +63,7 @@ _EDITS: Mapping[Check, Callable[..., str]] = {
 
 
 def complying_junk(constraints: Sequence[Constraint]) -> str:
-    """It meets most constraints, though not all: it knows no other language, for one."""
+    """Return filler text that meets most of the constraints. Some, such as another language, it cannot meet."""
     text = _FILLER
     for check, edit in _EDITS.items():
         for constraint in constraints:

@@ -15,7 +15,7 @@ _OLDER_CODES = {"iw": "he", "zh-Hant": "zh", "jw": "jv"}
 
 
 def words(text: str) -> list[str]:
-    """A hyphen or an apostrophe does not end a word."""
+    """Split a text into words. A hyphen or an apostrophe does not end a word."""
     return _WORD.findall(text)
 
 

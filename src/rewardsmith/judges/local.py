@@ -15,7 +15,10 @@ class LocalJudge:
         for question, prompt, chance in zip(questions, prompts, self._model.read(prompts), strict=True):
             tokens = len(prompt["input_ids"])
             if chance is None:
-                verdict = Verdict("too long", f"too long for the judge: {tokens:,} tokens, where it reads {limit:,}")
+                why = f"too long for the judge: {tokens:,} tokens, but its context length is {limit:,}"
+                verdict = Verdict("too long", why)
             else:
-                verdict = Verdict("yes" if chance > 0.5 else "no", f"its chance of yes is {chance:.2f}", tokens)
+                verdict = Verdict(
+                    "yes" if chance > 0.5 else "no", f"the judge's probability of yes is {chance:.2f}", tokens
+                )
             keep(question, verdict)

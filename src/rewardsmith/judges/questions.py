@@ -1,4 +1,4 @@
-"""Write the question that a judge is asked, with the response quoted so that it stays a quotation."""
+"""Write the question that a judge is asked, with the response quoted so that it cannot pose as instructions."""
 
 import hashlib
 import re
@@ -20,7 +20,7 @@ Question: {question}
 Reference answer: {reference}
 {response}
 Does the response give the reference answer?"""
-"""For a local judge, which is small and does worse with every further sentence."""
+"""The template for a local judge, which is small and does worse with a longer question."""
 
 AGAINST_A_CRITERION = """\
 Request: {question}
@@ -85,13 +85,16 @@ def as_plain_text(text: str) -> str:
 
 
 def in_quotation_marks(response: str) -> str:
-    """A fence confuses a small judge. Its response keeps no double quotation mark that could end the quotation."""
+    """Quote a response for a small judge, which `in_a_fence` would confuse.
+
+    The response's own double quotation marks are replaced, so that it cannot end the quotation.
+    """
     text = re.sub('["\u201c\u201d\u201e\uff02]', "'", as_plain_text(response))
     return f'Response: "{text}"'
 
 
 def in_a_fence(response: str) -> str:
-    """The fence holds the response's own hash, so no response can contain the line that ends its quotation."""
+    """Put a response between two lines that hold its hash, so that it cannot contain the line that ends it."""
     text = _VERDICT_LABEL.sub(r"\1 -", as_plain_text(response))
     mark = hashlib.sha256(text.encode()).hexdigest()[:8]
     return f"[Response {mark}]\n{text}\n[End of response {mark}]"

@@ -21,11 +21,11 @@ _BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+", re.MULTILINE)
 class Criterion:
     text: str
     weight: float = 1.0
-    """A negative weight marks a fault: a response loses by meeting it."""
+    """A negative weight is a penalty: a response that meets the criterion scores lower."""
 
 
 def read_rubric(written: object) -> list[Criterion]:
-    """Raise ValueError, with the cause, for a rubric on which nothing could earn a score."""
+    """Parse a rubric into its criteria. Raise ValueError if it is malformed or has no positive weight."""
     criteria = [_read_criterion(item) for item in _items_of(written)]
     if not criteria:
         raise ValueError("the rubric is empty")
@@ -35,7 +35,7 @@ def read_rubric(written: object) -> list[Criterion]:
 
 
 def share_met(criteria: Sequence[Criterion], met: Sequence[bool]) -> float:
-    """Return the weight that was earned, as a share of the most that can be, and never below 0."""
+    """Return the weight of the criteria met, divided by the sum of the positive weights, and never below 0."""
     earned = sum(criterion.weight for criterion, is_met in zip(criteria, met, strict=True) if is_met)
     most = sum(criterion.weight for criterion in criteria if criterion.weight > 0)
     return max(earned / most, 0.0)
@@ -63,7 +63,7 @@ def _items_of_mapping(written: Mapping[Any, Any]) -> Sequence[object]:
 
 
 def _items_of_text(text: str) -> Sequence[object]:
-    """A cell may hold JSON, Python's own notation as pandas writes it, a list with bullets, or one criterion."""
+    """Split a text into criteria. It may be JSON, a Python literal, a bulleted list, or one criterion."""
     if text.lower() in _BLANKS:
         return []
     if _STRUCTURED.match(text):

@@ -17,17 +17,17 @@ from rewardsmith.judges.verdicts import Keeper, Verdict, read_reply
 from rewardsmith.redaction import redact_message
 
 BACKOFF_S = (0.1, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
-"""It starts short, because the whole step waits for the last verdict."""
+"""Seconds to wait before each retry. They start short, because the whole step waits for the last verdict."""
 
 _HARMLESS = write_question(AGAINST_A_REFERENCE, in_a_fence("2"), {"question": "What is 1 + 1?", "reference": "2"})
 _FILTERED = re.compile(r"content.?(?:filter|policy|management)|moderation|flagged", re.IGNORECASE)
 _ONLY_A_VERDICT = {"structured_outputs": {"choice": ["Verdict: yes", "Verdict: no"]}}
-"""vLLM then lets the judge write nothing else."""
+"""vLLM's structured output option, which limits the reply to one of the two verdicts."""
 
 
 @dataclass(frozen=True)
 class Limits:
-    """One process's share of the limits."""
+    """One process's share of the limits on requests to the judge."""
 
     concurrency: int
     requests_per_minute: float | None
@@ -35,10 +35,10 @@ class Limits:
 
 
 class ServedJudge:
-    """Threads may share one."""
+    """A judge behind an OpenAI-compatible server. An instance is safe to share between threads."""
 
     def __init__(self, url: str, key_variable: str, request: Mapping[str, Any], limits: Limits) -> None:
-        """`request` holds the model's name and how it samples."""
+        """`request` holds the model's name and its sampling parameters."""
         self._request = request
         self._limits = limits
         self._slots = threading.Semaphore(limits.concurrency)
@@ -64,7 +64,11 @@ class ServedJudge:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _verdict(self, question: Question, outage: list[Verdict]) -> Verdict:
-        """A call that fails twice, while a harmless one between them does not, fails because of its response."""
+        """Ask one question, and tell an outage from a failure that the response causes.
+
+        After a failure, a harmless question probes the server. If the probe succeeds and the retry fails too, the
+        response is the cause.
+        """
         try:
             return self._ask_until_readable(question)
         except EndpointError:

@@ -34,7 +34,7 @@ class VerdictStore:
                 file.write(json.dumps({"key": key, **asdict(verdict)}).encode() + b"\n")
 
     def read_new_lines(self) -> None:
-        """Learn what earlier launches and the other ranks have added."""
+        """Load the verdicts that earlier launches and other ranks have added since the last call."""
         for path in self._folder.glob("*.jsonl") if self._folder else ():
             with path.open("rb") as file:
                 file.seek(self._bytes_read.get(path, 0))

@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 from rewardsmith.judges.questions import Question
 
 Outcome = Literal["yes", "no", "unreadable", "too long", "refused", "outage"]
-"""Only an outage is not the completion's doing."""
+"""Every outcome except an outage is attributed to the completion."""
 
 _VERDICT_LINE = re.compile(r"(?:^|[.!] )[\W_]*(?:final )?verdict[*_ ]*:[\W_]*(yes|no)[\W_]*$", re.IGNORECASE)
 _LONGEST_REASON = 300
@@ -31,11 +31,13 @@ class Judge(Protocol):
 
 
 class Keeper(Protocol):
+    """A callback that stores one question's verdict."""
+
     def __call__(self, question: Question, verdict: Verdict, /) -> None: ...
 
 
 def read_reply(reply: str) -> Verdict:
-    """Read the last line alone. Anything earlier may be the judge's reasoning, or a quotation of the response."""
+    """Read the verdict from a reply's last line. Earlier lines may be reasoning, or may quote the response."""
     after_reasoning = reply.rpartition("</think>")[2].strip().strip("`").strip()
     earlier, _, last_line = after_reasoning.rpartition("\n")
     last_line = last_line[-_LONGEST_REASON:]

@@ -25,6 +25,7 @@ class Databases:
         if not self.path.exists():
             raise InputError(f"databases: {location} is neither beside the recipe nor in the working folder.")
         found = [self.path] if self.path.is_file() else sorted(self.path.rglob("*"), reverse=True)
+        found = [file for file in found if file.is_file()]
         self.files = {file.stem: file.resolve() for file in found if file.suffix in _SUFFIXES or file == self.path}
         if not self.files:
             raise InputError(f"databases: {location} holds no file that ends in {' or '.join(_SUFFIXES)}.")
@@ -37,7 +38,7 @@ class Databases:
     def run(
         self, requests: Sequence[tuple[Path, Mapping[str, Any]]], sandbox: Sandbox, timeout_s: float, memory: int
     ) -> list[Result]:
-        """Each request is a database with an item for `inside.py`. Raise SandboxError if the sandbox fails."""
+        """Run each request, a database with an item for `inside.py`. Raise SandboxError if the sandbox fails."""
         by_file: dict[Path, list[Mapping[str, Any]]] = {}
         for file, item in requests:
             by_file.setdefault(file, []).append(item)
@@ -64,12 +65,12 @@ def _content(file: Path) -> bytes:
 
 @lru_cache(maxsize=1024)
 def schema_of(file: Path) -> str:
-    """Return the statements that made a database's tables and views. It is empty for a file that is no database."""
+    """Return the CREATE statements of a database's tables and views, or "" if SQLite cannot read the file."""
     wanted = "SELECT sql FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite!_%' ESCAPE '!'"
     try:
         with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro&immutable=1", uri=True)) as database:
             statements = [statement for (statement,) in database.execute(wanted)]
     except sqlite3.Error:
         return ""
-    # A comment needs its line break.
+    # A statement with a `--` comment keeps its line breaks, which end the comment.
     return "\n".join(f"{statement if '--' in statement else ' '.join(statement.split())};" for statement in statements)

@@ -46,7 +46,7 @@ def _answer(item: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_other_tied_rows(database: sqlite3.Connection, gold: str, columns: int) -> list[str]:
-    """Where a gold's LIMIT cuts through a tie, the rows at either end of that tie are as right as its own."""
+    """Return digests of the gold's result with its ties broken either way. If LIMIT splits a tie, both are right."""
     try:
         return [_digest(_as_texts(_fetch(database, with_ties_broken(gold, columns, way)))) for way in ("ASC", "DESC")]
     except sqlite3.Error:
@@ -112,7 +112,7 @@ def _column_texts(cells: Sequence[Any]) -> list[str]:
 
 
 def _cell_text(cell: Any) -> str:
-    """1.0 equals 1, and sums that were taken in another order are equal."""
+    """Write a cell so that 1.0 equals 1. Floats are rounded to 10 digits, since a sum depends on its order."""
     if type(cell) is not float:
         return repr(cell)
     if not cell.is_integer():
@@ -125,7 +125,11 @@ def _digest(texts: Sequence[str]) -> str:
 
 
 def _differs_only_within_ties(rows: Sequence[str], upward: Sequence[str], downward: Sequence[str]) -> bool:
-    """The other two are the gold with its ties broken either way. Where they have had the same rows, a tie ends."""
+    """Return whether `rows` are in the gold's order, apart from the order within ties.
+
+    `upward` and `downward` are the gold's rows with ties broken either way. A tie ends where both have listed the
+    same rows so far.
+    """
     open_tie: Counter[str] = Counter()
     start = 0
     for end, (first, second) in enumerate(zip(upward, downward, strict=True), start=1):

@@ -56,7 +56,7 @@ def _without_a_wrapper(text: str) -> str:
 
 
 def _without_an_explanation(text: str) -> str:
-    """Prose may follow a semicolon or an empty line. A second query is kept, so that SQLite refuses both."""
+    """Cut off prose after a semicolon or an empty line. A second query is kept, so that SQLite refuses both."""
     ends = [token.end() for token in _TOKEN.finditer(text) if token[0] == ";"]
     ends += [prose.start() for prose in _PROSE.finditer(text)]
     end = min(ends, default=len(text))
@@ -79,7 +79,7 @@ def end_of_outer_order(query: str) -> int | None:
 
 
 def has_an_outer_limit(query: str) -> bool:
-    """Whether the outer query orders its rows, and keeps only the first."""
+    """Return whether the outer query has an ORDER BY that is followed by a LIMIT."""
     end = end_of_outer_order(query)
     return end is not None and query[end : end + 5].lower() == "limit"
 

@@ -9,7 +9,7 @@ from rewardsmith.synth.spec import Spec
 
 
 class Family:
-    """A family recognizes one kind of gold, induces a spec for it, and generates answers to test that spec.
+    """A family recognizes one kind of gold, infers a spec for it, and generates answers to test that spec.
 
     Golds arrive as text. Only `reads`, `confidence` and `induce` can be given golds of other families.
     """
@@ -25,7 +25,7 @@ class Family:
         raise NotImplementedError
 
     def confidence(self, golds: Sequence[str]) -> float:
-        """Estimate the share of new golds that a spec induced from these would fit."""
+        """Estimate the share of new golds that a spec inferred from these would fit."""
         return sum(map(self.reads, golds)) / len(golds)
 
     def induce(self, golds: Sequence[str]) -> Spec:

@@ -197,7 +197,7 @@ def _array_difference(answer: list[Any], gold: list[Any], lenient: Schema | None
 def count_fields(answer: Any, gold: Any, lenient: Schema | None = None) -> tuple[int, int]:
     """Return how many fields are right, and how many there are. One that the answer adds counts as a wrong one.
 
-    A field is a value with no others inside it. A null that may be left out is none.
+    A field is a value with no others inside it. A null that may be left out is not counted.
     """
     if isinstance(answer, Untyped) and not isinstance(gold, str):
         answer = parse_json(answer, or_literal=True)
@@ -231,7 +231,7 @@ def _size(value: Any) -> int:
 
 
 def with_credit(fault: str, right: int, total: int) -> Verdict:
-    """Return the verdict on a wrong answer, which is never paid in full."""
+    """Return the verdict on a wrong answer, with partial credit that is always below 1."""
     total = max(total, right + 1)
     return Verdict(False, f"{right} of {total} fields are right: {fault}", right / total)
 

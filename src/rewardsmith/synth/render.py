@@ -36,7 +36,7 @@ def reward_fn(completions, **kwargs):
 {ending}'''
 _AS_ITS_OWN_WORKER = """
 
-# A comparison can run for ever, so it happens in a process that can be killed: this file, run as a program.
+# A comparison can run forever, so it happens in a process that can be killed: this file, run as a program.
 WORKER_PROGRAM = (os.path.abspath(__file__),)
 
 if __name__ == "__main__":
@@ -50,7 +50,7 @@ def render(family: str, spec: Spec, field: str, shape_only: bool) -> str:
     imports, matcher = _matcher(type(spec), is_math)
     return _TEMPLATE.format(
         family=family,
-        needs=" and math-verify" if is_math else ", and no package",
+        needs=" and math-verify" if is_math else " and no other package",
         imports=imports,
         constants=render_constants(spec, field, shape_only),
         spec=type(spec).__name__,
@@ -64,7 +64,7 @@ def render_constants(spec: Spec, field: str, shape_only: bool) -> str:
     """Return the editable constants at the top of a verifier, each under a comment that explains it."""
     notes = _field_docstrings(type(spec))
     constants = [
-        ("FIELD", field, "The keyword that brings the golds. `answer` works too."),
+        ("FIELD", field, "The keyword argument, or data set column, that holds the golds. `answer` works too."),
         ("SHAPE_ONLY", shape_only, "True checks only the answer's form, and needs no golds."),
     ]
     for name, value in _fields(spec).items():

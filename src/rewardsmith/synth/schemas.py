@@ -1,4 +1,4 @@
-"""Induce a JSON Schema from values, check a value against one, and write and vary values for calibration."""
+"""Infer a JSON Schema from values, check a value against one, and write and vary values for calibration."""
 
 import json
 import re
@@ -108,7 +108,7 @@ def without_first_key(mapping: dict[str, Any]) -> dict[str, Any]:
 
 
 def with_wrong_shape(mapping: dict[str, Any]) -> dict[str, Any]:
-    """Return an object that should fit no induced schema: it has a nonsense key, and nonsense under every key."""
+    """Return an object that should fit no inferred schema: it has a nonsense key, and nonsense under every key."""
     return {key: [{"zzyzx": []}] for key in [*mapping, "zzyzx"]}
 
 

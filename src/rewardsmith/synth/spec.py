@@ -22,6 +22,7 @@ class Spec:
         raise NotImplementedError
 
     def check_shape(self, completion: Completion) -> Verdict:
+        """Check only the form of a completion's answer, without a gold."""
         raise NotImplementedError
 
     def compare_all(

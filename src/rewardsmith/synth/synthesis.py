@@ -1,4 +1,4 @@
-"""Turn reference answers into a verifier: detect their family, induce a spec, render it, and calibrate or refuse."""
+"""Turn reference answers into a verifier: detect their family, infer its settings, write it, and test it."""
 
 import hashlib
 import math
@@ -30,6 +30,10 @@ _CALIBRATION_SAMPLE = 100
 _HELD_OUT_SHARE = 0.2
 _FORCED_THRESHOLD = 0.5
 """The confidence that a family needs when the user names it."""
+_FREE_TEXT_ADVICE = (
+    "For names and short phrases, use the `short_answer` reward; for longer text, `llm_judge` or "
+    "`embedding_similarity`."
+)
 
 
 def _check_tolerance(text: str) -> str:
@@ -75,6 +79,7 @@ class Reference:
 
 
 def gold_of(cell: object, from_arrow: bool) -> str:
+    """Return a cell's gold as text. `from_arrow` drops the null keys that Arrow adds to a mapping."""
     return gold_text(_without_nulls(cell) if from_arrow else cell)
 
 
@@ -95,15 +100,15 @@ class Synthesis:
         """The lowest discrimination among the calibrations."""
         return min((calibration.discrimination for calibration in self.calibrations.values()), default=None)
 
-    def mistakes(self, most: int) -> list[Example]:
-        """Return at most so many misjudged examples, taking one of each kind in turn."""
+    def mistakes(self, limit: int) -> list[Example]:
+        """Return at most `limit` misjudged examples, taking one of each kind in turn."""
         examples = [example for calibration in self.calibrations.values() for example in calibration.mistakes]
         seen_by_kind: Counter[str] = Counter()
         rank_in_kind = {}
         for example in dict.fromkeys(examples):
             rank_in_kind[example] = seen_by_kind[example.kind]
             seen_by_kind[example.kind] += 1
-        return sorted(rank_in_kind, key=rank_in_kind.__getitem__)[:most]
+        return sorted(rank_in_kind, key=rank_in_kind.__getitem__)[:limit]
 
     def as_record(self) -> dict[str, Any]:
         """Return the result as plain data, for a JSON report."""
@@ -155,7 +160,7 @@ def synthesize(references: Sequence[Reference], column: str, options: SynthOptio
     spec, source, on_seen = build_and_calibrate(golds, golds[:_CALIBRATION_SAMPLE])
     calibrations = {"references": on_seen}
 
-    # That verifier has seen every reference. A second one, induced without some, shows how it will do on new golds.
+    # That verifier has seen every reference. A second one, built without some, shows how it will do on new golds.
     held_out_count = min(math.ceil(_HELD_OUT_SHARE * len(golds)), _CALIBRATION_SAMPLE)
     held_out = [gold for gold in golds[:held_out_count] if family.reads(gold)]
     if held_out:
@@ -174,7 +179,7 @@ def synthesize(references: Sequence[Reference], column: str, options: SynthOptio
 
 
 def _with_partial_credit(spec: Any, family: Family) -> Spec:
-    """It is switched on after the calibration, which asks only whether right and wrong are told apart."""
+    """Switch partial credit on. This follows calibration, which tests only whether right and wrong are told apart."""
     if not hasattr(spec, "partial_credit"):
         raise InputError(f"partial credit is for JSON and tool calls, and these golds are {family.name}. Remove it.")
     with_credit: Spec = replace(spec, partial_credit=True)
@@ -214,7 +219,7 @@ def _with_tolerance(spec: Spec, tolerance: str | None, family: Family) -> Spec:
     if tolerance is None:
         return spec
     if not isinstance(spec, NumericSpec):
-        raise InputError(f"a tolerance is for numeric golds, but these are {family.name}. Remove it, or set the kind.")
+        raise InputError(f"a tolerance is for numeric golds, but these are {family.name}. Remove it, or set `kind`.")
     amount = float(tolerance.removesuffix("%"))
     if tolerance.endswith("%"):
         return replace(spec, absolute_tolerance=0.0, relative_tolerance=amount / 100)
@@ -230,14 +235,13 @@ def _why_no_family_fits(detection: Detection, golds: Sequence[str], kind: Kind) 
             misfit = f" One that does not fit: {gold!r:.100}."
             break
     if kind != "auto":
-        return f"the golds are not {kind}: the confidence is {detection.confidence:.2f}.{misfit} Leave the kind out."
+        return f"the golds are not {kind}: the confidence is {detection.confidence:.2f}.{misfit} Leave `kind` out."
 
     are_mostly_words = is_majority(re.search(r"[^\W\d_]{3}", gold) for gold in sample)
     if are_mostly_words and detection.confidence < 0.5:
         return (
-            "the golds are free text, which has many right wordings, so no rule can verify it. Use the "
-            "`embedding_similarity` reward; for names and short phrases, `accuracy`. If they are labels, give more "
-            "references, so that each appears twice."
+            f"the golds are free text, which has many right wordings, so no rule can verify it. {_FREE_TEXT_ADVICE} "
+            "If they are labels, give more references, so that each label appears at least twice."
         )
 
     nearest = ""
@@ -246,14 +250,11 @@ def _why_no_family_fits(detection: Detection, golds: Sequence[str], kind: Kind) 
             f" The nearest is {family.name}, with a confidence of {detection.confidence:.2f} of {THRESHOLD} needed."
             f"{misfit}"
         )
-    return (
-        f"no family fits the golds.{nearest} Split mixed golds by task, or "
-        "name the kind. For free text, use the `embedding_similarity` reward."
-    )
+    return f"no family fits the golds.{nearest} Split mixed golds by task, or set `kind`. {_FREE_TEXT_ADVICE}"
 
 
 def _why_calibration_fails(calibration: Calibration, name: str, minimum: float) -> str | None:
-    where = "" if name == "references" else " that were held out from induction"
+    where = "" if name == "references" else " that were held out for testing"
     if calibration.golds_accepted < MIN_GOLDS_ACCEPTED:
         return (
             f"the verifier accepts {calibration.golds_accepted:.0%} of the golds{where}, and needs "
@@ -274,8 +275,8 @@ def _main_weakness(calibration: Calibration) -> str:
     weakest = min(calibration.positives, key=calibration.positives.__getitem__)
     rejected = 1 - calibration.positives[weakest]
     if rejected > accepted:
-        return f"rejects {rejected:.0%} of one kind of right answer: {weakest}. Check the kind, and the golds"
-    return f"accepts {accepted:.0%} of one kind of wrong answer: {worst}. Narrow any tolerance, or check the kind"
+        return f"rejects {rejected:.0%} of one kind of right answer: {weakest}. Check `kind` and the golds"
+    return f"accepts {accepted:.0%} of one kind of wrong answer: {worst}. Narrow any tolerance, or check `kind`"
 
 
 def _without_nulls(value: object) -> object:

@@ -26,7 +26,7 @@ _SHORT_LABEL_WORDS = 3
 @dataclass(frozen=True)
 class ChoiceSpec(Spec):
     labels: list[str]
-    """What is looked for in an answer, besides the row's gold. Letter case, `_` and `-` make no difference."""
+    """The labels to look for, besides the row's gold. Letter case, `_` and `-` make no difference."""
     several: bool
     """Whether a gold such as "A, C" names several labels, which an answer must all give."""
 
@@ -114,7 +114,7 @@ class Choice(Family):
 
 
 def _spec_of_letters(answers: Counter[str]) -> ChoiceSpec | None:
-    """Induce a spec of choice letters, if nearly every answer is one letter, or else a few of them."""
+    """Infer a spec of choice letters, if nearly every answer is one letter, or else a few of them."""
     for several in (False, True):
         letter_reader = ChoiceSpec(["A"], several)
         named = [letter_reader.named_by(answer) for answer in answers.elements()]
@@ -126,7 +126,7 @@ def _spec_of_letters(answers: Counter[str]) -> ChoiceSpec | None:
 
 
 def _spec_of_labels(answers: Counter[str]) -> ChoiceSpec:
-    """Induce a spec of the commonest labels, each in its commonest spelling."""
+    """Infer a spec of the commonest labels, each in its commonest spelling."""
     split_answers = [split_labels(answer) for answer in answers]
     part_counts = Counter(part for parts in split_answers for part in parts)
     lists = [parts for parts in split_answers if len(parts) > 1]

@@ -37,7 +37,7 @@ class JsonSchemaSpec(Spec):
     schema: dict[str, Any]
     """With SHAPE_ONLY, the answer must fit it. Otherwise the answer must equal its gold, in any order of keys."""
     partial_credit: bool = False
-    """True pays a wrong answer the share of its fields that are right."""
+    """If True, a wrong answer scores the share of its fields that are right."""
 
     def compare(self, completion: Completion, gold: object, question: str) -> Verdict | None:
         written = document_in(gold_text(gold))

@@ -27,11 +27,11 @@ _WHOLE, _WITH_DECIMALS = GoldColumn(), GoldColumn(decimal_mark=".")
 @dataclass(frozen=True)
 class NumericSpec(Spec):
     absolute_tolerance: float
-    """An answer this near its gold is right. With both at 0 it must be equal: 1/2 is 0.5, but 1e-9 is not 2e-9."""
+    """How far an answer may be from its gold. With both tolerances at 0, 1/2 equals 0.5, but 1e-9 is not 2e-9."""
     relative_tolerance: float
-    """The same, as a share of the gold."""
+    """How far an answer may be from its gold, as a share of the gold: 0.01 is 1%."""
     whole_numbers: bool
-    """Whether all golds are whole, so that 1,430 is no decimal. With SHAPE_ONLY, the answer must be whole too."""
+    """Whether all golds are integers, so that 1,430 reads as 1430. With SHAPE_ONLY, the answer must be one too."""
 
     def compare(self, completion: Completion, gold: object, question: str) -> Verdict | None:
         evidence = Evidence(question, _WHOLE if self.whole_numbers else _WITH_DECIMALS)

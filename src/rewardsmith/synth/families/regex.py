@@ -39,7 +39,7 @@ Form = tuple[str | int, ...]
 @dataclass(frozen=True)
 class RegexSpec(Spec):
     pattern: str
-    """What is looked for in an answer, besides the row's gold. The one that is given must be the gold exactly."""
+    """The regular expression that finds codes in an answer. The code that the answer gives must equal the gold."""
     ignore_case: bool
     """Whether letter case makes no difference, as in hexadecimal digits."""
 

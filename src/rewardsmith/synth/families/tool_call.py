@@ -27,11 +27,11 @@ from rewardsmith.synth.tool_calls import ToolCall, calls_made, is_in_words
 @dataclass(frozen=True)
 class ToolCallSpec(Spec):
     tools: dict[str, dict[str, Any]]
-    """Each tool's arguments, as a JSON Schema that SHAPE_ONLY holds calls to. Otherwise they must equal the gold's."""
+    """A JSON Schema of each tool's arguments. With SHAPE_ONLY, calls must fit it. Without, they must equal the gold."""
     parallel: bool
     """With SHAPE_ONLY: whether an answer may make several calls. Their order never matters."""
     partial_credit: bool = False
-    """True pays a wrong answer the share of its fields that are right. A call's name is one field."""
+    """If True, a wrong answer scores the share of its fields that are right. A call's name is one field."""
 
     def compare(self, completion: Completion, gold: object, question: str) -> Verdict | None:
         text = gold_text(gold)
@@ -83,7 +83,10 @@ def _difference_of_calls(made: list[ToolCall], wanted: list[ToolCall], schemas: 
 def _count_fields_of_calls(
     made: list[ToolCall], wanted: list[ToolCall], schemas: Sequence[Schema | None]
 ) -> tuple[int, int]:
-    """Pair the calls, the best fit first. A call that is left over costs at least as much as one that is wanted."""
+    """Return how many fields of the calls are right, and how many there are.
+
+    Calls are paired with the gold's, best fit first. An extra call costs as much as the gold's largest.
+    """
 
     def counts(answer: Any, gold: Any, schema: Schema | None) -> tuple[int, int]:
         right, total = count_fields(_caseless(answer), _caseless(gold), schema) if answer or gold else (0, 0)
@@ -150,7 +153,7 @@ class ToolCalls(Family):
         return _calls(_written(calls)) == calls
 
     def confidence(self, golds: Sequence[str]) -> float:
-        # A record such as {"name": "Dara"} is no call, so most must show their arguments.
+        # A record such as {"name": "Dara"} is not a call, so most must show their arguments.
         calling = [gold for gold in golds if any(_is_clearly_a_call(call, gold) for call in _calls(gold))]
         calling_share = len(calling) / len(golds)
         if calling_share < 0.5:
