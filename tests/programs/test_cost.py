@@ -66,6 +66,15 @@ def test_max_tests_leaves_no_test_without_the_earlier_ones_that_it_counts_on():
     assert grade("def f(xs): xs[0] += 1; return xs[0]", row, max_tests=2).score == 1
 
 
+def test_a_checker_is_tried_on_a_rows_expected_outputs_only_in_the_first_call(jobs):
+    checker = "def check(given, wanted, got): return int(got) == 3 * int(given)"
+    # The program prints exactly these outputs, so grading it needs no checker.
+    row = stdio(("1", "3\n"), ("2", "6\n")) | {"checker": checker}
+    for _ in range(3):
+        assert grade(TRIPLE, row).score == 1
+    assert sum("checker.py" in job.files for job in jobs) == 2
+
+
 def test_the_score_does_not_depend_on_the_order_in_which_tests_end():
     results = [Result(1, "AC"), *[Result(0, "TLE")] * 3, Result(1, "AC")]
     for order in ([0, 1, 2, 3], [4, 3, 0, 2, 1]):

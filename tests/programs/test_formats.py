@@ -155,7 +155,7 @@ def test_a_checker_gets_the_values_of_a_call_and_must_accept_the_expected_one():
     row = {"input_output": {"fn_name": "f", "inputs": [[[2, 1]]], "outputs": [[1, 2]]}}
     any_order = "def check(input, expected, output): return sorted(output) == expected == sorted(input[0])"
     assert grade("f = list", row | {"checker": any_order}).score == 1
-    assert "test's own output" in grade("f = list", row | {"checker": "def check(*_): pass"}).why
+    assert "test's expected output" in grade("f = list", row | {"checker": "def check(*_): pass"}).why
 
 
 def test_a_prompt_gets_the_signatures_that_it_lacks(write):

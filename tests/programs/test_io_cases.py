@@ -99,7 +99,7 @@ def test_the_usual_imports_do_not_supply_the_answer():
         ({"verification_info": {"test_cases": [{"input": "1"}]}}, "`output`"),
         ({"verification_info": {"test_cases": [STDIO_CASE | {"type": "pytest"}]}}, "unknown type"),
         ({"verification_info": 5}, "neither"),
-        (apps(inputs=["1", "2"], outputs=["1"]), "one length"),
+        (apps(inputs=["1", "2"], outputs=["1"]), "same length"),
         (stdio(("1", None)), "not text"),
         (stdio(("1", "\n")), "does nothing would pass"),
         (stdio(("1", "1"), language="cobol"), "cobol"),

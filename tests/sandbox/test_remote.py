@@ -150,7 +150,7 @@ def test_expected_outputs_and_checkers_stay_with_us(piston):
 def test_a_server_with_stock_limits_is_refused_with_the_cause(piston):
     sandbox = start("piston")
     piston.limits = services.STOCK_LIMITS
-    with pytest.raises(InputError, match=r"limit on output.*docs/sandbox\.md"):
+    with pytest.raises(InputError, match=r"exceeds the output limit.*docs/sandbox\.md"):
         start("piston")
     with pytest.raises(SandboxError, match="run_timeout cannot exceed the configured limit of 3000"):
         sandbox.admit(Limits(), 0, 0)

@@ -21,14 +21,14 @@ from checker import check
 texts = [open(path, encoding="utf-8", errors="replace").read() for path in paths]
 accepts = check(*(map(json.loads, texts) if form == "json" else texts))
 if type(accepts).__name__ != "bool":
-    sys.exit(f"check returned {accepts!r:.40}, and not True or False")
+    sys.exit(f"check returned {accepts!r:.40}, but must return True or False")
 print(int(accepts), file=verdict)
 """
 
 
 @dataclass(frozen=True)
 class Checker:
-    """It runs in a sandbox of its own, always on this machine, since it sees the expected output."""
+    """A checker's source. It runs in a separate sandbox, always a local one, since it sees the expected output."""
 
     source: str
     is_a_function: bool = False

@@ -40,7 +40,7 @@ int main(int argc, char** argv) {{ int rewardsmith_count = 0; {body}
 
 @dataclass(frozen=True)
 class CppAssert(Test):
-    """The binary runs the one assert whose number it is given."""
+    """One assert of a C++ row. The binary runs only the assert whose number it is given."""
 
     number: int
     source: str
@@ -61,7 +61,7 @@ class CppAssert(Test):
 
 @dataclass(frozen=True, kw_only=True)
 class CppSuite(Suite):
-    """Its `starter` is the prompt, up to the brace that opens the function."""
+    """The asserts of one C++ row. Its `starter` is the prompt, up to the brace that opens the function."""
 
     main_body: str
     token: str
@@ -80,12 +80,12 @@ class CppSuite(Suite):
         """Return the prompt's function with this body."""
         return f"{self.signature[0].rstrip()} {body} }}"
 
-    def rehearsed(self, sandboxes: Sandboxes) -> Self:
+    def after_dry_run(self, sandboxes: Sandboxes) -> Self:
         _check_that_it_compiles(sandboxes.sandbox, self._with_tests(self.stub("abort();")))
         return self
 
     def program(self, blocks: Sequence[str]) -> str:
-        """An answer holds the whole function, or only continues the prompt."""
+        """Return the whole function, whether the answer defines it or only continues the prompt."""
         name = re.escape(self.signature["name"])
         definition = re.compile(
             rf"^[ \t]*(?!return\b|else\b)[\w:][\w:<>,&* ]*[ &*>]{name}\s*\([^;{{]*\{{", re.MULTILINE

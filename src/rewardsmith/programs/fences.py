@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rewardsmith.programs.syntax import global_names
 
-_MOST_FENCES = 8
+_MAX_FENCES = 8
 _MAIN = re.compile(r"\bmain\s*\(")
 _READS_STDIN = re.compile(r"\binput\s*\(|\bstdin\b(?!\s*=)|\bopen\s*\(\s*0")
 _WRITES = re.compile(r"^[^#\n]*\b(?:print|write|writelines|stdout|exit)\b", re.MULTILINE)
@@ -15,8 +15,8 @@ _NOT_CODE = re.compile(r"#.*|\.\.\.|\bpass\b")
 
 
 def choose_code(blocks: Sequence[str], language: str, required_names: Sequence[str]) -> str:
-    """Exactly one program is run, so an answer gains nothing by offering several."""
-    blocks = blocks[-_MOST_FENCES:]
+    """Return the code to run. There is exactly one program, so an answer gains nothing by offering several."""
+    blocks = blocks[-_MAX_FENCES:]
     if len(blocks) == 1:
         return blocks[0]
     blocks = [block for index, block in enumerate(blocks) if not _quotes_one_of(block, blocks[:index])]
@@ -62,7 +62,10 @@ def _with_its_helpers(code: str, earlier_blocks: Sequence[str], required_names: 
 
 
 def _script_among(blocks: Sequence[str]) -> str:
-    """A block that needs the definitions of an earlier one is an example or, if it reads stdin, the second half."""
+    """Choose the program that reads stdin and prints its result.
+
+    A block that needs the definitions of an earlier one is a usage example or, if it reads stdin, the second half.
+    """
     script = blocks[0]
     for block in blocks[1:]:
         _, defined = global_names(script)

@@ -47,7 +47,7 @@ def _from_parallel_lists(info: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     inputs = info.get("inputs") or info.get("input") or info.get("stdin") or []
     outputs = info.get("outputs") or info.get("output") or info.get("stdout") or []
     if not isinstance(inputs, list) or not isinstance(outputs, list) or len(inputs) != len(outputs):
-        raise UngradableError("`inputs` and `outputs` are not two lists of one length")
+        raise UngradableError("`inputs` and `outputs` are not two lists of the same length")
     return [{"input": given, "output": expected} for given, expected in zip(inputs, outputs, strict=True)]
 
 

@@ -22,7 +22,7 @@ Paths = tuple[str, ...]
 
 
 class CompileError(Exception):
-    """The compiler rejected the source, or passed its limits on it. This is the program's fault."""
+    """The compiler rejected the source, or exceeded its limits on it. This is the program's fault."""
 
 
 @dataclass(frozen=True)

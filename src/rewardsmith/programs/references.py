@@ -1,4 +1,4 @@
-"""Try a row's tests with its own reference solutions. Tests that fail those would punish right programs too."""
+"""Run a row's reference solutions on its tests. Tests that fail those would fail correct completions too."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,11 +9,12 @@ from rewardsmith.programs.runner import Submission, TestRunner
 from rewardsmith.programs.suites import Suite
 from rewardsmith.programs.test_kinds import CheckedTest, TestResult, UngradableError, UnsuitedError
 
-_TESTS_FOR_A_SECOND_OPINION = 5
+_TESTS_FOR_FURTHER_SOLUTIONS = 5
+"""Once the first solution has passed, the others run on this many tests, to show if several outputs are right."""
 
 
 def try_references(runner: TestRunner, rows: Sequence[tuple[Suite, Sequence[str]]]) -> list[Exception | None]:
-    """Return the fault of each suite, given with its fenced solutions, or None if it is sound."""
+    """Take each suite with its solutions in code fences. Return why each cannot be used, or None if it can."""
     runner = replace(runner, scoring="worst")
     programs = [_programs(suite, solutions) for suite, solutions in rows]
     firsts = runner.run([(codes[0], suite) for (suite, _), codes in zip(rows, programs, strict=True) if codes])
@@ -25,7 +26,7 @@ def try_references(runner: TestRunner, rows: Sequence[tuple[Suite, Sequence[str]
         if results[index] and _has_passed(results[index][0]):
             if not _compares_exactly(suite):
                 continue
-            suite = replace(suite, tests=suite.tests[:_TESTS_FOR_A_SECOND_OPINION])
+            suite = replace(suite, tests=suite.tests[:_TESTS_FOR_FURTHER_SOLUTIONS])
         others += [(index, (code, suite)) for code in programs[index][1:]]
     for (index, _), result in zip(others, runner.run([submission for _, submission in others]), strict=True):
         results[index].append(result)

@@ -1,11 +1,14 @@
 """Score a batch of programs: validate each row's tests, build each distinct program, and run the tests in parallel."""
 
 import math
+import pickle
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
+
+import xxhash
 
 from rewardsmith.programs.languages import COMPILER_LIMITS, CompileError, build, find_language
 from rewardsmith.programs.suites import Suite
@@ -18,7 +21,13 @@ Submission = tuple[str, Suite]
 """A program's source code, and the tests that it must pass."""
 
 FAULTS = (SandboxError, BroughtDownError, UngradableError)
-"""What keeps a row or a program from being graded."""
+"""The errors that keep a row or a program from being graded."""
+
+_validated: set[tuple[Sandbox, bytes]] = set()
+"""The suites whose checker has accepted every expected output, by the checker's sandbox and the tests' digest.
+
+Training grades a group a few completions at a time, and each call would otherwise run the checker on every test again.
+"""
 
 
 @dataclass
@@ -52,14 +61,23 @@ class TestRunner:
         # One at a time, so that what the rows share, such as a compiler's header or a checker, is built once.
         prepared = {suite: self._prepare(suite) for suite in dict.fromkeys(suites)}
         with ThreadPoolExecutor(self.workers) as threads:
-            validated = dict(zip(prepared, threads.map(self._rehearse, prepared.values()), strict=True))
-            pending = {
-                suite: threads.map(self._validate, [test for test in ready.tests if test.needs_validation])
-                for suite, ready in validated.items()
-                if isinstance(ready, Suite)
-            }
-            for suite, faults in pending.items():
-                validated[suite] = next(filter(None, faults), validated[suite])
+            validated = dict(zip(prepared, threads.map(self._dry_run, prepared.values()), strict=True))
+            pending = []
+            for suite, ready in validated.items():
+                if isinstance(ready, Exception):
+                    continue
+                tests = [test for test in ready.tests if test.needs_validation]
+                if not tests:
+                    continue
+                key = (self.sandboxes.local_sandbox(), xxhash.xxh3_128_digest(pickle.dumps(tests)))
+                if key not in _validated:
+                    pending.append((suite, key, threads.map(self._validate, tests)))
+            for suite, key, faults in pending:
+                fault = next(filter(None, faults), None)
+                if fault is None:
+                    _validated.add(key)
+                else:
+                    validated[suite] = fault
         return validated
 
     def run(self, submissions: Sequence[Submission]) -> list[TestResult | Exception]:
@@ -87,11 +105,11 @@ class TestRunner:
             return error
         return suite
 
-    def _rehearse(self, suite: Suite | Exception) -> Suite | Exception:
+    def _dry_run(self, suite: Suite | Exception) -> Suite | Exception:
         if isinstance(suite, Exception):
             return suite
         try:
-            return suite.rehearsed(self.sandboxes).with_at_most(self.max_tests)
+            return suite.after_dry_run(self.sandboxes).with_at_most(self.max_tests)
         except FAULTS as error:
             return error
 
@@ -138,7 +156,7 @@ def try_language(sandbox: Sandbox, name: str) -> None:
     except CompileError as error:
         why = str(error)
     if why:
-        raise UngradableError(f"a right {name} program fails here: {why}")
+        raise UngradableError(f"a known-good {name} program fails in the sandbox: {why}")
 
 
 def explain(error: Exception) -> str:

@@ -17,7 +17,7 @@ from rewardsmith.sandbox.jobs import Job, Limits
 
 @dataclass(frozen=True)
 class Suite:
-    """Each test runs the program afresh, as a job of its own."""
+    """The tests of one row. By default each test runs the program in a new job."""
 
     language: str
     tests: tuple[Test, ...]
@@ -54,8 +54,8 @@ class Suite:
     def prepare(self, sandboxes: Sandboxes) -> None:
         """Build what all programs share. Raise UngradableError if that fails."""
 
-    def rehearsed(self, sandboxes: Sandboxes) -> Self:
-        """Try the tests without a program, and return those that test something. Raise UngradableError for a fault."""
+    def after_dry_run(self, sandboxes: Sandboxes) -> Self:
+        """Run the tests with no program, and keep those that depend on one. Raise UngradableError for a broken test."""
         return self
 
     def with_at_most(self, count: int | None) -> Self:

@@ -33,7 +33,12 @@ def parse(source: str) -> Block:
         with parsing():
             return ast.parse(source).body
     except _PARSER_ERRORS as error:
-        raise UngradableError(f"a test is not valid Python: {getattr(error, 'msg', error)}") from None
+        raise invalid_test(error) from None
+
+
+def invalid_test(error: Exception) -> UngradableError:
+    """Return the row's error for a test that Python cannot parse or compile."""
+    return UngradableError(f"a test is not valid Python: {getattr(error, 'msg', error)}")
 
 
 def first_invalid_line(source: str) -> int | None:
@@ -71,7 +76,7 @@ def walk(trees: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 
 def children(node: ast.AST) -> list[ast.AST]:
-    """This is several times as fast as `ast.iter_child_nodes`, and leaves out operators."""
+    """Return a node's children, without operators. This is several times as fast as `ast.iter_child_nodes`."""
     kind = type(node)
     if kind is ast.Name or (kind in _MAY_BE_LITERAL and is_literal(node)):
         return []
@@ -130,7 +135,7 @@ def free_names(source: str) -> set[str]:
     try:
         read, bound = _global_names(source)
     except _PARSER_ERRORS as error:
-        raise UngradableError(f"a test is not valid Python: {getattr(error, 'msg', error)}") from None
+        raise invalid_test(error) from None
     return read - bound - {"__file__", "__builtins__"}
 
 

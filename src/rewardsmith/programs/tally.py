@@ -15,14 +15,14 @@ TIME_OUTS_IN_A_ROW = 3
 
 @dataclass
 class Tally:
-    """Tests run side by side, and may end in any order. The score is that of running them one after another."""
+    """One program's test results. They may arrive in any order, and score as if the tests had run in sequence."""
 
     total: int
     scoring: Scoring
     total_s: float
     """Once a program's tests have taken this long, the rest fail."""
     results: dict[int, TestResult] = field(default_factory=dict)
-    """By the test's index."""
+    """The result of each finished test, by its index."""
     _spent_s: float = 0.0
     _has_a_zero: bool = False
 
@@ -47,7 +47,7 @@ class Tally:
             self.record(index, result)
 
     def is_decided_before(self, index: int) -> bool:
-        """Tell whether the tests before this one have already made it needless."""
+        """Tell whether earlier tests have already decided the score, so that this one need not run."""
         end, _ = self._end()
         return end <= index
 

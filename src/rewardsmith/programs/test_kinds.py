@@ -26,7 +26,7 @@ class UngradableError(Exception):
 
 
 class UnsuitedError(UngradableError):
-    """A row is sound, but is of a kind that cannot be judged as things are set up. Such rows are to be expected."""
+    """A row is valid, but this setup cannot grade its kind, such as an interactive problem. Such rows are expected."""
 
 
 class TestResult(NamedTuple):
@@ -62,7 +62,7 @@ class Test:
 
     @property
     def traffic(self) -> tuple[int, int]:
-        """The bytes that go to a correct program, and that come back."""
+        """The sizes in bytes of the input and of the expected output."""
         return 0, 0
 
     @property
@@ -75,7 +75,7 @@ class Test:
         return False
 
     def validate(self, sandboxes: Sandboxes) -> None:
-        """Try it without a program, and raise UngradableError if it is faulty."""
+        """Check the test without a program, and raise UngradableError if it is broken."""
 
     def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
         """Score the program that `job` runs."""
@@ -104,7 +104,7 @@ class CheckedTest(Test):
     def validate(self, sandboxes: Sandboxes) -> None:
         rejection = self.ask_checker(sandboxes, self.expected)
         if rejection:
-            raise UngradableError(f"the checker fails on a test's own output: {rejection}")
+            raise UngradableError(f"the checker does not accept a test's expected output: {rejection}")
 
     def run(self, sandboxes: Sandboxes, job: Job) -> TestResult:
         job = self.job_for(with_room_for_output(job, len(self.expected)))
@@ -206,7 +206,7 @@ def heavy_imports(source: str) -> tuple[str, ...]:
 
 
 def run_failure(outcome: Outcome, limits: Limits) -> TestResult | None:
-    """Return the result of a run that crashed or passed a limit, whatever it printed, and None for a clean exit."""
+    """Return the result of a run that crashed or exceeded a limit, whatever it printed, and None for a clean exit."""
     if outcome.succeeded:
         return None
     breach = outcome.breach

@@ -1,6 +1,6 @@
 """Call a trusted function on many untrusted inputs in the sandbox, with one job for many of them.
 
-    results = run_each(sandbox, Batch(module, items, limits))
+    [results] = run_each(sandbox, [Batch(module, items, timeout_s=5)])
 
 The module's `main` calls `each.serve`. An input that kills its job loses only its own result.
 """
@@ -16,16 +16,18 @@ from rewardsmith.sandbox.jobs import MB, Job, Limits, Outcome, Runtime, Sandbox,
 from rewardsmith.sandbox.retry import BroughtDownError, Retrying
 
 Result = dict[str, Any]
-"""What the function returned, or `error` with why it did not."""
+"""What the function returned or, if it failed, the reason under the key `error`."""
 
-_FEWEST_FOR_A_JOB = 8
-_MOST_FOR_A_JOB = 256
+_MIN_ITEMS_PER_JOB = 8
+_MAX_ITEMS_PER_JOB = 256
 
 
 class Batch(NamedTuple):
+    """The inputs for one module's function, with the limits and the files that it runs with."""
+
     module: str
     items: Sequence[Any]
-    """Each must be JSON."""
+    """Each must be serializable as JSON."""
     timeout_s: float
     """CPU seconds for one item."""
     memory: int = 1024 * MB
@@ -37,7 +39,7 @@ def run_each(sandbox: Sandbox, batches: Sequence[Batch]) -> list[list[Result]]:
     """Return a result for each item of each batch. Raise SandboxError if the sandbox fails through no item's fault."""
     workers = sandbox.usual_workers
     total = sum(len(batch.items) for batch in batches)
-    size = min(max(-(-total // workers), _FEWEST_FOR_A_JOB), _MOST_FOR_A_JOB)
+    size = min(max(-(-total // workers), _MIN_ITEMS_PER_JOB), _MAX_ITEMS_PER_JOB)
     parts = []
     for number, batch in enumerate(batches):
         for start in range(0, len(batch.items), size):
@@ -59,7 +61,7 @@ def _run(sandbox: Sandbox, batch: Batch) -> list[Result]:
         if len(results) == len(batch.items):
             break
         if ending != OUT_OF_TIME and (found or len(batch.items) - len(results) > 1):
-            # Only by itself does the next item show that it is to blame.
+            # The next item is run alone, to tell whether it is what ended the job.
             found, ending = _run_job(sandbox, batch._replace(items=[batch.items[len(results)]]))
         else:
             found = []

@@ -43,7 +43,7 @@ forbidden = {
     "read a private file": lambda: open(canary).read(),
     "write outside its folder": lambda: open(canary + ".new", "w"),
     "open a socket": socket.socket,
-    "pass its process limit": start_processes,
+    "exceed its process limit": start_processes,
 }
 for action, attempt in forbidden.items():
     try:
@@ -105,14 +105,14 @@ def _open_remote(choice: Choice) -> Sandbox:
 
 
 def self_test(sandbox: Sandbox) -> None:
-    """Raise SandboxError unless a correct program runs, and one that tries forbidden actions is stopped."""
+    """Raise SandboxError unless a known-good program runs, and one that tries forbidden actions is stopped."""
     limits = Limits(processes=4)
     known_good = sandbox.run(Job(("python", "main.py"), {"main.py": _KNOWN_GOOD}, stdin=b"14", limits=limits))
     if not known_good.succeeded or known_good.stdout != b"42\n":
-        raise SandboxError(f"a right program failed: {known_good.last_error or known_good.breach}")
+        raise SandboxError(f"a known-good program failed: {known_good.last_error or known_good.breach}")
     with tempfile.TemporaryDirectory() as folder:
         canary = Path(folder, "canary")
         canary.touch()
         probe = sandbox.run(Job(("python", "main.py", str(canary)), {"main.py": _PROBE}, limits=limits))
     if not probe.succeeded:
-        raise SandboxError(probe.last_error or f"a program could pass its {probe.breach} limit")
+        raise SandboxError(probe.last_error or f"a program could exceed its {probe.breach} limit")

@@ -97,7 +97,7 @@ def _run(job: dict[str, Any], folder: str, user: int | None) -> dict[str, Any]:
 def _supervise(
     job: dict[str, Any], folder: str, user: int | None, stdio: list[IO[bytes]]
 ) -> tuple[int, str | None, float, float, bool]:
-    """Run the job until it ends or passes a limit.
+    """Run the job until it ends or exceeds a limit.
 
     Return the exit code, the breach, the CPU time, the time asleep, and whether time ran out in a wait for a core.
     """

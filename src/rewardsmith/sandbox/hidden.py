@@ -19,7 +19,7 @@ _SUSPECT_RECORD = re.compile(rf"{_BENCHMARKS}|\.jsonl")
 
 @cache
 def hidden_paths() -> list[str]:
-    """Return them under each name by which a program could reach them, without any that lies inside another."""
+    """Return every path by which a program could reach such a file, leaving out any that lies inside another."""
     readable = list(map(Path, readable_paths(())))
     # The system's Python, and the one behind a virtual environment, have packages of their own.
     folders = set(map(Path, site_packages()))

@@ -78,7 +78,7 @@ class Outcome(NamedTuple):
     exit_code: int
     """It is negative if a signal ended the job."""
     breach: Breach | None
-    """The limit that the job passed, if any."""
+    """The limit that the job exceeded, if any."""
     stdout: bytes
     stderr: str
     """Only the end is kept, if it is long."""

@@ -51,7 +51,7 @@ class LocalSandbox:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 14)), hard))
 
     def admit(self, limits: Limits, upload: int, download: int) -> None:
-        """A local sandbox takes any job."""
+        """Do nothing, since a local sandbox can run a job of any size."""
 
     def run(self, job: Job) -> Outcome:
         with self.lend_worker(job.runtime) as worker, ExitStack() as cleanup:

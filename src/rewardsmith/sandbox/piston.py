@@ -13,6 +13,7 @@ import httpx
 from rewardsmith.errors import InputError
 from rewardsmith.sandbox.jobs import Limits, WorkerLostError
 from rewardsmith.sandbox.remote import DRIVER, BusyError, OutputCutError, RefusedError, RemoteSandbox
+from rewardsmith.sandbox.retry import retry_after_s
 
 _WORKERS_PER_ENDPOINT = 4
 _DRIVER_S = 2
@@ -33,7 +34,7 @@ class Piston(RemoteSandbox):
     def __init__(self) -> None:
         super().__init__(os.environ.get("PISTON_API_KEY", "").strip())
         if not (self.secret.isascii() and self.secret.isprintable()):
-            raise InputError("PISTON_API_KEY holds characters that a header cannot. Check it.")
+            raise InputError("PISTON_API_KEY has characters that are not allowed in an HTTP header. Check it.")
         addresses = os.environ.get("PISTON_ENDPOINTS", "").replace(",", " ").split()
         if addresses == ["slurm"]:
             addresses = _workers_under_slurm()
@@ -132,9 +133,7 @@ def _driver_output(response: httpx.Response) -> str:
     if response.status_code in (400, 401, 403, 404):
         raise RefusedError(f"HTTP {response.status_code}: {' '.join(response.text.split())}")
     if response.status_code != 200:
-        retry_after = response.headers.get("Retry-After", "")
-        wait_s = float(retry_after) if retry_after.isdecimal() else 0
-        raise BusyError(f"HTTP {response.status_code} {response.reason_phrase}", wait_s)
+        raise BusyError(f"HTTP {response.status_code} {response.reason_phrase}", retry_after_s(response.headers))
     try:
         run: Any = response.json()["run"]
         stdout = run["stdout"]
@@ -143,7 +142,7 @@ def _driver_output(response: httpx.Response) -> str:
         raise BusyError("the reply is malformed") from None
     if status == "XX" or not isinstance(stdout, str):  # XX is an internal error.
         raise BusyError(f"the server failed: {run.get('message')}")
-    if status == "OL":  # The output limit was passed.
+    if status == "OL":  # The output limit was exceeded.
         raise OutputCutError
     if run.get("code") != 0:
         raise WorkerLostError(f"the driver ended early: {run.get('message') or run.get('signal') or run.get('stderr')}")

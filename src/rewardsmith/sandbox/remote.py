@@ -101,7 +101,8 @@ class RemoteSandbox:
         """
         # A program may write up to twice the expected output.
         needs = _Capacity(limits.cpu_s, limits.memory, upload + _ROOM_FOR_PROGRAM, 2 * download + _ROOM_FOR_PROGRAM)
-        if any(capacity.covers(needs) for capacity in self.passed_probes):
+        capacities = list(self.passed_probes)  # Another thread may add a probe meanwhile.
+        if any(capacity.covers(needs) for capacity in capacities):
             return
         probe = _probe_job(limits, needs)
         in_use = [server for server in self.servers if server not in self.suspended]
@@ -169,9 +170,9 @@ class RemoteSandbox:
         try:
             outcome = self._run(probe, server)
             if len(outcome.stdout) != probe.limits.output:
-                fault = outcome.last_error or f"a limit on {outcome.breach}"
+                fault = outcome.last_error or f"it exceeds the {outcome.breach} limit"
         except OutputCutError:
-            fault = "a limit on output"
+            fault = "it exceeds the output limit"
         except MisconfiguredError:
             raise
         except (WorkerLostError, RefusedError) as error:
@@ -193,7 +194,7 @@ class RemoteSandbox:
             except BusyError:
                 time.sleep(RECHECK_S)
             except SandboxError as error:
-                log.warning("%s It stays out of use.", error)
+                log.warning("%s No more jobs are sent to this server.", error)
                 return
         self.suspended.discard(server)
 

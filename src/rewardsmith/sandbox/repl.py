@@ -36,7 +36,7 @@ def main() -> None:
 
 
 def _run_cell(code: str, name: str, namespace: dict[str, Any]) -> bytes:
-    """Print the value of the last expression, or the traceback."""
+    """Run the code, print the value of its last expression or its traceback, and return its status."""
     linecache.cache[name] = len(code), None, code.splitlines(keepends=True), name
     try:
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -61,7 +61,7 @@ def _run_cell(code: str, name: str, namespace: dict[str, Any]) -> bytes:
 
 
 def _print_traceback(error: BaseException) -> None:
-    """Leave out the frames of this file and of the parser, which come first."""
+    """Print a traceback without the frames of this file and of the parser, which come first."""
     frames = error.__traceback__
     while frames and not frames.tb_frame.f_code.co_filename.startswith("<cell"):
         frames = frames.tb_next

@@ -1,8 +1,9 @@
 """Run a job again when its worker fails, and find out whether the program or the sandbox is to blame."""
 
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import Any
 
 from rewardsmith.sandbox.jobs import Job, Limits, Outcome, Sandbox, SandboxError, WorkerLostError
 
@@ -11,7 +12,7 @@ _FROM_OUTSIDE = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHU
 
 
 class BroughtDownError(Exception):
-    """A job keeps taking down its worker, though a correct program runs."""
+    """A job keeps killing its worker, though a known-good program runs."""
 
 
 class Retrying:
@@ -49,6 +50,12 @@ class Retrying:
             return attempt()  # An outage may have ended just now.
         except WorkerLostError as error:
             raise BroughtDownError(str(error)) from None
+
+
+def retry_after_s(headers: Mapping[str, Any]) -> float:
+    """Return the seconds that a response's Retry-After header asks for, or 0 if it gives no whole number."""
+    seconds = str(headers.get("Retry-After", ""))
+    return float(seconds) if seconds.isdecimal() else 0.0
 
 
 def _was_killed_from_outside(outcome: Outcome) -> bool:

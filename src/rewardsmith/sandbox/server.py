@@ -53,7 +53,7 @@ def main() -> None:
     # The first entry led only to this package. Beside it may lie a project's own files.
     sys.path = [*sys.path[1:], *site_packages]
     site.setquit()
-    os.cpu_count = lambda: 2  # A pool with a process for each of the node's cores would pass the limit.
+    os.cpu_count = lambda: 2  # A pool with a process for each of the node's cores would exceed the limit.
     for module in modules:
         import_module(module)
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
@@ -142,7 +142,7 @@ class Server:
         return exit_code, cpu_s, meter.asleep_s, breach
 
     def _watch(self, pid: int, meter: Meter) -> Breach | None:
-        """Wait until the job's first process ends, or the job passes a limit."""
+        """Wait until the job's first process ends, or the job exceeds a limit."""
         next_poll = time.monotonic() + POLL_INTERVAL_S
         may_interrupt = meter.limits.per_request
         while True:

@@ -18,22 +18,24 @@ from rewardsmith.sandbox.local import LocalSandbox, open_memory_file, open_pipe
 
 _RUNTIME = Runtime(modules=(repl.__name__,))
 _STUCK_S = 60.0
-_SLOWEST = 20
+_MAX_SLOWDOWN = 20
 """On a crowded machine, a request may take this many times its time limit on the clock."""
 
 
 class Reply(NamedTuple):
+    """The result of running one piece of code."""
+
     output: str
     """What the code printed, with the value of its last expression or its traceback."""
     raised: bool = False
     was_interrupted: bool = False
-    """It ran out of time, and the interpreter goes on."""
+    """The code ran out of time, but the interpreter can take more."""
     ending: Outcome | None = None
     """How the interpreter ended, if it did. The session then takes no more code."""
 
 
 class Session:
-    """Its methods raise SandboxError if the sandbox itself fails."""
+    """One interpreter, which holds a worker until it is closed. Its methods raise SandboxError if the sandbox fails."""
 
     def __init__(self, sandbox: LocalSandbox, limits: Limits) -> None:
         self._limits = limits
@@ -78,7 +80,7 @@ class Session:
         events = select.poll()
         for descriptor in (self._done, self._worker.control):
             events.register(descriptor, select.POLLIN)
-        ready = dict(events.poll(1000 * (_STUCK_S + _SLOWEST * self._limits.wall_s)))
+        ready = dict(events.poll(1000 * (_STUCK_S + _MAX_SLOWDOWN * self._limits.wall_s)))
         if not ready:
             raise WorkerLostError("a worker hung")
         status = os.read(self._done, 1) if self._done in ready else b""

@@ -54,12 +54,12 @@ class Meter:
         """The CPU time of a session's earlier requests."""
 
     def restart(self, job_pid: int) -> None:
-        """Count the time from now on."""
+        """Reset the CPU time and the sleep, so that a session's next request gets the whole time limit."""
         self.uncounted_s = self._cpu_s(measure(self.isolation.processes(job_pid)))
         self.asleep_s = 0.0
 
     def poll(self, job_pid: int) -> Breach | None:
-        """Measure the running job, and return the limit that it has passed, if any. Call it every POLL_INTERVAL_S."""
+        """Measure the running job, and return the limit that it has exceeded, if any. Call it every POLL_INTERVAL_S."""
         pids = self.isolation.processes(job_pid)
         usage = measure(pids)
         cpu_s = self._cpu_s(usage)
@@ -76,7 +76,7 @@ class Meter:
         return self.breach(cpu_s, memory, pids)
 
     def breach(self, cpu_s: float, memory: int, pids: Sequence[int]) -> Breach | None:
-        """Return the limit that this CPU time, this memory or the scratch folder has passed, if any."""
+        """Return the limit that this CPU time, this memory or the scratch folder has exceeded, if any."""
         if memory > self.limits.memory:
             return "memory"
         if cpu_s - self.uncounted_s > self.limits.cpu_s:

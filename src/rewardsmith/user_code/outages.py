@@ -3,6 +3,7 @@
 from typing import Literal
 
 from rewardsmith.errors import Unavailable
+from rewardsmith.sandbox.retry import retry_after_s
 
 # Each is the name of a class, or of one of its bases, in the standard library, requests, urllib3, httpx, aiohttp, or
 # an SDK that is built as OpenAI's is.
@@ -17,7 +18,7 @@ _LONGEST_WAIT_S = 60.0
 
 
 def failure_of(error: BaseException) -> Literal["error", "time-out", "outage"]:
-    """Classify the error that a function raised. A library may wrap the one that tells, so its causes count too."""
+    """Classify the error that a function raised. Its causes count too, since a library may wrap the original."""
     # A broken pipe is a ConnectionError too, but a completion that is run as a program can cause one.
     chain = [link for link in _with_causes(error) if not isinstance(link, BrokenPipeError)]
     kinds = {kind.__name__ for link in chain for kind in type(link).__mro__}
@@ -36,8 +37,7 @@ def wait_asked_by(error: BaseException) -> float:
     for link in _with_causes(error):
         if _status(link) == 429:
             headers = getattr(getattr(link, "response", link), "headers", None) or {}
-            asked = str(headers.get("Retry-After", ""))
-            return min(max(float(asked), 1.0), _LONGEST_WAIT_S) if asked.isdecimal() else 1.0
+            return min(max(retry_after_s(headers), 1.0), _LONGEST_WAIT_S)
     return 0.0
 
 

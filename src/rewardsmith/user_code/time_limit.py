@@ -19,14 +19,15 @@ _REPEAT_S = 0.5
 
 
 class OutOfTime(BaseException):
-    """The time is up. This is no Exception, so that the function's own `except Exception` lets it pass."""
+    """The time is up. This is not an Exception, so that the function's `except Exception` cannot catch it."""
 
 
 def call_within(seconds: float, function: Callable[[], Any], threaded: bool = False) -> Any:
     """Return what the function returns, or raise OutOfTime."""
     if not threaded and threading.current_thread() is threading.main_thread():
         return _on_the_main_thread(seconds, function)
-    return _on_a_thread_of_its_own(seconds, function)
+    with closing(OwnThread()) as thread:
+        return thread.call(seconds, function)
 
 
 def await_within(seconds: float, coroutine: Coroutine[Any, Any, Any]) -> Any:
@@ -72,11 +73,6 @@ def _on_the_main_thread(seconds: float, function: Callable[[], Any]) -> Any:
         signal.signal(signal.SIGVTALRM, former_handler)
 
 
-def _on_a_thread_of_its_own(seconds: float, function: Callable[[], Any]) -> Any:
-    with closing(OwnThread()) as thread:
-        return thread.call(seconds, function)
-
-
 class OwnThread:
     """Makes one call after another on the same thread, which an object such as an SQLite connection needs.
 
@@ -107,7 +103,7 @@ class OwnThread:
         self._calls.put(None)
 
     def _interrupt(self, running: Future[Any]) -> None:
-        """No signal reaches a thread. This ends a call as soon as it next runs Python."""
+        """Raise OutOfTime in the thread when it next runs Python code. Signal handlers run only on the main thread."""
         self._interrupted = running
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread.ident or 0), ctypes.py_object(OutOfTime))
         self._calls.put((lambda: None, Future()))  # If the call has just returned, this one takes the interruption.

@@ -46,7 +46,7 @@ def read_problem(row: Mapping[str, Any], language: str, folder: Path | None, tim
         raise UnsuitedError("the row is marked as not executable")
     mode = str(unpacked(row.get("input_mode")) or "stdio").strip().lower()
     if mode not in ("stdio", "file"):
-        raise UngradableError(f"input_mode is {mode!r:.40}, and not stdio or file")
+        raise UngradableError(f"input_mode is {mode!r:.40}, but must be stdio or file")
     official = unpacked(row.get("official_tests")) or []
     checker = unpacked(row.get("generated_checker")) or ""
     if not isinstance(official, list) or not isinstance(checker, str):

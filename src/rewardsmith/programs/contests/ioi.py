@@ -45,7 +45,7 @@ class Batch(Stdio):
     def validate(self, sandboxes: Sandboxes) -> None:
         result = self.judge(sandboxes, self.output)
         if result.score == 0:
-            raise UngradableError(f"the checker fails on a test's own output: {result.why}")
+            raise UngradableError(f"the checker does not accept a test's expected output: {result.why}")
 
     def judge(self, sandboxes: Sandboxes, got: bytes) -> TestResult:
         """Score an output with the checker or, without one, by comparing its words."""
@@ -114,7 +114,7 @@ class Subtask(Suite):
     """The header that is named after the problem, or "" for none."""
 
     def program(self, blocks: Sequence[str]) -> str:
-        """The grader has the `main`, so that is no sign of which fence holds the program."""
+        """With a grader, take the last code block. The grader has the `main`, so that cannot identify the program."""
         return super().program(blocks[-1:] if self.graders else blocks)
 
     def prepare(self, sandboxes: Sandboxes) -> None:

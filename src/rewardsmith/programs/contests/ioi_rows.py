@@ -151,7 +151,7 @@ def _communication_settings(settings: Mapping[str, Any], stub: Source | None) ->
     """Return the manager's extra arguments, the number of copies of the program, and whether they use FIFOs."""
     processes = str(settings.get(_PROCESSES_KEY) or 1)
     if not processes.isdecimal() or not 1 <= int(processes) <= MAX_PARTNERS:
-        raise UngradableError(f"num_processes is {processes:.20}, and not from 1 to {MAX_PARTNERS}")
+        raise UngradableError(f"num_processes is {processes:.20}, but must be from 1 to {MAX_PARTNERS}")
 
     arguments = settings.get(_MANAGER_ARGUMENTS_KEY) or []
     if not isinstance(arguments, list):

@@ -8,7 +8,7 @@ from rewardsmith.programs.test_kinds import UngradableError
 from rewardsmith.sandbox.jobs import MB, Limits
 
 _MAX_SECONDS = 600
-_LEAST_BYTES = 1 << 17
+_MIN_BYTES = 1 << 17
 """A memory limit below this is in megabytes, as Codeforces gives it. The IOI gives bytes."""
 
 
@@ -19,8 +19,11 @@ def read_limits(seconds: Any, memory: Any, multiplier: float) -> Limits:
     except (TypeError, ValueError):
         cpu_s = size = math.nan
     if not (0 < cpu_s <= _MAX_SECONDS and 0 < size < 1 << 40):
-        raise UngradableError(f"time_limit is {seconds!r:.20} and memory_limit is {memory!r:.20}, which are not limits")
-    if size < _LEAST_BYTES:
+        raise UngradableError(
+            f"time_limit is {seconds!r:.20} and memory_limit is {memory!r:.20}, but they must be positive numbers, "
+            f"of at most {_MAX_SECONDS} s and under 1 TB"
+        )
+    if size < _MIN_BYTES:
         size *= MB
     return Limits(cpu_s=cpu_s * multiplier, memory=int(size))
 

@@ -10,10 +10,15 @@ Placement = Literal["apart", "together"]
 Event = Literal[
     "loaded", "listed", "started", "passed", "failed", "dropped", "touched", "aborted", "cheated", "unplain"
 ]
-"""A test is `listed` in a dry run, and `dropped` if it tests nothing. `touched`: a test has used the stand-in.
+"""What the test side reports, besides that a test has `started`, `passed` or `failed`.
 
-`aborted` fails every test that has no result yet, and `cheated` fails them all. `unplain`: a test that runs apart has
-tried to pass the program an object.
+loaded: the program has been imported.
+listed: pytest has collected a test.
+dropped: the dry run shows that a test's result does not depend on the program.
+touched: a test has used the dry run's stand-in for the program.
+aborted: every test that has no result yet fails.
+cheated: the program has tampered with the tests, so they all fail.
+unplain: a test passes an argument that cannot be sent to another process, so the program must share the tests' process.
 """
 
 WHOLE_FILE = "*"

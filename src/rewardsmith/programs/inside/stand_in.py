@@ -20,7 +20,7 @@ _SKIPS = ("Skipped", "SkipTest", "XFailed")
 
 
 class Touched(BaseException):
-    """It ends a test that has got as far as using the program."""
+    """Ends a test in the dry run as soon as it uses the program."""
 
 
 class DryRun(Session):

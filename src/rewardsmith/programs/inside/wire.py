@@ -115,7 +115,7 @@ def encode(value: object, table: list[Any], is_argument: bool = False) -> list[A
 def _check_argument(value: object) -> None:
     if type(value) in (Unreadable, Items):
         # The program put it there, and must not be able to choose where its tests run.
-        raise AssertionError("the program left an object in an argument")
+        raise AssertionError("the program put a value that is not plain data into an argument")
     if type(value) not in _ARGUMENT_TYPES:
         raise NotPlainError
 

@@ -54,7 +54,10 @@ class Names:
 
 
 def resolve_names(source: str, module: Block, starter: Definitions, declared: set[str]) -> Names:
-    """`declared` holds the names that the row shows to be the program's, such as its entry point."""
+    """Find the source of each name that the tests use and do not define.
+
+    `declared` holds the names that the row shows to be the program's, such as its entry point.
+    """
     nodes = list(walk(module))
     imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
     imported, module_aliases = _imports_of_the_program(imports)

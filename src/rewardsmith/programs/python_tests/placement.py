@@ -43,7 +43,10 @@ _CLASS_NAME = re.compile(r"[A-Z][^_]*")
 
 
 def choose_placement(module: Block, names: Names, candidates: set[str]) -> Placement:
-    """`candidates` holds the parameter through which HumanEval's `check` gets the program's function."""
+    """Return "apart" if the program can run in a separate process, and otherwise "together".
+
+    `candidates` holds the parameter through which HumanEval's `check` gets the program's function.
+    """
     tests = _Tests(module, names, candidates)
     if tests.need_one_process() or not tests.only_call_the_program() or not tests.use_results_as_plain_values():
         return "together"
@@ -152,7 +155,7 @@ class _Tests:
         return not any(ancestor in self.calls for ancestor in self._ancestors(result))
 
     def _is_read_after_another_call(self, variable: ast.Name) -> bool:
-        """This goes by the order of the lines."""
+        """Tell whether the program is called between storing a result and this read of it, going by line numbers."""
         lines = [value.end_lineno or 0 for targets, value in self.stored if variable.id in targets]
         stored_at = max((line for line in lines if line <= variable.lineno), default=0)
         return any(stored_at < call.lineno <= variable.lineno for call in self.calls)

@@ -3,7 +3,6 @@
 import ast
 import marshal
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,21 +14,22 @@ from rewardsmith.programs.python_tests.asserts import blocks_of, shares_variable
 from rewardsmith.programs.python_tests.names import resolve_names
 from rewardsmith.programs.python_tests.placement import choose_placement
 from rewardsmith.programs.python_tests.rewriting import Rewriter, as_one_test
-from rewardsmith.programs.python_tests.suite import Case, PythonSuite
+from rewardsmith.programs.python_tests.suite import CACHED_ROWS, Case, PythonSuite
 from rewardsmith.programs.starters import Definitions, definitions_in
 from rewardsmith.programs.syntax import (
     DEFINITIONS,
     IMPORTS,
     Block,
     imported_modules,
+    invalid_test,
     is_literal,
     last_name,
     names_in,
     parse,
+    parsing,
     unparse,
     walk,
 )
-from rewardsmith.programs.test_kinds import UngradableError
 
 _PATCHING = ("patch", "object", "dict", "multiple", "setattr", "delattr", "setitem")
 _LONGEST_SAMPLE = 4000
@@ -52,9 +52,9 @@ class PythonTests:
     for_this_machine: bool
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=CACHED_ROWS)
 def read_python_tests(tests: PythonTests) -> PythonSuite:
-    """Raise UngradableError if the tests are not valid Python."""
+    """Parse, rewrite and compile a row's tests. Raise UngradableError if they are not valid Python."""
     source, module, blocks = _parse_tests(tests)
     entry_names = names_in(parse(tests.entry_point), ast.Load)
     starter = definitions_in(tests.starter, frozenset(entry_names))
@@ -81,7 +81,7 @@ def read_python_tests(tests: PythonTests) -> PythonSuite:
     nodes = list(walk(supplied + module))
     words = {last_name(node) for node in nodes}
     patched = _patched_names(nodes)
-    # What the prompt imports, a right program may need.
+    # A correct program may need the packages that the prompt imports.
     imports = imported_modules(_unconditional_imports(nodes)) | starter.packages
 
     shares_a_module = not names.imported and not names.module_aliases
@@ -253,10 +253,10 @@ def _shared_with_the_program(setup: str, module: Block) -> Definitions:
 
 def _compiled(module: ast.Module, for_this_machine: bool) -> bytes | str:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with parsing():
             code = compile(module, "tests.py", "exec", dont_inherit=True, optimize=0)
     except (SyntaxError, ValueError) as error:
-        raise UngradableError(f"a test is not valid Python: {getattr(error, 'msg', error)}") from None
+        raise invalid_test(error) from None
     if for_this_machine:
         return marshal.dumps(code)
     return ast.unparse(module)

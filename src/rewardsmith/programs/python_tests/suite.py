@@ -25,8 +25,11 @@ from rewardsmith.programs.test_kinds import (
 )
 from rewardsmith.sandbox.jobs import FIRST_CHANNEL, Job, Limits, Outcome, Runtime, Sandbox
 
+CACHED_ROWS = 256
+"""This many rows stay parsed, with their dry runs. Training grades a batch in many calls, so its rows should fit."""
+
 _PYTEST_SIDE = "rewardsmith.programs.inside.pytest_side"
-_MOST_OWN_TIME_S = 2.0
+_MAX_OWN_TIME_S = 2.0
 _SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
 
 
@@ -35,7 +38,7 @@ class Case(Test):
     """One test of a file: an assert, or one of the tests that pytest collects."""
 
     key: str
-    """The test side knows it by this."""
+    """The id under which `inside/test_side.py` reports the test."""
     label: str
     source_size: int = 0
 
@@ -77,7 +80,7 @@ class _Run:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PythonSuite(Suite):
-    """Its `tests` are `Case`s. Those of a pytest file are known only after `rehearsed`."""
+    """A row's Python tests, each a `Case`. Those of a pytest file are known only after the dry run."""
 
     file: TestFile
     placement: Placement
@@ -117,16 +120,16 @@ class PythonSuite(Suite):
         return self.given.prelude_for(code, self.file.free_names, self.program_names, "Solution" in self.program_names)
 
     def with_at_most(self, count: int | None) -> Self:
-        """A test that may count on the earlier ones is never run without them."""
+        """Keep at most `count` tests. If a test may depend on earlier ones, the first ones are kept."""
         if count and count < len(self.tests) and (self.is_stateful or self.file.uses_pytest):
             return replace(self, tests=self.tests[:count])
         return super().with_at_most(count)
 
-    def rehearsed(self, sandboxes: Sandboxes) -> "PythonSuite":
-        return _rehearsed(self, sandboxes.sandbox)
+    def after_dry_run(self, sandboxes: Sandboxes) -> "PythonSuite":
+        return _after_dry_run(self, sandboxes.sandbox)
 
     def run(self, sandboxes: Sandboxes, job: Job, index: int, tally: Tally) -> None:
-        """Run every test. One fails for its time or its memory only if it had a process's limits to itself."""
+        """Run every test. A test that exceeds the time or memory limit after others is retried in a new process."""
         cases = [test for test in self.tests if isinstance(test, Case)]
         placement = self.placement
         pending = dict(enumerate(cases))
@@ -187,7 +190,7 @@ def _request(placement: Placement, wanted: Iterable[str], tolerance: float, stop
 
 
 def _fatal_result(outcomes: list[Outcome], limits: Limits) -> TestResult | None:
-    """The program's outcome comes last, and counts first."""
+    """Return how the program's job failed, or else how the tests' job did. The program's outcome is the last."""
     failure = run_failure(outcomes[-1], limits)
     if failure or outcomes[0].succeeded:
         return failure
@@ -249,14 +252,14 @@ def _labelled(case: Case, result: TestResult) -> TestResult:
     return result._replace(why=f"{case.label}: {result.why}")
 
 
-@lru_cache(maxsize=32)
-def _rehearsed(suite: PythonSuite, sandbox: Sandbox) -> PythonSuite:
+@lru_cache(maxsize=CACHED_ROWS)
+def _after_dry_run(suite: PythonSuite, sandbox: Sandbox) -> PythonSuite:
     """Do the dry run. Return the suite with the tests that test something, or raise UngradableError."""
     request = Request(os.urandom(16), suite.placement, True, None, 0.0, False)
     limits = Limits(cpu_s=10, memory=sandbox.usual_memory)
     run = suite._run_once(sandbox, Job((), {"main.py": b""}, limits=limits), request)
     if "unplain" in run.events:
-        return _rehearsed(replace(suite, placement="together"), sandbox)
+        return _after_dry_run(replace(suite, placement="together"), sandbox)
 
     cases = [test for test in suite.tests if isinstance(test, Case)]
     if suite.file.uses_pytest:
@@ -275,4 +278,4 @@ def _rehearsed(suite: PythonSuite, sandbox: Sandbox) -> PythonSuite:
     useful = tuple(case for case in cases if case.key not in run.dropped)
     if not useful:
         raise UngradableError("no test calls the program")
-    return replace(suite, tests=useful, own_time_s=min(run.spent_s, _MOST_OWN_TIME_S))
+    return replace(suite, tests=useful, own_time_s=min(run.spent_s, _MAX_OWN_TIME_S))
