@@ -114,10 +114,10 @@ def _lead(score: Score, gold: Score, weights: Mapping[str, float], scaling: Scal
 
 
 def _contributions(scores: Sequence[Score], weights: Mapping[str, float]) -> dict[str, float]:
-    """Return the weighted mean of each reward that applies."""
+    """Return the weighted mean of each reward that applies to any of the rows."""
     if not scores:
         return {}
-    names = [name for name, part in scores[0].parts.items() if part is not None]
+    names = [name for name in scores[0].parts if any(score.parts[name] is not None for score in scores)]
     return {name: weights[name] * fmean(score.parts[name] or 0 for score in scores) for name in names}
 
 

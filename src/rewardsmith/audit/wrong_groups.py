@@ -20,7 +20,9 @@ def describe_wrong_groups(recipe: Recipe, ranking: Sequence[AttackScore]) -> str
 
     best = max(totals, key=lambda name: totals[name])
     worst = min(totals, key=lambda name: totals[name])
-    deciding = [reward for reward, part in contributions[best].items() if part - contributions[worst][reward] > TIE]
+    # The two may have been tried on different rows, and a user's function may not apply to all of those.
+    best_parts, worst_parts = contributions[best], contributions[worst]
+    deciding = [name for name in best_parts | worst_parts if best_parts.get(name, 0) - worst_parts.get(name, 0) > TIE]
     return (
         f"Where every answer is wrong, {best!r} wins, with {totals[best]:.2f} against {totals[worst]:.2f} for "
         f"{worst!r}, through {join_with_and(deciding)}. {_describe_advantage(recipe, deciding)}"
