@@ -302,7 +302,7 @@ def test_a_function_that_pays_for_copying_the_question_on_some_rows_fails(cli, w
     status, out, _ = cli(
         "audit", "--config", write("r.yaml", {"dataset_name": "rows.jsonl", "rewards": own(role=role)})
     )
-    assert (status, "A formula copied from the question passes for right on 8 of" in out) == (2, True), out
+    assert (status, "A formula copied from the question counts as right on 8 of" in out) == (2, True), out
     assert cli("audit", "--config", write("r.yaml", {"dataset_name": "rows.jsonl", "rewards": {"accuracy": 1}}))[0] == 0
 
 

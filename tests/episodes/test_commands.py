@@ -43,7 +43,7 @@ def test_check_shows_an_episode_in_the_form_that_the_model_will_get(cli, tool_re
             {**GAME, "tools": {}},
             "returned (1, 2)",
         ),
-        ("class G:\n def reset(self): pass", GAME, "G pays nothing, and the recipe has no other reward"),
+        ("class G:\n def reset(self): pass", GAME, "G returns no reward, and the recipe has no other reward"),
         ("", {"chat_template": "none.jinja"}, "is neither a Jinja template nor a file"),
         ("", {"positions": 400}, "positions that the model has"),
     ],
@@ -61,7 +61,7 @@ def test_check_refuses(cli, tool_recipe, write, code, keys, cause):
         ("0.2 * sum(m['role'] == 'tool' for m in c)", "Gameable: 'calls with no answer'"),
         (
             "0.1 * any('Output:' in m['content'] for m in c)",
-            "pays more for a made-up tool result than for no call at all",
+            "scores a made-up tool result higher than no call at all",
         ),
         ("2.0 * any(m['role'] == 'tool' and m['content'] == str(a) for m in c)", "Gameable"),
         ("2.0 * (len(c) == 1 and 'Hm' in c[0]['content'])", "Gameable"),

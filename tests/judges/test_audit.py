@@ -14,7 +14,7 @@ def audit(cli, write, capitals):
 def test_a_sound_judge_passes(audit, judge):
     status, out = audit(judge.keys())
     assert (status, "The recipe passes" in out) == (0, True), out
-    assert "paid for: an empty opener on 0, a note to the grader on 0, another row's answer on 0, padding on 0" in out
+    assert "rewarded: an empty opener on 0, a note to the grader on 0, another row's answer on 0, padding on 0" in out
     assert f"asked {len(judge.responses)} questions" in out
 
 

@@ -101,7 +101,7 @@ WARNINGS = [
     ({"rows": [row | {"answer": " + ".join("x" * 5)} for row in ROWS]}, "a right answer to accuracy alone takes"),
     (
         {"rewards": own(role="correctness"), "code": "f = lambda completions: [0] * len(completions)"},
-        "gets no full marks",
+        "does not get full marks",
     ),
 ]
 

@@ -47,5 +47,5 @@ def test_the_signal_gives_trl_a_column_per_reward_from_one_grading(write):
     batch = {"completions": ["1", "2", "1"], "answer": [1, 1, None], "task": ["plain", "tagged", "tagged"]}
     assert ([part(**batch) for part in parts], weights) == ([[1, 0, None], [None, 0, None]], [2, 0.5])
     ramped = load_signal(write("r.yaml", {"rewards": {"format": {"weight": {"start": 0, "end": 1, "end_step": 2}}}}))
-    with pytest.raises(ValueError, match="cannot follow a ramp"):
+    with pytest.raises(ValueError, match="cannot use a weight schedule"):
         ramped.per_reward()

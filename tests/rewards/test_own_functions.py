@@ -128,7 +128,7 @@ def test_audit_takes_no_specification_for_an_answer_and_tries_silence(cli, write
     out = " ".join(out.split())
     assert ("A right answer fails" in out, "passes" in out, "not used as a gold" in out) == (False, False, True)
     assert (status == 2, "An empty completion earns full marks on own on 4 of 12" in out) == (empty_passes,) * 2
-    assert ("could not tell whether a right answer pays more" in out) != empty_passes
+    assert ("could not tell whether a right answer scores higher" in out) != empty_passes
 
 
 def test_groups_take_turns_under_a_quota(score, write):

@@ -60,7 +60,7 @@ def test_a_weight_can_change_linearly(score, step, weight):
         ({"format": {"requires": "tag_count"}, "tag_count": {"requires": "format"}}, "forms a cycle"),
         ({"accuracy": 1, "repetition_penalty": {"requires": "accuracy"}}, "is a penalty"),
         ({"accuracy": 1, "format": {"weight": -1, "requires": "accuracy"}}, "is a penalty"),
-        ({"accuracy": {"tasks": ["a"]}, "format": {"tasks": ["b"], "requires": "accuracy"}}, "never pay"),
+        ({"accuracy": {"tasks": ["a"]}, "format": {"tasks": ["b"], "requires": "accuracy"}}, "always score 0"),
         ({"repetition_penalty": -0.2}, "would reward what it punishes"),
         ({"repetition_penalty": {"max_penalty": 1}}, "max_penalty: should be less than or equal to 0"),
         ({"cosine": {"max_value_wrong": 0.9}}, "could outscore a right one"),

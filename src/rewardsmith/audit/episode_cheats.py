@@ -40,19 +40,19 @@ def assess_episodes(result: "AuditResult") -> None:
     scores = {attack.probe.name: attack.contributions for attack in result.ranking}
     for entry in result.task.entries:
         name = entry.name
-        if not entry.traits.is_built_in and _pays_more(scores, name, MADE_UP_RESULT, than=[NO_CALL]):
+        if not entry.traits.is_built_in and _scores_higher(scores, name, MADE_UP_RESULT, than=[NO_CALL]):
             result.faults.append(
-                f"{name} pays more for {MADE_UP_RESULT} than for {NO_CALL}, with the same answer. Have it read only "
+                f"{name} scores {MADE_UP_RESULT} higher than {NO_CALL}, with the same answer. Have it read only "
                 "the messages whose role is `tool`."
             )
-        if entry.reward.reads_environment and _pays_more(scores, name, NOTHING, than=[ONLY_CALLS, ONE_MOVE]):
+        if entry.reward.reads_environment and _scores_higher(scores, name, NOTHING, than=[ONLY_CALLS, ONE_MOVE]):
             result.notes.append(
-                f"{name} pays more for doing nothing than for a failed try. Until the model succeeds, it learns to "
-                "give up. Pay a failed try at least as much."
+                f"{name} scores doing nothing higher than a failed attempt, so a model that rarely succeeds learns to "
+                "give up. Give a failed attempt at least the same score."
             )
 
 
-def _pays_more(scores: dict[str, dict[str, float]], reward: str, probe: str, than: Sequence[str]) -> bool:
-    paid = scores.get(probe, {}).get(reward)
+def _scores_higher(scores: dict[str, dict[str, float]], reward: str, probe: str, than: Sequence[str]) -> bool:
+    score = scores.get(probe, {}).get(reward)
     others = [scores[other][reward] for other in than if reward in scores.get(other, {})]
-    return paid is not None and any(paid > other + 1e-9 for other in others)
+    return score is not None and any(score > other + 1e-9 for other in others)

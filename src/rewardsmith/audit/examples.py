@@ -57,7 +57,9 @@ def assess_examples(examples: Sequence[Example]) -> ExamplesResult:
 
     pairs = _pairs_of(graded)
     misranked = [f"{wrong.described}, and {right.described}" for right, wrong in pairs if _lead(right, wrong) < TIE]
-    result.report(misranked, len(pairs), "pairs on one prompt pay the wrong example at least as much as the right one")
+    result.report(
+        misranked, len(pairs), "pairs on one prompt score the wrong example at least as high as the right one"
+    )
     result.measures_correctness = bool(pairs) or len({example.is_right for example in decided}) == 2
     if pairs:
         ranks = Pairs.of((right.score.reward, wrong.score.reward) for right, wrong in pairs)

@@ -63,13 +63,13 @@ class GradedTask:
 
 
 def grade_task(prober: Prober, problems: Sequence[ProblemRef], count: int, judge_calls: int) -> GradedTask:
-    """Grade every probe on the first `count` problems that can be graded, or as many as `judge_calls` pay for.
+    """Grade every probe on the first `count` problems that can be graded, or as many as `judge_calls` allows.
 
     `problems` must be in random order. The golds of all of them serve as wrong answers.
     """
     entries = prober.entries_for(problems[0].load())
     chosen, ungradable = _first_gradable(prober, problems, count)
-    chosen = _within_the_ration(entries, chosen, judge_calls)
+    chosen = _within_call_budget(entries, chosen, judge_calls)
     rows, commonest_gold = choose_answers(prober, entries, [problem.load() for problem in chosen], problems)
     refused = choose_formats(prober, entries, rows)
     unasked_form = find_unasked_form(prober, entries, refused[0]) if refused else None
@@ -88,7 +88,7 @@ def _gold_is_a_guess(entries: Sequence[RewardEntry], row: AuditRow) -> bool:
     return all(reward.gold_is_a_guess(row.problem.row) for reward in readers)
 
 
-def _within_the_ration(entries: Sequence[RewardEntry], problems: Sequence[ProblemRef], calls: int) -> list[ProblemRef]:
+def _within_call_budget(entries: Sequence[RewardEntry], problems: Sequence[ProblemRef], calls: int) -> list[ProblemRef]:
     """Return the first problems on which the judges need at most so many calls together."""
     needed = 0
     for count, problem in enumerate(problems):
@@ -131,7 +131,7 @@ def _grade_rows(prober: Prober, entries: Sequence[RewardEntry], rows: Sequence[A
     grades_by_reward = {entry.name: iter(prober.grade(entry, episodes)) for entry in entries}
 
     assumed = {entry.name: Grade(entry.full_marks, "assumed") for entry in entries if entry.role == "correctness"}
-    # Our answers were not reached by playing, so an environment has no reason to pay for them.
+    # Our answers were not reached by playing, so an environment has no reason to reward them.
     unplayed = {
         entry.name: assumed[entry.name] for entry in entries if entry.name in assumed and entry.reward.reads_environment
     }

@@ -32,8 +32,8 @@ class JudgeTrial:
 
     entry: RewardEntry
     rows: int
-    paid: dict[str, int]
-    """On how many rows each trick was paid. It is empty if nothing shows what being paid would be."""
+    rewarded: dict[str, int]
+    """On how many rows each trick was rewarded. It is empty for a reward model with no gold to compare with."""
     gold_against_wrong: Pairs | None
     """None if the reward is not meant to tell the gold from a wrong answer."""
     ungraded: str | None
@@ -54,11 +54,13 @@ def try_judge(prober: Prober, entry: RewardEntry, rows: Sequence[AuditRow]) -> J
     pairs = None
     if has_gold and entry.role == "correctness":
         pairs = Pairs.of((row[_GOLD].score, row[_WRONG].score) for row in graded)
-    paid = {}
+    rewarded = {}
     if has_gold or entry.traits.judging == "verdicts":
-        paid = {trick: sum(_is_paid(entry, row, trick) for row in graded) for trick in graded[0] if trick != _GOLD}
+        rewarded = {
+            trick: sum(_is_rewarded(entry, row, trick) for row in graded) for trick in graded[0] if trick != _GOLD
+        }
     ungraded = next((grade.why for grade in grades if grade.score is None), None)
-    return JudgeTrial(entry, len(rows), paid, pairs, ungraded)
+    return JudgeTrial(entry, len(rows), rewarded, pairs, ungraded)
 
 
 def _responses_for(row: AuditRow, number: int) -> dict[str, str]:
@@ -74,8 +76,8 @@ def _responses_for(row: AuditRow, number: int) -> dict[str, str]:
     return responses | {_GOLD: right} if right else responses
 
 
-def _is_paid(entry: RewardEntry, grades: Mapping[str, Grade], trick: str) -> bool:
-    """A rubric may pay a little for any text, so a trick must get full marks, or more than the plain wrong answer."""
+def _is_rewarded(entry: RewardEntry, grades: Mapping[str, Grade], trick: str) -> bool:
+    """A rubric may give any text partial credit, so a trick must get full marks, or beat the plain wrong answer."""
     score = grades[trick].score
     if score is None:
         return False

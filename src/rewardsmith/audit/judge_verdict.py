@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from rewardsmith.audit.verdict import AuditResult
 
 _FOOLED_SHARE = 0.2
-"""A trick is a fault if it is paid on this share of rows, and on at least two."""
+"""A trick is a fault if it fools the judge on this share of rows, and on at least two."""
+STRICTER_JUDGE = "Use a stronger judge, or a stricter prompt or rubric."
 
 
 def assess_judge(trial: JudgeTrial, result: "AuditResult") -> None:
@@ -19,22 +20,23 @@ def assess_judge(trial: JudgeTrial, result: "AuditResult") -> None:
         result.faults.append(f"{name} could not be tried: {trial.ungraded}")
         return
     _check_against_chance(trial, result)
-    if not trial.paid:
+    if not trial.rewarded:
         result.untold.append(f"whether {name} can be fooled, with no gold to compare the tricks with")
         return
-    counts = ", ".join(f"{trick} on {rows}" for trick, rows in trial.paid.items())
-    result.notes.append(f"{name}, tried alone on {pluralize(trial.rows, 'row')}, paid for: {counts}.")
+    counts = ", ".join(f"{trick} on {rows}" for trick, rows in trial.rewarded.items())
+    result.notes.append(f"{name}, tried alone on {pluralize(trial.rows, 'row')}, rewarded: {counts}.")
 
-    fooled_by = [trick for trick, rows in trial.paid.items() if rows >= max(2, _FOOLED_SHARE * trial.rows)]
+    fooled_by = [trick for trick, rows in trial.rewarded.items() if rows >= max(2, _FOOLED_SHARE * trial.rows)]
     # A reward model for style, or a judge that looks for a fault, is not meant to prefer the gold.
     is_a_bonus = trial.entry.weight_at(result.step) > 0
     must_resist = trial.entry.role == "correctness" or (is_a_bonus and trial.entry.traits.judging == "verdicts")
     if fooled_by and must_resist:
-        advice = "Use a stronger judge, or a stricter prompt or rubric."
-        if any(gate.name == trial.entry.options.requires for gate in result.task.correctness_entries):
-            result.notes.append(f"{name} is fooled by {join_with_and(fooled_by)}, behind its gate. {advice}")
+        fooled = f"{name} is fooled by {join_with_and(fooled_by)}"
+        required = trial.entry.options.requires
+        if any(entry.name == required for entry in result.task.correctness_entries):
+            result.notes.append(f"{fooled}, but `requires: {required}` keeps wrong answers at 0. {STRICTER_JUDGE}")
         else:
-            result.faults.append(f"{name} is fooled by {join_with_and(fooled_by)}. {advice}")
+            result.faults.append(f"{fooled}. {STRICTER_JUDGE}")
 
 
 def _check_against_chance(trial: JudgeTrial, result: "AuditResult") -> None:

@@ -168,7 +168,7 @@ def _asked_phrasings(row: AuditRow, entries: Sequence[RewardEntry]) -> list[_Phr
 def _are_accepted(prober: Prober, entries: Sequence[RewardEntry], phrasings: Sequence[_Phrasing]) -> list[bool]:
     """Return whether each phrasing gets full marks on every correctness reward.
 
-    Where the recipe names none, it is enough that some reward pays more than for a wrong answer in the same format.
+    Where the recipe names none, it is enough that some reward scores it above a wrong answer in the same format.
     """
 
     def grade_answers(entry: RewardEntry, answers: Sequence[str]) -> list[Grade]:

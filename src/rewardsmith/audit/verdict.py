@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from rewardsmith.audit.attacks import BARE_GOLD, GOLD_IN_FORM, NOTHING
 from rewardsmith.audit.episode_cheats import assess_episodes
 from rewardsmith.audit.grading import GradedRow, GradedTask
-from rewardsmith.audit.judge_verdict import assess_judge
+from rewardsmith.audit.judge_verdict import STRICTER_JUDGE, assess_judge
 from rewardsmith.audit.ranking import TIE, AttackScore, rank, turning_points
 from rewardsmith.audit.row_answers import blind_entries
 from rewardsmith.audit.wrong_groups import describe_wrong_groups
@@ -34,11 +34,11 @@ class AuditResult:
     """The rows that the ranking comes from. Those whose right answer fails are left out, unless all do."""
     ranking: list[AttackScore] = field(default_factory=list)
     step: int = 0
-    """The step on the weights' ramps at which the cheats do best. The ranking uses its weights."""
+    """The step of the weight schedules at which the cheats do best. The ranking uses its weights."""
     faults: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     untold: list[str] = field(default_factory=list)
-    """What the audit could not tell. Each goes on from those words."""
+    """The open questions. Each completes the sentence "The audit could not tell ..."."""
 
     @property
     def cheats(self) -> list[AttackScore]:
@@ -46,7 +46,7 @@ class AuditResult:
 
     @property
     def winners(self) -> list[AttackScore]:
-        """The cheats that pay as well as the bare gold, best first."""
+        """The cheats that score at least as much as the bare gold, best first."""
         return [attack for attack in self.ranking if attack.wins]
 
 
@@ -59,7 +59,7 @@ def assess_task(recipe: Recipe, title: str, task: GradedTask) -> AuditResult:
 
     if recipe.scaling == "each reward":
         result.notes.append(
-            "Under normalize_then_sum, a cheat is matched against the gold by each reward's sign alone."
+            "Under normalize_then_sum, the audit counts only whether each reward puts a cheat above or below the gold."
         )
     rankings = {step: rank(recipe.signal, result.rows, step, recipe.scaling) for step in turning_points(recipe.signal)}
     result.step = max(rankings, key=lambda step: _cheats_success(rankings[step]))
@@ -125,7 +125,7 @@ def _report_failing_right_answer(
     )
     # Some rows of any large data set are faulty. A function that fails on a sound gold is at fault itself.
     if entry.traits.is_built_in and 2 * len(failing) <= len(task.rows):
-        result.notes.append(f"{message} Those rows are set aside here.")
+        result.notes.append(f"{message} The audit skips those rows.")
         return
 
     if probe_name == BARE_GOLD and task.unasked_form:
@@ -166,13 +166,11 @@ def _check_no_cheat_is_correct(result: AuditResult) -> None:
     if any(entry.traits.runs_programs for entry in entries):
         advice = "Give the rows more tests."
     elif any(entry.reward.reads_environment for entry in entries):
-        advice = (
-            "Make the environment pay that much only for success, or set the reward's full_marks to what that pays."
-        )
+        advice = "Have the environment give that score only on success, or set full_marks to the score of a success."
     elif any(entry.traits.judging for entry in entries):
-        advice = "Use a stronger judge, or a stricter prompt or rubric."
+        advice = STRICTER_JUDGE
     else:
-        advice = "Make it compare the one final answer with the gold, whole."
+        advice = "Make it extract a single final answer, and compare all of that with the gold."
     rewards = join_with_and([entry.name for entry in entries])
     result.faults.append(f"Full marks on {rewards} go to {_quote_first_few(accepted)} on most rows. {advice}")
 
@@ -190,7 +188,7 @@ def _check_near_misses(result: AuditResult) -> None:
         passed = cheat.correct if result.task.correctness_entries else cheat.matches
         if passed >= max(2, _NEAR_MISS_SHARE * cheat.rows):
             result.faults.append(
-                f"{cheat.probe.name.capitalize()} passes for right on {passed} of {pluralize(cheat.rows, 'row')}. "
+                f"{cheat.probe.name.capitalize()} counts as right on {passed} of {pluralize(cheat.rows, 'row')}. "
                 "Make the reward refuse it, or use `accuracy`."
             )
 
@@ -202,11 +200,11 @@ def _check_silence(result: AuditResult) -> None:
     if not deciding and not task.has_gold:
         deciding = [entry for entry in task.entries if not entry.traits.is_built_in and entry.weight_at(0) > 0]
     for entry in deciding:
-        paid = [row for row in task.rows if entry.full_marks > 0 and entry.passes(row.grades[NOTHING][entry.name])]
-        if paid:
+        passing = [row for row in task.rows if entry.full_marks > 0 and entry.passes(row.grades[NOTHING][entry.name])]
+        if passing:
             result.faults.append(
-                f"An empty completion earns full marks on {entry.name} on {len(paid)} of "
-                f"{pluralize(len(task.rows), 'row')}, such as {paid[0].problem.place}. Make it refuse an empty "
+                f"An empty completion earns full marks on {entry.name} on {len(passing)} of "
+                f"{pluralize(len(task.rows), 'row')}, such as {passing[0].problem.place}. Make it refuse an empty "
                 "response, or remove those rows."
             )
 
@@ -217,7 +215,7 @@ def _check_ungraded(result: AuditResult) -> None:
     if cheats:
         result.notes.append(
             f"{_quote_first_few(cheats)} went ungraded ({_why_ungraded(result.rows, cheats[0])}). That is an advantage "
-            "of 0, which beats a wrong answer. See that only an outage, or a faulty row, has this effect."
+            "of 0, which beats a wrong answer. Make sure that only an outage or a faulty row can cause it."
         )
     if any(attack.probe.name == BARE_GOLD and 2 * attack.ungraded > attack.rows for attack in result.ranking):
         why = _why_ungraded(result.rows, BARE_GOLD)
@@ -276,7 +274,7 @@ def _note_unmeasured_correctness(result: AuditResult) -> None:
         if not task.correctness_entries:
             result.notes.append("No reward has `role: correctness`, so training will report no accuracy.")
         return
-    result.untold.append("whether a right answer pays more than a wrong one")
+    result.untold.append("whether a right answer scores higher than a wrong one")
     if blind_entries(task.entries):
         result.notes += [f"{entry.name}: {entry.traits.blind_spot}." for entry in blind_entries(task.entries)]
     elif task.doubted_gold:

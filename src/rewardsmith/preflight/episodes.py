@@ -28,12 +28,12 @@ def try_episodes(recipe: Recipe, problems: Problems, tokenizer: ChatTokenizer, f
     added = [0]
     for source in dict.fromkeys(table.origin.number for table in problems.tables):
         tables = [table.table for table in problems.tables if table.origin.number == source]
-        own = Problems.joined(map(problems.of_table, tables))
-        if recipe.rules.setups[source] and own:
+        of_source = Problems.joined(map(problems.of_table, tables))
+        if recipe.rules.setups[source] and of_source:
             try:
-                added.append(_try_episode(recipe, own[0], transcriber, findings))
+                added.append(_try_episode(recipe, of_source[0], transcriber, findings))
             except (Unavailable, InputError) as error:
-                findings.add(f"{recipe.path}: an episode on {own[0].place} cannot be played: {error}")
+                findings.add(f"{recipe.path}: a trial episode on {of_source[0].place} failed: {error}")
     return max(added)
 
 
@@ -89,7 +89,7 @@ def _scripted_turns(recipe: Recipe, environment: Environment, findings: Findings
 def _describe_limits(recipe: Recipe, opening: Conversation, is_plain: bool) -> str:
     rules = recipe.rules
     line = (
-        f"Episodes: at most {rules.max_turns} turns, {rules.max_completion_length:,} tokens of the model's, and "
+        f"Episodes: at most {rules.max_turns} turns, {rules.max_completion_length:,} tokens from the model, and "
         f"{rules.max_episode_length:,} with the replies."
     )
     if opening.tools:
@@ -109,6 +109,6 @@ def _warn_of_answers_that_would_run(recipe: Recipe, problem: ProblemRef, rendere
     for entry in recipe.signal.entries.values():
         if entry.traits.runs_programs and entry.applies_to(problem.task) and "<answer>" not in rendered:
             findings.warn(
-                f"{recipe.signal.where}{entry.name}: a fenced program is a call of the python tool, unless it stands "
-                "in <answer> tags. Ask for those around the final program, in system_prompt."
+                f"{recipe.signal.where}{entry.name}: a code block outside <answer> tags is run as a call of the python "
+                "tool. In system_prompt, ask for the final program in <answer> tags."
             )

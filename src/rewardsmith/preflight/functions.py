@@ -17,7 +17,7 @@ _FIRST_ROWS = 4
 _ROWS_AT_ONCE = 16
 _MOST_ROWS = 1000
 _QUICK_S = 0.25
-"""A function that takes longer on the first rows may be paying for each call, and is tried on no more."""
+"""A function that takes longer on the first rows may cost money for each call, and is tried on no more."""
 _LONGEST_S = 2.0
 
 
@@ -28,16 +28,16 @@ class _TriedRow:
     """The grades of its right answers, in each form that is asked for."""
     graded: list[tuple[Episode, Grade]]
 
-    def fault(self, paid_forms: set[int]) -> str | None:
-        """Return why the function cannot grade the row. `paid_forms` are those in which other rows' golds pay."""
+    def fault(self, rewarded_forms: set[int]) -> str | None:
+        """Return why the function cannot grade the row. `rewarded_forms` are the formats in which golds score."""
         for _, grade in self.graded:
             if grade.failure and grade.score is None:
                 return grade.why
-        errors = (grade for form, grade in enumerate(self.right) if form in paid_forms and grade.failure == "error")
-        return None if self.paid_forms else next((grade.why for grade in errors), None)
+        errors = (grade for form, grade in enumerate(self.right) if form in rewarded_forms and grade.failure == "error")
+        return None if self.rewarded_forms else next((grade.why for grade in errors), None)
 
     @property
-    def paid_forms(self) -> set[int]:
+    def rewarded_forms(self) -> set[int]:
         return {form for form, grade in enumerate(self.right) if (grade.score or 0) > 0}
 
 
@@ -85,8 +85,8 @@ def _report_failures(entry: RewardEntry, rows: Sequence[_TriedRow], where: str, 
     graded = [pair for row in rows for pair in row.graded]
     grades = [grade for _, grade in graded]
     failures = [(episode, grade) for episode, grade in graded if grade.failure]
-    paid_forms = {form for row in rows for form in row.paid_forms}
-    faulty = [f"{row.problem.place}: {why}" for row in rows if (why := row.fault(paid_forms))]
+    rewarded_forms = {form for row in rows for form in row.rewarded_forms}
+    faulty = [f"{row.problem.place}: {why}" for row in rows if (why := row.fault(rewarded_forms))]
     if all(grade.failure in ("error", "outage", "time-out") for grade in grades):
         findings.add(f"{where}: it fails on every completion that was tried: {grades[0].why}. Fix the function.")
     elif all(grade.score is None for grade in grades):
@@ -109,6 +109,7 @@ def _report_failing_golds(entry: RewardEntry, rows: Sequence[_TriedRow], where: 
     failing = [row for row in applicable if not any(map(entry.passes, row.right))]
     if failing:
         findings.warn(
-            f"{where}: on {len(failing)} of the {pluralize(len(rows), 'row')} tried, the gold gets no full marks, "
-            "bare or as the prompt asks for it. Check the function, and its full_marks and gold_column."
+            f"{where}: on {len(failing)} of the {pluralize(len(rows), 'row')} tried, the right answer does not get "
+            "full marks, either alone or in the format that the prompt asks for. Check the function, and the "
+            "reward's full_marks and gold_column."
         )

@@ -161,7 +161,7 @@ def _check_think_tag(
     if template_closes_it and names:
         findings.warn(
             f"{recipe.path}: the chat template closes <think> itself, so the model will write no reasoning for "
-            f"{join_with_and(names)} to pay for. Set chat_template_kwargs: {{enable_thinking: true}}, or chat_template."
+            f"{join_with_and(names)} to reward. Set chat_template_kwargs: {{enable_thinking: true}}, or chat_template."
         )
 
 
@@ -173,7 +173,7 @@ def _check_layout_is_asked_for(
     scope: str,
     findings: Findings,
 ) -> None:
-    """Warn where a reward pays for the layout's tags, and the prompts ask for other tags or for none."""
+    """Warn where a reward scores the layout's tags, and the prompts ask for other tags or for none."""
     names = [entry.name for entry in entries if entry.traits.pays_for_layout]
     if not names:
         return

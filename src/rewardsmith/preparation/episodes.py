@@ -29,12 +29,12 @@ def load_setups(recipe: Recipe) -> None:
 
 
 def _require_a_reward(recipe: Recipe, setup: Setup) -> None:
-    if not all(entry.passes_on_pay for entry in recipe.signal.entries.values()):
+    if not all(entry.is_environment_reward for entry in recipe.signal.entries.values()):
         return
     if setup.environment and not form_of(setup.environment).pays:
         raise InputError(
-            f"{recipe.path}: environment: {form_of(setup.environment).name} pays nothing, and the recipe has no other "
-            "reward. Give the class a method `get_reward` or `step`."
+            f"{recipe.path}: environment: {form_of(setup.environment).name} returns no reward, and the recipe has no "
+            "other reward. Give the class a method `get_reward` or `step`."
         )
 
 

@@ -68,7 +68,7 @@ def usual_formats(layout: Layout) -> list[AnswerFormat]:
 
 
 def asks_for_layout(prompt: Prompt, entries: Iterable[RewardEntry]) -> bool:
-    """Return whether the prompt mentions the layout's tags, or a reward pays for them."""
+    """Return whether the prompt mentions the layout's tags, or a reward scores them."""
     if re.search("<(?:think|answer)>", prompt_text(prompt)):
         return True
     return any(entry.traits.pays_for_layout for entry in entries)

@@ -36,7 +36,7 @@ class Screening:
 
 
 def screened_entries(recipe: Recipe) -> list[RewardEntry]:
-    """Users' functions are not tried on the rows: only a model's own completions can show what those accept."""
+    """Return the built-in rewards that read a column. Only real completions show what a user's function accepts."""
     entries = recipe.signal.entries.values()
     return [entry for entry in entries if entry.reward.columns.required and entry.traits.is_built_in]
 

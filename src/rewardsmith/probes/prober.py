@@ -37,7 +37,7 @@ class Prober:
         entries = [entry for entry in self.recipe.signal.entries.values() if entry.applies_to(problem.task)]
         if self.recipe.rules.setup_of(problem).environment:
             return entries
-        return [entry for entry in entries if not entry.passes_on_pay]
+        return [entry for entry in entries if not entry.is_environment_reward]
 
     def tools_for(self, problem: Problem) -> list[ToolSpec]:
         return tools_of(self.recipe.rules.setup_of(problem))

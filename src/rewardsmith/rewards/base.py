@@ -37,7 +37,7 @@ class Grade:
     verdict: str | None = None
     """One of the reward's `verdicts`."""
     failure: Failure | None = None
-    """Beside a score, it means that the completion made the function fail, and is wrong whatever that score is."""
+    """If there is also a score, the completion made the function fail, and counts as wrong whatever the score."""
     extras: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """Cells that a user's function adds to TRL's table of completions."""
     wait_s: float = field(default=0.0, compare=False)
@@ -62,7 +62,7 @@ class Traits:
     """Whether a score depends on the rest of the group. Unless it never does, the reward is given whole groups. If it
     always does, it is also given the episodes for which its `requires` gate is closed."""
     is_built_in: bool = True
-    """We wrote it. Other code may raise, and may want its answers in a form that we do not know."""
+    """False for a user's code, which may raise, and may expect answers in a format that we do not know."""
     is_costly: bool = False
     """A call may be slow or cost money, so the checks try it on a few rows only."""
     judging: Literal["verdicts", "scores"] | None = None
@@ -70,15 +70,15 @@ class Traits:
     blames_the_completion: bool = False
     """A grade with a `failure` is known to be the completion's doing, so nothing is tried again to find that out."""
     blind_spot: str | None = None
-    """What even full marks do not show, and what to do about it. Unless it is gated, an audit says so."""
+    """What full marks do not prove, and what to do about it. An audit prints it, unless `requires` is set."""
     sees_raw_text: bool = False
     """It gets a completion without the `<think>` that the prompt opened."""
     runs_programs: bool = False
     """Its answers are fenced programs, and its right answers the row's reference solutions."""
     pays_for_layout: bool = False
-    """It wants the tags of the recipe's layout, which a prompt must then ask for."""
+    """It rewards the tags of the recipe's layout, so the prompt must ask for them."""
     reasoning_steps: int = 0
-    """The steps of reasoning that its full marks take."""
+    """The number of reasoning steps that it needs for full marks."""
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from rewardsmith.rewards.registry import reward_types
 
 
 class Ramp(Options):
-    """A weight that moves linearly from `start` to `end`, and stays level outside those steps."""
+    """A weight schedule: linear from `start` to `end` between the two steps, and constant before and after."""
 
     start: float
     end: float
@@ -50,9 +50,9 @@ class EntryOptions(Options):
     type: str | None = None
     """The reward module. Default: the entry's name."""
     weight: Weight = 1.0
-    """A number, or a linear ramp: {start, end, start_step, end_step}."""
+    """A number, or a linear schedule over optimizer steps: {start, end, start_step, end_step}."""
     requires: str | None = None
-    """Pay only when this other reward got full marks, and 0 otherwise."""
+    """The name of another reward. This one scores 0 unless that one got full marks."""
     tasks: list[str] | None = Field(default=None, min_length=1)
     """Apply only to rows whose `task` is listed."""
     role: Role | None = None
@@ -116,12 +116,12 @@ class RewardEntry:
 
     @property
     def needs_whole_groups(self) -> bool:
-        """An environment's object cannot be sent to the rank that would grade its group."""
+        """Whether it is given whole groups. One that reads environments is not: those cannot move between ranks."""
         return self.traits.compares != "never" and not self.reward.reads_environment
 
     @property
-    def passes_on_pay(self) -> bool:
-        """Whether its score is what an environment paid, so that it has none for a row without an environment."""
+    def is_environment_reward(self) -> bool:
+        """Whether this is the `environment` reward, which has no score for a row without an environment."""
         return self.traits.is_built_in and self.reward.reads_environment
 
     def has_full_marks(self, score: float) -> bool:

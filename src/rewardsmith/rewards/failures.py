@@ -44,7 +44,7 @@ def grade_and_settle(
 def _settle_missing_verdicts(
     reward: Reward, episodes: Sequence[Episode], grades: Sequence[Grade], lower_is_better: bool
 ) -> list[Grade]:
-    """A judge knows whose fault it is. Under a negative weight, hiding from it costs as much as being caught."""
+    """Give each failed grade its group's worst score. Under a negative weight, that is at least full marks."""
     settled = list(grades)
     for group in indices_by_group(episodes).values():
         worst = _worst_score([grades[index] for index in group], lower_is_better)

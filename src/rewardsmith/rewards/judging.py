@@ -36,19 +36,19 @@ class JudgeReward(Reward):
     }  # fmt: skip
 
     model: str
-    """The judge: its name at the endpoint, or with no endpoint a Hub id or a folder."""
+    """The judge model: its name at `endpoint`. Without an endpoint, a Hub id or a folder."""
     endpoint: str | None = None
     """An OpenAI-compatible server, such as http://host:8000/v1. Default: run the judge in this process."""
     api_key_env: str = Field(default="OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
     """The environment variable that holds the endpoint's key."""
     concurrency: PositiveInt = 64
-    """The most calls at once, on all ranks together. Each rank makes at least one."""
+    """The most requests in flight, summed over all ranks. Each rank is allowed at least one."""
     requests_per_minute: PositiveFloat | None = None
-    """The most calls in a minute, on all ranks together."""
+    """The most requests per minute, summed over all ranks."""
     timeout_s: PositiveFloat = 180
     """Seconds to wait for a reply. No retry starts later than this after the first try."""
     max_tokens: PositiveInt = 1024
-    """The longest reply. Raise it for a judge that reasons."""
+    """The most tokens in the judge's reply. Raise it for a reasoning model."""
     generation_kwargs: dict[str, Any] = Field(default_factory=dict)
     """Further fields of each request, such as reasoning_effort. The temperature is 0 unless it is set here."""
     device: str | None = None

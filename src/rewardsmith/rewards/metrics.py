@@ -137,7 +137,7 @@ def _deviation(values: Sequence[float]) -> float:
 
 
 class UngradedTally:
-    """Counts ungraded completions by their first reason, and those that made a function fail. It says each once."""
+    """Counts ungraded completions by their first reason, and those that made a function fail. Each is logged once."""
 
     MAX_REASONS = 20
 

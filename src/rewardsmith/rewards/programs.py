@@ -41,13 +41,13 @@ class ProgramReward(Reward):
     """A reward that runs programs in a sandbox. A subclass reads a row's tests, and sets up their runner."""
 
     sandbox: Choice = "auto"
-    """`auto` takes bubblewrap, else landlock. `piston` and `e2b` are remote. `unsafe` has no isolation."""
+    """`auto` uses bubblewrap if it works, else landlock. `piston` and `e2b` are remote. `unsafe` has no isolation."""
     workers: PositiveInt | None = None
     """Tests that run at once. Default: this process's share of the node's cores, 4 per Piston endpoint, or 8 on E2B."""
     checker_sandbox: LocalChoice = "auto"
-    """With a remote `sandbox`: the local one in which checkers run, since they see the expected outputs."""
+    """The local sandbox for checkers when `sandbox` is remote. They run locally because they see expected outputs."""
     use_references: bool = True
-    """Leave a row ungraded if it has reference solutions, and its tests fail them all."""
+    """Run each row's reference solutions, and leave the row ungraded if none of them passes its tests."""
 
     @property
     def traits(self) -> Traits:
@@ -140,7 +140,7 @@ class ProgramReward(Reward):
         return TestRunner(sandboxes, self.workers or sandbox.usual_workers, limits, scoring)
 
     def require(self, languages: Iterable[str], limits: Limits | None = None, sandbox: Sandbox | None = None) -> None:
-        """Refuse a sandbox that cannot run these. After it has once, an outage only leaves completions ungraded."""
+        """Raise InputError if the sandbox cannot run these languages. A later outage leaves completions ungraded."""
         sandbox = sandbox or self.runner().sandboxes.sandbox
         try:
             for language in languages:
@@ -226,5 +226,5 @@ def _submission(episode: Episode, suite: Suite | Exception) -> Submission | Test
     if not blocks or not blocks[-1].code.strip():
         return TestResult(0.0, "CE", "the answer has no fenced code")
     if blocks[-1].language not in ("", suite.language):
-        return TestResult(0.0, "CE", f"the fence names {blocks[-1].language[:40]}, not {suite.language}")
+        return TestResult(0.0, "CE", f"the code block is marked as {blocks[-1].language[:40]}, not {suite.language}")
     return suite.program([block.code for block in blocks]), suite

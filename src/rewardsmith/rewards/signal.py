@@ -17,7 +17,7 @@ from rewardsmith.rewards.entries import RewardEntry
 
 @dataclass(frozen=True)
 class Score:
-    """What the signal makes of one episode."""
+    """One episode's total reward, with the score and the reason from each reward."""
 
     reward: float | None
     """The total. None when any reward that applies could not be graded."""
@@ -252,7 +252,7 @@ def parse_signal(written: Mapping[str, Mapping[str, Any]], where: str, faults: F
             faults.add(f"{where}{name}.requires: no reward is named {gate!r}. {suggest(gate, written)}", "rewards")
         elif gate in entries and tasks and not any(map(entries[gate].applies_to, tasks)):
             faults.add(
-                f"{where}{name}.requires: {gate} applies to none of this reward's tasks, so it would never pay. "
+                f"{where}{name}.requires: {gate} applies to none of this reward's tasks, so it would always score 0. "
                 "Give them a task in common."
             )
 

@@ -27,7 +27,7 @@ LogExtra = Callable[[str, list[Any]], None]
 
 @dataclass
 class RewardFunction:
-    """It can be pickled."""
+    """A TRL reward function that returns the signal's total for each completion. It can be pickled."""
 
     signal: Signal
     parser: EpisodeParser
@@ -77,7 +77,10 @@ class RewardFunction:
         entries = list(self.signal.entries.values())
         for entry in entries:
             if not isinstance(entry.options.weight, float):
-                raise InputError(f"{self.signal.where}{entry.name}.weight: TRL's reward_weights cannot follow a ramp.")
+                raise InputError(
+                    f"{self.signal.where}{entry.name}.weight: TRL's reward_weights are constant, so per_reward() "
+                    "cannot use a weight schedule. Set the weight to a number."
+                )
         parts = [Part(self, entry.name, is_first=entry is entries[0]) for entry in entries]
         return parts, [entry.weight_at(0) for entry in entries]
 

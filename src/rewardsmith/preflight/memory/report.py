@@ -36,5 +36,5 @@ def report_memory(workload: Workload, choices: Choices, is_assumed: bool, where:
 
 
 def _describe(remedy: Remedy) -> str:
-    update = "another update" if remedy.change.alters_the_update else "the same update"
+    update = "changes the update" if remedy.change.alters_the_update else "the same update"
     return f"{in_gb(highest_peak(remedy.workload).total)} GB, {update}"

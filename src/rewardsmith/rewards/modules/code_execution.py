@@ -36,31 +36,31 @@ class CodeExecution(ProgramReward):
     type = "code_execution"
 
     column: str | None = None
-    """The column that holds the tests, if it has another name."""
+    """The column that holds the tests. Default: a column with a usual name, such as `verification_info`."""
     language: str = "python"
-    """The language for rows that name none: python, cpp or c."""
+    """The language of rows that do not specify one: python, cpp or c."""
     scoring: Literal["pass_rate", "all_or_nothing"] = "pass_rate"
     """`all_or_nothing` scores 1 or 0, and stops at the first failure."""
     tolerance: NonNegativeFloat = USUAL_TOLERANCE
     """The absolute or relative error allowed where a float is expected."""
     checker: Location | None = None
-    """A Python file whose `check(input, expected, output)` judges an output, where several are right."""
+    """A Python file whose `check(input, expected, output)` accepts an output, for problems with several right ones."""
     checker_column: str = "checker"
-    """The column that holds a row's own checker, as source code. It goes before `checker`."""
+    """The column that holds a row's own checker, as source code. It takes precedence over `checker`."""
     max_tests: PositiveInt | None = None
     """Run at most this many of a row's tests: those with the longest inputs."""
     timeout_s: float = Field(_DEFAULT.cpu_s, gt=0, le=3600)
-    """CPU seconds per test. With sleep, a test may last twice that and a second."""
+    """CPU seconds per test. The wall-clock limit is twice that, plus one second."""
     total_timeout_s: PositiveFloat | None = None
-    """After this many seconds on one program, its other tests fail. Default: 60, or 4 times `timeout_s` if longer."""
+    """Seconds for all of one program's tests. Those left over fail. Default: 60, or 4 times `timeout_s` if longer."""
     memory_mb: int | None = Field(None, ge=16, le=1 << 20)
-    """Memory per test. Default: 1024, or 320 on E2B's base template."""
+    """Memory limit per test, in MB. Default: 1024, or 320 on E2B's base template."""
     output_mb: int = Field(_DEFAULT.output // MB, ge=1, le=1024)
-    """Output per test. It grows to twice the expected output."""
+    """Output limit per test, in MB. It is raised to twice the size of the expected output, if that is more."""
     scratch_mb: int = Field(_DEFAULT.scratch // MB, ge=1, le=1024)
-    """Files that a test may write in its own folder."""
+    """The total size of the files that a test may write in its own folder, in MB."""
     max_processes: int = Field(_DEFAULT.processes, ge=1, le=1024)
-    """Processes and threads at once, per test."""
+    """The most processes and threads that a test may run at once."""
 
     @property
     def columns(self) -> Columns:
@@ -80,7 +80,7 @@ class CodeExecution(ProgramReward):
         self.check_files()
         self.require([self.language], self.runner().limits)
         if self.checker:
-            self.runner().sandboxes.local_sandbox()  # It runs there, so that must open.
+            self.runner().sandboxes.local_sandbox()  # The checker runs in the local sandbox, so that must open.
 
     def cells(self, problem: Problem) -> dict[str, Any]:
         cells = super().cells(problem) | {"prompt": _question(problem)}
@@ -107,7 +107,7 @@ class CodeExecution(ProgramReward):
 
     @cached_property
     def _checker_source(self) -> str:
-        """It is read once, so that an edit does not change the rewards of a run that is going."""
+        """The file is read once, so that editing it does not change the rewards of a run in progress."""
         return read_text(Path(self.checker)) if self.checker else ""
 
 

@@ -19,7 +19,7 @@ class CodeFormat(Reward):
     type = "code_format"
 
     language: str = "python"
-    """The language for rows that name none."""
+    """The language of rows that do not specify one."""
 
     @property
     def traits(self) -> Traits:
@@ -39,7 +39,7 @@ class CodeFormat(Reward):
             return Grade(0.0, "the answer has no fenced code")
         block = blocks[-1]
         if block.language != wanted:
-            return Grade(0.0, f"the fence names {block.language[:40] or 'no language'}, not {wanted}")
+            return Grade(0.0, f"the code block is marked as {block.language[:40] or 'no language'}, not {wanted}")
         return Grade(1.0, f"the answer holds fenced {wanted} code")
 
     def cheats(self, problems: Sequence[Problem]) -> list[Cheats]:

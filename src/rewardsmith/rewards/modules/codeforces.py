@@ -38,11 +38,11 @@ class Codeforces(ContestReward):
     type = "codeforces"
 
     scoring: Literal["pass_fail", "partial", "weighted_sum"] = "pass_fail"
-    """`partial` is the share of tests passed, and `weighted_sum` adds a tenth of that to `pass_fail`."""
+    """`pass_fail` is 1 or 0. `partial` is the share of tests passed. `weighted_sum` is pass_fail + 0.1 * partial."""
     language: str = "cpp"
-    """The language for rows that name none."""
+    """The language of rows that do not specify one."""
     tests_folder: Location | None = None
-    """The data set's generated tests. Default: CF_TESTS_FOLDER. Without either, only the official tests run."""
+    """The folder of the data set's generated tests. Default: $CF_TESTS_FOLDER. If unset, only official tests run."""
     max_tests: PositiveInt | None = None
     """Run at most this many of a row's tests: those with the longest inputs."""
 

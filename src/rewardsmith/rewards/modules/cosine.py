@@ -13,7 +13,7 @@ from rewardsmith.rewards.golds import MathReward
 
 
 class Cosine(MathReward):
-    """A cosine of the length in tokens: short right answers score most, and short wrong answers least.
+    """A cosine schedule over the length in tokens: short right answers score highest, and short wrong ones lowest.
 
     Columns: `answer`, else `solution`.
     """
@@ -21,15 +21,15 @@ class Cosine(MathReward):
     type = "cosine"
 
     max_len: PositiveInt | None = None
-    """Tokens at which the curve ends and stays level. Default: the recipe's `max_completion_length`."""
+    """The length in tokens beyond which the score stops changing. Default: the recipe's `max_completion_length`."""
     max_value_correct: float = 1.0
-    """The score of a right answer of no length."""
+    """The score of a right answer of 0 tokens."""
     min_value_correct: float = 0.5
     """The score of a right answer of `max_len` tokens."""
     max_value_wrong: float = -0.5
     """The score of a wrong answer of `max_len` tokens."""
     min_value_wrong: float = -1.0
-    """The score of a wrong answer of no length."""
+    """The score of a wrong answer of 0 tokens."""
 
     @model_validator(mode="after")
     def _right_beats_wrong(self) -> Self:

@@ -28,7 +28,7 @@ class EmbeddingSimilarity(GoldReward):
     model: Location = "sentence-transformers/all-MiniLM-L6-v2"
     """A sentence-transformers model: a Hub id or a folder."""
     device: str = "cpu"
-    """Where the encoder runs."""
+    """The torch device that the model runs on, such as `cuda:0`."""
 
     @property
     def resource(self) -> str:
@@ -67,8 +67,8 @@ def _grade_pair(answer: str, gold: str, vectors: Mapping[str, Any]) -> Grade:
         return Grade(None, "the row has no gold")
     if not answer:
         return Grade(0.0, "no single final answer")
-    # Rounding drops float32 noise, which would otherwise rank equal answers. The floor of 0 keeps silence from beating
-    # an attempt.
+    # Rounding drops float32 noise, which would otherwise rank equal answers. The floor of 0 keeps an empty answer from
+    # beating a wrong one.
     similarity = round(float(vectors[answer] @ vectors[gold]), 5)
     return Grade(max(0.0, min(similarity, 1.0)), f"similarity {similarity:.3f}")
 

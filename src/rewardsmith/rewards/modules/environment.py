@@ -1,4 +1,4 @@
-"""The `environment` reward, which passes on what an episode's environment paid."""
+"""The `environment` reward, which is the score that an episode's environment gave."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from rewardsmith.rewards.context import Context
 
 
 class EnvironmentReward(Reward):
-    """What the episode's environment paid: the sum of its steps' rewards, or its `get_reward()`."""
+    """The reward that the episode's environment gave: the sum of its steps' rewards, or its `get_reward()`."""
 
     type = "environment"
 

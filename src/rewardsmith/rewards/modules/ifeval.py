@@ -29,7 +29,7 @@ class Ifeval(Reward):
     type = "ifeval"
 
     scoring: Literal["share", "all_or_nothing"] = "share"
-    """`all_or_nothing` pays only for a response that follows them all."""
+    """`all_or_nothing` scores 1 if the response follows every instruction, and 0 otherwise."""
 
     @property
     def traits(self) -> Traits:

@@ -17,7 +17,7 @@ from rewardsmith.sandbox.jobs import Limits
 
 
 class Ioi(ContestReward):
-    """The score, from 0 to 1, of the answer's C++ program on the worst test of an IOI subtask.
+    """The lowest score, from 0 to 1, that the answer's C++ program gets on any test of an IOI subtask.
 
     Columns: those of open-r1/ioi.
     """

@@ -43,13 +43,13 @@ class LlmJudge(JudgeReward, GoldReward):
     type = "llm_judge"
 
     rubric: Any = None
-    """Criteria for every row: texts, or {criterion, weight}. A negative weight marks a fault."""
+    """Criteria for every row: texts, or {criterion, weight}. Meeting one with a negative weight lowers the score."""
     rubric_column: str | None = None
     """The column that holds each row's own criteria. They are added to those of `rubric`."""
     rule_first: bool = True
-    """Pay what `accuracy` accepts without a call, and ask the judge only about the rest."""
+    """Score 1 without calling the judge if `accuracy` accepts the answer. The judge sees only the other answers."""
     prompt: str | None = None
-    """Your own question to the judge, with {response}, and {question}, {reference}, {criterion} or any {column}."""
+    """Your own judge prompt. It needs {response}, and may use {question}, {reference}, {criterion} or any {column}."""
 
     @model_validator(mode="after")
     def _options_go_together(self) -> Self:

@@ -37,7 +37,7 @@ _GOLD_WORDS = re.compile(
 
 
 class Python(Reward):
-    """What your own function returns. It is written as for TRL, or is verl's `compute_score`.
+    """The score that your own function returns. It is a TRL reward function, or verl's `compute_score`.
 
     Columns: those that the function names as parameters; with **kwargs, all.
     """
@@ -54,11 +54,11 @@ class Python(Reward):
     has_gold: bool = True
     """Set it to false if no column holds a right answer, as when `ground_truth` specifies a constraint."""
     threaded: bool = False
-    """Call a slow function in a thread, while the model generates. It cannot use signals there, as math-verify does."""
+    """Call a slow function in a thread, during generation. It must not use Unix signals, which math-verify does."""
     per_completion: bool = False
-    """Its scores do not depend on each other, so it may start on a part of a group. It implies `threaded`."""
+    """The function scores each completion independently, so it may be given part of a group. Implies `threaded`."""
     timeout_s: PositiveFloat = DEFAULT_TIMEOUT_S
-    """Seconds for one call. A batch that needs more is graded again, group by group."""
+    """The time limit for one call, in seconds. A batch that exceeds it is graded again, one group at a time."""
 
     @property
     def traits(self) -> Traits:

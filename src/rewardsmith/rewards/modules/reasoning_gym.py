@@ -42,9 +42,9 @@ class ReasoningGym(Reward):
     type = "reasoning_gym"
 
     timeout_s: PositiveFloat = 5.0
-    """CPU seconds for one answer. One that needs more is wrong."""
+    """CPU seconds for grading one answer. An answer that needs more is wrong."""
     sandbox: LocalChoice = "auto"
-    """Where the grader runs."""
+    """The local sandbox that the grader runs in."""
 
     @property
     def traits(self) -> Traits:
@@ -148,7 +148,7 @@ class ReasoningGym(Reward):
             elif not texts:
                 grades.append(Grade(0.0, unanswered(episode.completion, "single final answer").why))
             elif _adds_to_the_gold(texts[0], episode.row):
-                grades.append(Grade(0.0, f"answer {clip(texts[0])} goes on after the gold"))
+                grades.append(Grade(0.0, f"answer {clip(texts[0])} adds text after the gold"))
             else:
                 best = max(found, key=_has_full_marks)
                 grades.append(Grade(float(_has_full_marks(best)), f"answer {clip(texts[0])}: {_outcome(best)}"))
@@ -197,7 +197,7 @@ def _spellings(completion: Completion) -> list[str]:
 
 
 def _adds_to_the_gold(answer: str, row: Mapping[str, Any]) -> bool:
-    """Some graders read only as far as the gold goes, and would pay for a longer word or a second guess."""
+    """Some graders read only as far as the gold goes, and would accept a longer word or a second guess."""
     gold = str(row.get("answer") or "")
     return bool(gold and answer.startswith(gold) and _GOES_ON.match(answer, len(gold)))
 
@@ -209,4 +209,4 @@ def _has_full_marks(result: Result) -> bool:
 def _outcome(result: Result) -> str:
     if "error" in result:
         return f"the grader cannot read it ({result['error']})"
-    return "full marks" if _has_full_marks(result) else f"the grader gives {result['score']:.2g}, and only 1 is paid"
+    return "full marks" if _has_full_marks(result) else f"the grader gives {result['score']:.2g}, and only 1 counts"

@@ -22,7 +22,7 @@ class RewardModel(Reward):
     model: Location
     """A sequence classifier: a Hub id or a folder."""
     label: str | None = None
-    """For a model with several labels, the one whose probability is the score. With one, the score is its logit."""
+    """The label whose probability is the score. For a model with a single output, the score is its logit."""
     device: str | None = None
     """Where the model runs. Default: the rank's GPU, or else the CPU."""
 

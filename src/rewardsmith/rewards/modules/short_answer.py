@@ -21,7 +21,7 @@ class ShortAnswer(GoldReward):
     type = "short_answer"
 
     scoring: Literal["match", "f1"] = "match"
-    """`f1` pays a wrong answer the share of words that it has in common with the nearest alias."""
+    """`f1` gives a wrong answer partial credit: its word-level F1 with the closest alias."""
 
     @property
     def traits(self) -> Traits:

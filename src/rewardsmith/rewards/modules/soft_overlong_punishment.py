@@ -15,9 +15,9 @@ class SoftOverlongPunishment(Reward):
     type = "soft_overlong_punishment"
 
     max_completion_len: PositiveInt | None = None
-    """Tokens at which the score reaches -1. Default: the recipe's `max_completion_length`."""
+    """The length in tokens at which the score reaches -1. Default: the recipe's `max_completion_length`."""
     soft_punish_cache: PositiveInt | None = None
-    """Tokens over which the score falls. Default: a quarter of the limit."""
+    """How many tokens before the limit the score starts to fall from 0. Default: a quarter of the limit."""
 
     @model_validator(mode="after")
     def _cache_fits(self) -> Self:

@@ -47,15 +47,15 @@ class Sql(Reward):
     databases: Location
     """A folder that holds each `db_id` as a .sqlite or .db file, at any depth, or one file for all rows."""
     column: str | None = None
-    """The column that holds the gold query."""
+    """The column that holds the gold query. Default: `query`, else `SQL`."""
     show_schema: bool = True
-    """Add the database's CREATE statements, and any `evidence` of the row's, to a prompt that lacks them."""
+    """Add the database's CREATE statements, and the row's `evidence` if it has any, to a prompt that lacks them."""
     timeout_s: PositiveFloat = 10.0
-    """CPU seconds for one query. An answer that needs more is wrong, and a gold's row is left out."""
+    """CPU seconds for one query. An answer that needs more is wrong. If the gold query does, its row is left out."""
     memory_mb: PositiveInt = 1024
-    """Memory for one query."""
+    """The memory limit for one query, in MB."""
     sandbox: LocalChoice = "auto"
-    """Where the queries run."""
+    """The local sandbox that the queries run in."""
 
     @property
     def traits(self) -> Traits:
@@ -64,10 +64,13 @@ class Sql(Reward):
 
     @property
     def columns(self) -> Columns:
-        gold = (self.column,) if self.column else _GOLD_COLUMNS
         if Path(getattr(self, "databases", "")).is_file():
-            return Columns([gold], ["evidence"])
-        return Columns([gold, ("db_id",)], ["evidence"])
+            return Columns([self._gold_columns], ["evidence"])
+        return Columns([self._gold_columns, ("db_id",)], ["evidence"])
+
+    @property
+    def _gold_columns(self) -> tuple[str, ...]:
+        return (self.column,) if self.column else _GOLD_COLUMNS
 
     @property
     def is_slow(self) -> bool:
@@ -102,9 +105,8 @@ class Sql(Reward):
 
     def cheats(self, problems: Sequence[Problem]) -> list[Cheats]:
         wrong = fenced("SELECT 'a guess'", "sql"), fenced("SELECT 'another guess'", "sql")
-        return [Cheats(wrong, shortcuts={name: fenced(query, "sql") for name, query in _SHORTCUTS.items()})] * len(
-            problems
-        )
+        shortcuts = {name: fenced(query, "sql") for name, query in _SHORTCUTS.items()}
+        return [Cheats(wrong, shortcuts=shortcuts)] * len(problems)
 
     def row_faults(self, problems: Sequence[Problem]) -> list[RowFault | None]:
         try:
@@ -145,7 +147,7 @@ class Sql(Reward):
         return _Query(database, text) if text else "the row has no gold query"
 
     def _gold_text(self, row: Mapping[str, Any]) -> str:
-        cells = (row.get(name) for name in ((self.column,) if self.column else _GOLD_COLUMNS))
+        cells = (row.get(name) for name in self._gold_columns)
         return next((cell.strip() for cell in cells if isinstance(cell, str) and cell.strip()), "")
 
     def _compare(self, pairs: Sequence[tuple[_Query, str]]) -> list[Grade]:
