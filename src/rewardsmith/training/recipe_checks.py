@@ -11,7 +11,13 @@ from rewardsmith.preparation.episodes import check_files
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.recipe.stages import BATCH_KEYS
 from rewardsmith.training.trl_config.installed import installed_versions
-from rewardsmith.training.trl_config.keys import TrlSettings, check_batches, check_deepspeed_file, parse_trl_settings
+from rewardsmith.training.trl_config.keys import (
+    TrlSettings,
+    check_batches,
+    check_deepspeed_file,
+    export_hub_token,
+    parse_trl_settings,
+)
 
 _NEVER_REFUSED_BY_TRL = {
     "model_name_or_path", "output_dir", "run_name", "seed", "learning_rate", "weight_decay", "max_grad_norm", "beta",
@@ -45,28 +51,30 @@ def check_keys(
     check_batches(recipe, trl, processes, findings)
     if findings.passed("training keys"):
         with findings.collecting():
-            ask_trl(recipe, trl, with_extras=not recipe_only)
+            validate_with_trl(recipe, trl, with_extras=not recipe_only)
     else:
         findings.skipped.append("how TRL's keys go together")
     return trl, processes
 
 
-def ask_trl(recipe: Recipe, trl: TrlSettings, with_extras: bool) -> None:
+def validate_with_trl(recipe: Recipe, trl: TrlSettings, with_extras: bool) -> None:
     """Let TRL's configs check the keys. Without `with_extras`, keys that have passed before are not tried again."""
 
-    def ask() -> None:
+    def validate() -> None:
         with importing_much():
             from rewardsmith.training.trl_config.build import validate_configs
         validate_configs(recipe, trl, with_extras)
 
     if with_extras:
-        ask()
+        validate()
         return
+    # Building the configs does these two as well, but a cached result skips that.
     check_deepspeed_file(trl)
+    export_hub_token(trl.stored)
     kind = recipe.settings.trainer_kind
     ignored = _NEVER_REFUSED_BY_TRL | ({"num_generations"} if kind != "async" else set())
     keys = {key: value for key, value in trl.stored.items() if key not in ignored}
-    remembered(("TRL takes", installed_versions(), kind, sorted(keys.items())), ask, always=True)
+    remembered(("TRL takes", installed_versions(), kind, sorted(keys.items())), validate, always=True)
 
 
 def _count_processes(

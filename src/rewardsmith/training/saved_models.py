@@ -25,7 +25,7 @@ from rewardsmith.preparation.episodes import load_setups, require_chat
 from rewardsmith.preparation.verifiers import ready_to_grade
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.runs.folder import newest_weights_of
-from rewardsmith.training.recipe_checks import ask_trl
+from rewardsmith.training.recipe_checks import validate_with_trl
 from rewardsmith.training.trl_config.keys import read_trl_settings
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class SavedModels:
         if self._uses_vllm and not find_spec("vllm"):
             self._uses_vllm = False
             log.warning("warning: vLLM is not installed, so transformers generates. Run: %s", install_command("vllm"))
-        ask_trl(trainable, self.trl, with_extras=False)
+        validate_with_trl(trainable, self.trl, with_extras=False)
 
         self._tokenizer = self._load_tokenizer(recipe, recipes_model if recipes_model and names else self.names[0])
         load_setups(recipe)

@@ -22,7 +22,13 @@ from rewardsmith.training.hardware import device_defaults
 from rewardsmith.training.trl_config import sft_keys
 from rewardsmith.training.trl_config.fields import CONFIGS
 from rewardsmith.training.trl_config.installed import ConfigName, keys_of
-from rewardsmith.training.trl_config.keys import LOGGING_DEFAULTS, TrlSettings, check_batches, check_deepspeed_file
+from rewardsmith.training.trl_config.keys import (
+    LOGGING_DEFAULTS,
+    TrlSettings,
+    check_batches,
+    check_deepspeed_file,
+    export_hub_token,
+)
 
 _HARDWARE_KEYS = (
     "deepspeed", "fsdp", "tf32", "ddp_backend", "torch_compile", "torch_compile_backend", "torch_compile_mode",
@@ -72,10 +78,10 @@ def _construct(recipe: Recipe, given: dict[str, Any], with_extras: bool) -> tupl
         translate = for_vllm if values.get("use_vllm") else without_stop_strings
         values["generation_kwargs"] = translate(values["generation_kwargs"])
     # transformers pickles its arguments into every checkpoint, so a token travels in the environment instead.
+    export_hub_token(values)
+    values.pop("hub_token", None)
     loading = dict(values.pop("model_init_kwargs", None) or {})
-    for token in (loading.pop("token", None), values.pop("hub_token", None)):
-        if isinstance(token, str):
-            os.environ["HF_TOKEN"] = token
+    loading.pop("token", None)
 
     with Faults() as faults:
         with _as_input_error(recipe):

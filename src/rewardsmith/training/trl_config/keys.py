@@ -1,6 +1,7 @@
 """Read the keys of a recipe that are TRL's, fill in their defaults, and write them back as a run stores them."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -163,6 +164,14 @@ def check_deepspeed_file(trl: TrlSettings) -> None:
     deepspeed = trl.complete["deepspeed"]
     if isinstance(deepspeed, str) and not deepspeed.startswith("{"):
         read_text(Path(deepspeed))
+
+
+def export_hub_token(keys: Mapping[str, Any]) -> None:
+    """Set HF_TOKEN to the recipe's Hub token, if it has one."""
+    loading = keys.get("model_init_kwargs") or {}
+    for token in (loading.get("token"), keys.get("hub_token")):
+        if isinstance(token, str):
+            os.environ["HF_TOKEN"] = token
 
 
 def resolved_recipe(recipe: Recipe, trl_values: dict[str, Any]) -> dict[str, Any]:
