@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 
 from rewardsmith.recipe.load import load_recipe
-from rewardsmith.training.packing.dealing import Size, deal_by_tokens, slowest_tokens
+from rewardsmith.training.packing.balancing import Size, balance_by_tokens, slowest_tokens
 from rewardsmith.training.trl_config.keys import read_trl_settings
 
 RECIPES = {"math": (8, 150), "math_7b": (16, 150), "codeforces": (16, 900)}
@@ -44,7 +44,7 @@ def count(keys, ranks, rows):
     live = [row for row, is_flat in rows if not is_flat]
     prompts = {row.prompt: row.prompt_tokens for row in live}
     even = (sum(prompts.values()) + sum(row.completion_tokens for row in live)) / ranks
-    return rounds * budget, slowest_tokens(deal_by_tokens(live, ranks, budget, rounds)), even
+    return rounds * budget, slowest_tokens(balance_by_tokens(live, ranks, budget, rounds)), even
 
 
 def main():

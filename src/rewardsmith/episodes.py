@@ -2,7 +2,8 @@
 
     Problem -> (Policy + Environment) -> Episode -> (Signal) -> Rollout
 
-`generation/policy.py` and `environments/` hold the two players, and `rollouts/` the loop that joins them.
+`generation/policy.py` and `environments/` hold the model's side and the environment's, and `rollouts/` the loop
+that joins them.
 """
 
 import json
@@ -156,7 +157,7 @@ class Turn:
 
 @dataclass(frozen=True)
 class Payment:
-    """What an episode's environment paid."""
+    """The reward that an episode's environment gave."""
 
     amount: float | None
     """None if the environment failed to say."""

@@ -41,7 +41,7 @@ class PromptTooLongError(PromptRefusedError):
 
 
 class TrainingError(ReportedError):
-    """Training was stopped, because going on would waste the run."""
+    """Training was stopped, because continuing would waste the run."""
 
 
 class RefusalError(InputError):
@@ -132,6 +132,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if 0 < len(words) <= _MOST_CHOICES_LISTED:
         return f"Choose from: {', '.join(words)}."
     return "Check its spelling, or remove it."
+
+
+def first_line(error: BaseException) -> str:
+    """Return the first line of a library's error, to quote in a message of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0] if lines else type(error).__name__
 
 
 def printable(text: str) -> str:

@@ -10,7 +10,7 @@ from rewardsmith.user_code.outages import failure_of, wait_asked_by
 from rewardsmith.user_code.time_limit import OutOfTime, OwnThread, await_within
 
 Call = Callable[[], Any]
-_SOUND_CALLS_KEPT = 4
+_CALLS_KEPT = 4
 
 
 class ToolError(Exception):
@@ -18,7 +18,7 @@ class ToolError(Exception):
 
 
 class Outage(Unavailable):
-    """A user's code has raised what looks like a dead service. So does an address that the model has made up."""
+    """A user's code has raised what looks like a dead service. An address that the model made up looks the same."""
 
 
 def call_users_code(name: str, function: Call, seconds: float, thread: OwnThread) -> Any:
@@ -40,15 +40,15 @@ def call_users_code(name: str, function: Call, seconds: float, thread: OwnThread
 
 
 def as_text(value: Any) -> str:
-    """The model's arguments may lead to a value that has no text, such as a number of 5,000 digits."""
+    """Like `str`, but safe for a value that has no text, such as a number of 5,000 digits."""
     try:
         return str(value)
     except Exception as error:
         return f"(the {type(value).__name__} cannot be shown: {type(error).__name__})"
 
 
-class SoundCalls:
-    """Calls of one function that have returned. Made again, they show whether its service is down.
+class SuccessfulCalls:
+    """Keeps some successful calls of one function. Repeating them shows whether its service is down.
 
     The first few are kept beside the latest, because during an outage only calls that need no service return.
     """
@@ -57,7 +57,7 @@ class SoundCalls:
         self._calls: list[Call] = []
 
     def add(self, call: Call) -> None:
-        self._calls = [*self._calls[: _SOUND_CALLS_KEPT - 1], call]
+        self._calls = [*self._calls[: _CALLS_KEPT - 1], call]
 
     def blame(self, outage: Outage, failed_call: Call) -> Exception:
         """Return the error to raise for a call that met an outage: a ToolError if its own arguments are the cause."""
@@ -75,7 +75,7 @@ class SoundCalls:
 
 
 def _fails_again(call: Call) -> bool:
-    """The service may have come back only now. A rate limit shows nothing, since the sound calls count towards it."""
+    """Repeat the failed call, in case the service is back. A rate limit proves nothing: our repeats may cause it."""
     try:
         call()
     except Outage as error:

@@ -11,7 +11,7 @@ from typing import Any, Protocol, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from rewardsmith.environments.calls import Outage, SoundCalls, ToolError, as_text, call_users_code
+from rewardsmith.environments.calls import Outage, SuccessfulCalls, ToolError, as_text, call_users_code
 from rewardsmith.environments.options import ToolOptions
 from rewardsmith.episodes import ToolSpec
 from rewardsmith.errors import InputError
@@ -62,7 +62,7 @@ class Signature:
         from transformers.utils.chat_template_utils import get_json_schema
 
         parameters = list(inspect.signature(function).parameters.values())[is_method:]
-        offered = [parameter for parameter in parameters if parameter.name != "row" or _is_the_models(function)]
+        offered = [parameter for parameter in parameters if parameter.name != "row" or _model_supplies_row(function)]
         offered = [parameter for parameter in offered if parameter.kind is not parameter.VAR_KEYWORD]
 
         def described() -> None: ...
@@ -100,7 +100,7 @@ def _names(parameters: list[inspect.Parameter]) -> set[str]:
     return {parameter.name for parameter in parameters}
 
 
-def _is_the_models(function: Callable[..., Any]) -> bool:
+def _model_supplies_row(function: Callable[..., Any]) -> bool:
     """A game's `row: int` is a place on its board, and not the data's row."""
     return inspect.signature(function).parameters["row"].annotation in (int, str, "int", "str")
 
@@ -128,7 +128,7 @@ class UsersFunction:
     name: str
     function: Callable[..., Any]
     signature: Signature
-    sound_calls: SoundCalls = field(default_factory=SoundCalls, init=False)
+    successful_calls: SuccessfulCalls = field(default_factory=SuccessfulCalls, init=False)
 
     def call(self, keywords: dict[str, Any], seconds: float) -> Any:
         """Wait out a short outage. If one lasts, find out whether these arguments cause it, as a bad address would."""
@@ -141,9 +141,9 @@ class UsersFunction:
                 if pause_s is not None:
                     time.sleep(max(pause_s, wait_asked_by(error)))
             else:
-                self.sound_calls.add(call)
+                self.successful_calls.add(call)
                 return returned
-        raise self.sound_calls.blame(outage, call)
+        raise self.successful_calls.blame(outage, call)
 
     def _call_once(self, keywords: dict[str, Any], seconds: float) -> Any:
         with closing(OwnThread()) as thread:

@@ -17,7 +17,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from rewardsmith.background import in_background
-from rewardsmith.environments.calls import Outage, SoundCalls, ToolError, as_text, call_users_code
+from rewardsmith.environments.calls import Outage, SuccessfulCalls, ToolError, as_text, call_users_code
 from rewardsmith.environments.tools import Signature
 from rewardsmith.episodes import Payment, Problem, ToolSpec
 from rewardsmith.errors import InputError, Unavailable
@@ -84,8 +84,8 @@ class _MethodCall(NamedTuple):
 
 
 @cache
-def _sound_calls_of(reference: str, method: str) -> SoundCalls:
-    return SoundCalls()
+def _successful_calls_of(reference: str, method: str) -> SuccessfulCalls:
+    return SuccessfulCalls()
 
 
 class UsersEnvironment:
@@ -152,12 +152,12 @@ class UsersEnvironment:
         assert self._problem, "reset comes first"
         self._calls += (_MethodCall(method, arguments, keywords),)
         repeat = partial(self._repeat, self.reference, self.timeout_s, self._problem, self._calls)
-        sound_calls = _sound_calls_of(self.reference, method)
+        successful_calls = _successful_calls_of(self.reference, method)
         try:
             returned = self._call_once(self._calls[-1])
         except Outage as outage:
-            raise sound_calls.blame(outage, repeat) from None
-        sound_calls.add(repeat)
+            raise successful_calls.blame(outage, repeat) from None
+        successful_calls.add(repeat)
         return returned
 
     @classmethod

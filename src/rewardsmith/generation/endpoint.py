@@ -62,7 +62,7 @@ class ServedPolicy:
     def _post(
         self, conversation: Conversation, request: Mapping[str, Any], extras: Mapping[str, Any] | None = None
     ) -> dict[str, Any]:
-        """A later turn may have whatever room is left in the server's context. A first turn must have all its due."""
+        """A later turn may have whatever room is left in the server's context. A first turn needs its full limit."""
         path = "chat/completions" if "messages" in request else "completions"
         if not conversation.turns:
             reply = self.client.post(path, request, extras)
@@ -148,7 +148,7 @@ class EndpointPolicy(ServedPolicy):
     def _input(self, conversation: Conversation) -> dict[str, Any]:
         """Return the part of a request that says what to continue."""
         if self.transcriber and self.software == "vllm" and conversation.turns and conversation.models_turns[-1].trace:
-            # The server has shown that it shares our vocabulary, so the episode goes on in ids, as in training.
+            # The server has shown that it shares our vocabulary, so the episode continues in ids, as in training.
             context = self.transcriber.context(conversation, None, positions=None)
             return {"prompt": context.ids, "max_tokens": context.max_tokens}
         if isinstance(conversation.prompt, str):

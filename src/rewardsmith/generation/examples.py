@@ -64,7 +64,7 @@ class ExampleWriter:
         elif opens_reasoning(before):
             text = f"</think>\n\n{text}"
 
-        # Some tokenizers put a space in front of a text, which a turn that goes on from its context does not have.
+        # Some tokenizers put a space in front of a text, which a turn that continues its context does not have.
         known, joined = self.tokenizer.encode(before), self.tokenizer.encode(before + text)
         ids = joined[len(known) :] if joined[: len(known)] == known else self.tokenizer.encode(text)
         end = None

@@ -14,7 +14,7 @@ from jinja2 import TemplateError
 from rewardsmith.answers.completion import REASONING_MARK, TAG, message_text, opens_reasoning
 from rewardsmith.cache import key_of
 from rewardsmith.episodes import Prompt, Trace, Turn
-from rewardsmith.errors import InputError
+from rewardsmith.errors import InputError, first_line
 from rewardsmith.generation.stop_strings import through_first_stop
 
 _TEXTS_AT_ONCE = 1000
@@ -69,7 +69,7 @@ class ChatTokenizer:
             return Turn(self.text(ids), finished=self.finished(ids), opened=opened, token_ids=ids, trace=trace)
         length = bisect_left(range(len(ids)), True, key=lambda length: self._holds_a_stop_string(ids[:length]))
         text = self.text(ids[:length])
-        # The token that completes a stop string may go on beyond it.
+        # The token that completes a stop string may extend beyond it.
         text = through_first_stop(text, self.stop_strings) or text
         return Turn(text, opened=opened, token_ids=ids[:length], trace=trace and trace.first(length))
 
@@ -177,7 +177,7 @@ def load_tokenizer(model: str, **options: Any) -> Any:
     except (OSError, ValueError) as error:
         raise InputError(
             f"model_name_or_path: cannot load a tokenizer from {model!r}. Check the Hub id or the folder. "
-            f"({str(error).strip().splitlines()[0]})"
+            f"({first_line(error)})"
         ) from None
 
 
@@ -189,7 +189,7 @@ def load_fast_tokenizer(model: str, revision: str | None) -> Any:
         tokenizer = Tokenizer.from_file(str(model_file(model, "tokenizer.json", revision)))
     except Exception as error:  # tokenizers raises bare Exception.
         raise InputError(
-            f"model_name_or_path: cannot load tokenizer.json from {model!r} ({str(error).strip().splitlines()[0]})."
+            f"model_name_or_path: cannot load tokenizer.json from {model!r} ({first_line(error)})."
         ) from None
     tokenizer.no_truncation()
     tokenizer.no_padding()

@@ -86,20 +86,20 @@ class Transcriber:
             stand_in = self.format_of(conversation).stand_in(last.calls[0].name)
         replies = [replace(reply, text=self._with_seams(reply.text)) for reply in conversation.replies]
         ended = self._ids_from_the_landmark(conversation, [stand_in], add_generation_prompt=False)
-        going_on = self._ids_from_the_landmark(conversation, [stand_in, *replies], add_generation_prompt=True)
+        continued = self._ids_from_the_landmark(conversation, [stand_in, *replies], add_generation_prompt=True)
 
-        end = next((index for index, token in enumerate(ended) if token != going_on[index]), len(ended))
+        end = next((index for index, token in enumerate(ended) if token != continued[index]), len(ended))
         written = last.token_ids or ()
         has_an_end_token = self.tokenizer.finished(written)
-        if has_an_end_token and written[-1] in going_on[: end + 1]:  # GLM stops on the token that opens the reply.
-            return going_on[going_on.index(written[-1]) + 1 :]
+        if has_an_end_token and written[-1] in continued[: end + 1]:  # GLM stops on the token that opens the reply.
+            return continued[continued.index(written[-1]) + 1 :]
 
         # The model has stopped on another token than the template's, or at a stop string.
-        while not self.tokenizer.text_with_all_tokens(going_on[end - 1 : end]).strip():
+        while not self.tokenizer.text_with_all_tokens(continued[end - 1 : end]).strip():
             end -= 1
-        if not has_an_end_token and self.tokenizer.finished(going_on[:end]):
+        if not has_an_end_token and self.tokenizer.finished(continued[:end]):
             end -= 1
-        return going_on[end:]
+        return continued[end:]
 
     def _ids_from_the_landmark(
         self, conversation: Conversation, turns: Sequence[Turn], add_generation_prompt: bool

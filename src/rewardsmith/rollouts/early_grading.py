@@ -1,7 +1,7 @@
 """Start on the slow rewards while the policy is still generating, and share what is left among the ranks.
 
     with closing(EarlyGrader(signal, context, group_size)) as grader:
-        ...                                   # `grader.add(episode)` as each one ends
+        ...                                   # `grader.add(episode, position)` as each one ends
         known = grader.finish(episodes, ranks, row_of)
         scores = signal.score(episodes, context, known=known)
 
@@ -11,7 +11,7 @@ It only finds grades ahead of time. Whatever it leaves out, the signal grades as
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 
 from rewardsmith.background import in_background
@@ -37,12 +37,14 @@ class EarlyGrader:
         self.context = context
         rewards = [entry.reward for entry in self.signal.entries.values()]
         self._is_on = bool(rewards) and context.concurrent
-        self._takes_groups = not all(reward.grades_alone for reward in rewards)
+        self._needs_whole_groups = not all(reward.grades_alone for reward in rewards)
         self._is_reentrant = all(reward.is_reentrant for reward in rewards if reward.is_slow)
-        self._unit = group_size if self._takes_groups else 1
+        self._episodes_per_unit = group_size if self._needs_whole_groups else 1
         self._lock = threading.Lock()
-        self._forming: dict[Hashable, dict[int, Episode]] = defaultdict(dict)
+        self._incomplete: dict[Hashable, dict[int, Episode]] = defaultdict(dict)
+        """For each group, the ended episodes that wait for the rest of it, by their position."""
         self._waiting: dict[int, Episode] = {}
+        """The episodes that the next call will grade."""
         self._started: dict[int, tuple[Future[list[Grades]], int]] = {}
         """For each episode, the call that grades it, and its place in that call."""
         self._running: Future[list[Grades]] | None = None
@@ -53,10 +55,10 @@ class EarlyGrader:
         if not self._is_on:
             return
         with self._lock:
-            members = self._forming[episode.group]
+            members = self._incomplete[episode.group]
             members[position] = episode
-            if len(members) == self._unit:
-                del self._forming[episode.group]
+            if len(members) == self._episodes_per_unit:
+                del self._incomplete[episode.group]
                 self._waiting |= {id(members[place]): members[place] for place in sorted(members)}
         self._start_a_call()
 
@@ -69,24 +71,26 @@ class EarlyGrader:
             running = self._running
             left = [episode for episode in episodes if self._waiting.pop(id(episode), None)]
             for episode in episodes:
-                self._forming.pop(episode.group, None)
+                self._incomplete.pop(episode.group, None)
         if running and not self._is_reentrant:
-            running.exception()
+            wait([running])
 
         found = dict(zip(map(id, left), self._grade_evenly(left, ranks, row_of), strict=True))
         if running:
-            running.exception()
+            wait([running])
         for episode in episodes:
             if id(episode) in self._started:
                 call, place = self._started.pop(id(episode))
                 found[id(episode)] = call.result()[place]
-        return _without_doubtful(episodes, [found.get(id(episode), {}) for episode in episodes], ranks)
+        return _without_failed_groups(episodes, [found.get(id(episode), {}) for episode in episodes], ranks)
 
     def resume(self) -> None:
+        """Start grading in the background again, after `finish`."""
         self._is_paused = False
         self._start_a_call()
 
     def close(self) -> None:
+        """Start no further call. One that is running is not waited for."""
         self._is_paused = True
 
     def _start_a_call(self) -> None:
@@ -100,24 +104,27 @@ class EarlyGrader:
         call.add_done_callback(lambda _: self._start_a_call())
 
     def _grade_evenly(self, episodes: Sequence[Episode], ranks: Ranks, row_of: RowOf) -> list[Grades]:
-        """A slow prompt is slow in all its episodes, so those are dealt to the ranks in turn."""
-        if ranks.count == 1 or self._takes_groups or self.signal.reads_environment:
+        """Share the episodes among the ranks round-robin, since a slow prompt is slow in all its episodes."""
+        if ranks.count == 1 or self._needs_whole_groups or self.signal.reads_environment:
             return self.signal.grades(episodes, self.context)
         sent = ranks.gather([(ranks.index, episode.to_send().without_traces()) for episode in episodes])
         share = [episode.with_row(row_of(episode.group)) for _, episode in sent[ranks.index :: ranks.count]]
         shares = ranks.gather([self.signal.grades(share, self.context)])
-        own = [place for place, (sender, _) in enumerate(sent) if sender == ranks.index]
-        return [shares[place % ranks.count][place // ranks.count] for place in own]
+        local_places = [place for place, (sender, _) in enumerate(sent) if sender == ranks.index]
+        return [shares[place % ranks.count][place // ranks.count] for place in local_places]
 
 
-def _without_doubtful(episodes: Sequence[Episode], known: Sequence[Grades], ranks: Ranks) -> list[Grades]:
-    """What a failure costs depends on the rest of its group. So the reward that failed grades that group again."""
-    doubtful = []
+def _without_failed_groups(episodes: Sequence[Episode], known: Sequence[Grades], ranks: Ranks) -> list[Grades]:
+    """Drop a reward's grades for each group in which it failed or gave no score, so that it grades the group again.
+
+    The score of such a completion depends on the rest of its group.
+    """
+    failed = []
     for episode, grades in zip(episodes, known, strict=True):
         for name, grade in grades.items():
             if grade.failure or grade == NOT_APPLICABLE:
-                doubtful.append((episode.group, name))
-    dropped = set(ranks.gather(doubtful))
+                failed.append((episode.group, name))
+    dropped = set(ranks.gather(failed))
     return [
         {name: grade for name, grade in grades.items() if (episode.group, name) not in dropped}
         for episode, grades in zip(episodes, known, strict=True)

@@ -51,7 +51,7 @@ class RolloutRunner:
 
         Every rank must call this with the same problems, and each gets all groups.
         """
-        rows = cache(lambda index: problems[min(index, len(problems) - 1)].load().row)
+        rows = cache(lambda index: _load(problems, index).row)
         with closing(EarlyGrader(self.signal, context, group_size)) as early:
             play_groups = partial(self._play, context=context, greedy=greedy, on_end=early.add)
 
@@ -86,7 +86,7 @@ class RolloutRunner:
             # A short last batch is padded with groups that play the last problem again, and are then dropped.
             indices = range(start, start + math.ceil(count / unit) * unit)
             local = self.ranks.slice_of([index for index in indices for _ in range(group_size)])
-            load = cache(lambda index: problems[min(index, len(problems) - 1)].load())
+            load = cache(partial(_load, problems))
             yield [(load(index), index) for index in local], count
 
     def _play(
@@ -138,8 +138,13 @@ def grade(
     return rollouts
 
 
+def _load(problems: Sequence[StoredProblem], index: int) -> Problem:
+    """An index past the end belongs to a group that pads the last batch, and gives the last problem."""
+    return problems[min(index, len(problems) - 1)].load()
+
+
 def _gold_of(problem: Problem, signal: Signal) -> str | None:
-    """A reference program may be long, and every rollout's line repeats it."""
+    """Return a right answer for the log, shortened: every rollout's line repeats it, and a program may be long."""
     answers = signal.right_answers(problem)
     if not answers:
         return None

@@ -1,7 +1,7 @@
 """The one episode loop: it gathers the turns that episodes ask for, and gives them to the policy.
 
-Each episode advances as soon as its own turn is generated, with its tools on a thread of their own. A group is handed
-on as soon as its last episode ends.
+Each episode advances as soon as its own turn is generated, with its tools on a thread of their own. A group is
+yielded as soon as its last episode ends.
 """
 
 import time
@@ -54,7 +54,7 @@ def play(
 
 
 class _Loop:
-    """An open episode is waiting for the policy, or generating, or moving: its environment is then at work."""
+    """An open episode is waiting for the policy, generating, or in a move: a reset or a step of its environment."""
 
     def __init__(self, policy: Policy, greedy: bool, on_end: OnEnd | None) -> None:
         self.policy = policy
@@ -67,7 +67,7 @@ class _Loop:
         self._starting: set[OpenEpisode] = set()
         self._moves: dict[OpenEpisode, Future[None]] = {}
         self._moved: SimpleQueue[tuple[OpenEpisode, Future[None]]] = SimpleQueue()
-        self._away = 0
+        self._busy = 0
         """The episodes that are generating or moving."""
         self._patience_s = LEAST_PATIENCE_S
 
@@ -81,21 +81,21 @@ class _Loop:
             self._positions[episode] = position
             self._playing[episode] = False
             self._starting.add(episode)
-            self._away += 1
+            self._busy += 1
             self._move(episode, episode.start)
 
     def wait(self) -> None:
-        """Wait until there is something to generate or to hand on.
+        """Wait until there is a turn to generate or a group to yield.
 
         A batch costs less than two halves of one, so a policy that works in batches also waits for the tools that are
         still running. It leaves them behind once none has returned for as long as a batch takes. So batches depend on
         the clock only if a tool is slow, which keeps a run repeatable.
         """
         if self.policy.works_in_batches:
-            while self._away and self._note_a_move(timeout_s=None if self._starting else self._patience_s):
+            while self._busy and self._note_a_move(timeout_s=None if self._starting else self._patience_s):
                 pass
             return
-        if self._away >= min(len(self._playing), self.policy.capacity):
+        if self._busy >= min(len(self._playing), self.policy.capacity):
             self._note_a_move(timeout_s=None)
         while self._note_a_move(timeout_s=0):
             pass
@@ -108,9 +108,9 @@ class _Loop:
     def generate(self) -> None:
         waiting = [episode for episode, is_waiting in self._playing.items() if is_waiting]
         requests = []
-        for episode in waiting[: max(self.policy.capacity - self._away, 0)]:
+        for episode in waiting[: max(self.policy.capacity - self._busy, 0)]:
             self._playing[episode] = False
-            self._away += 1
+            self._busy += 1
             requests.append(TurnRequest(episode.conversation))
             requests[-1].turn.add_done_callback(partial(self._advance, episode))
         started = time.monotonic()
@@ -154,7 +154,7 @@ class _Loop:
             return False
         del self._moves[episode]
         self._starting.discard(episode)
-        self._away -= 1
+        self._busy -= 1
         move.result()
         if episode.has_ended:
             del self._playing[episode], self._positions[episode]

@@ -31,7 +31,7 @@ def play_script(problem: Problem, turns: Iterable[Turn], rules: Rules, group: Ha
 
 @contextmanager
 def in_environments(episodes: Sequence[Episode], rules: Rules, is_needed: bool) -> Iterator[Sequence[Episode]]:
-    """Repeat each episode's turns to a new environment, so that a reward can read what it pays and its object."""
+    """Repeat each episode's turns to a new environment, so that a reward can read its reward and its object."""
     if is_needed:
         with ThreadPoolExecutor(_EPISODES_AT_ONCE) as threads:
             episodes = list(threads.map(partial(_with_its_environment, rules=rules), episodes))

@@ -1,7 +1,7 @@
 """Connect TRL's AsyncGRPOTrainer, whose GPUs wait for neither generation nor grading, to our signal and logs.
 
 A worker process of TRL's asks the vLLM server for completions, and calls `WorkerGrader` on each group. All that the
-worker is given must be picklable, so it hands the groups back through a folder, which `GroupCollector` empties.
+worker is given must be picklable, so it returns the groups through a folder, which `GroupCollector` empties.
 """
 
 import asyncio
@@ -89,7 +89,7 @@ class WorkerGrader:
         self.group = grade(episodes, self.recipe.signal, context, Ranks())
         return [rollout.score.reward for rollout in self.group]
 
-    def hand_over(self, advantages: list[float]) -> None:
+    def send_to_trainer(self, advantages: list[float]) -> None:
         group = [replace(rollout, episode=rollout.episode.to_send()) for rollout in self.group]
         draft = self.group_dir / "draft"
         draft.write_bytes(pickle.dumps((group, advantages, self.metrics)))
@@ -97,7 +97,7 @@ class WorkerGrader:
 
 
 class RolloutLoop(AsyncRolloutLoop):
-    """TRL's loop in the worker, which plays our episodes, and hands each group over to the trainer."""
+    """TRL's loop in the worker, which plays our episodes, and sends each group to the trainer."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -145,7 +145,7 @@ class RolloutLoop(AsyncRolloutLoop):
         advantages = super().compute_advantages(group)
         if self.grader.recipe.scaling == "nothing" and advantages.any():
             advantages = np.nan_to_num(group.rewards - np.nanmean(group.rewards))
-        self.grader.hand_over(advantages.tolist())
+        self.grader.send_to_trainer(advantages.tolist())
         return advantages
 
 
@@ -193,7 +193,7 @@ class AsyncTrainer(SafeTrainer, AsyncGRPOTrainer):
         self.collector.collect(self.state.global_step + 1)
         raise TrainingError(
             f"stopped at step {self.state.global_step}, because every recent group had equal rewards or could not be "
-            f"graded. The reasons are in {Path(self.args.output_dir, 'rollouts')}. To go on as it is, raise "
+            f"graded. The reasons are in {Path(self.args.output_dir, 'rollouts')}. To continue anyway, raise "
             "guards.no_gradient_steps. The same command resumes from the last checkpoint."
         )
 

@@ -153,7 +153,7 @@ def _context_of_engine(trl: TrlSettings, model: Model) -> int | None:
 
 
 def with_defaults_of_its_run(recipe: Recipe) -> Recipe:
-    """A run that goes on, or is forked, keeps the defaults that it began with. A later check reports any fault."""
+    """A resumed or forked run keeps the defaults that it began with. A later check reports any fault."""
     with suppress(InputError):
         output_dir = str(recipe.trl.get("output_dir") or ".")
         folder = RunFolder(Path(output_dir).expanduser())
@@ -216,7 +216,7 @@ def _set_end_token(tokenizer: Any, token: str | None, recipe: Recipe) -> None:
 
 
 def _examine_data(recipe: Recipe, trl: TrlSettings, model: Model, findings: Findings) -> Data | None:
-    """Read the data and check its prompts. Return None if a fault leaves no data to go on with."""
+    """Read the data and check its prompts. Return None if a fault leaves no data to check."""
     if findings.passed("output_dir"):
         with findings.collecting("output_dir"):
             folder = RunFolder(output_dir_of(trl))

@@ -14,7 +14,7 @@ from peft import PeftModel
 from safetensors import SafetensorError
 from trl.trainer.utils import create_model_from_path
 
-from rewardsmith.errors import InputError
+from rewardsmith.errors import InputError, first_line
 from rewardsmith.generation.adapters import base_of, starting_model, with_a_tokenizer
 from rewardsmith.generation.local.policy import end_tokens
 from rewardsmith.generation.tokenizer import load_tokenizer
@@ -62,7 +62,7 @@ def _load_merged(name: str, revision: str | None, trust_remote_code: bool, dtype
             model = create_model_from_path(base.name, revision=base.revision, dtype="float32", **options)
             merged = PeftModel.from_pretrained(model, name, revision=revision, torch_device="cpu").merge_and_unload()
     except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
-        raise InputError(f"{name}: cannot be loaded as a model: {str(error).strip().splitlines()[0]}") from None
+        raise InputError(f"{name}: cannot be loaded as a model: {first_line(error)}") from None
     return merged.to(getattr(torch, dtype or "float32"))
 
 

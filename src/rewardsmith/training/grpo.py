@@ -2,10 +2,10 @@
 
 1. TRL draws keys from a data set that holds only the index of each problem, so that no gold is retyped or printed.
 2. `BatchPlayer`, its `rollout_func`, has `rollouts/` play and score those problems with the policy in `policy.py`.
-3. Its reward function only hands the scores back, and TRL computes the advantages.
+3. Its reward function only returns their scores, and TRL computes the advantages.
 4. `trl_overrides.py` logs the batch, packs it into micro-batches, and leaves the loss and the optimizer to TRL.
 
-Steps 1 to 3 are all in this file. Read it to its end, and then go on to `rollouts/groups.py`.
+Steps 1 to 3 are all in this file. Read it to its end, and then read `rollouts/groups.py`.
 """
 
 from collections import defaultdict
@@ -80,7 +80,7 @@ def _keys(count: int, is_chat: bool) -> Dataset:
 class PlayedBatch:
     """One generation batch. `rollout_func` returns it as a field, which TRL copies into each row that it passes on.
 
-    That is how it reaches the reward function, `HandBack`, and then `log_batch`.
+    That is how it reaches the reward function, `PrecomputedReward`, and then `log_batch`.
     """
 
     step: int
@@ -199,15 +199,15 @@ def metrics_of(recipe: Recipe, groups: Sequence[Group], step: int, logged: Itera
     return metrics + list(seconds.items())
 
 
-def _reward_functions(recipe: Recipe) -> list["HandBack"]:
+def _reward_functions(recipe: Recipe) -> list["PrecomputedReward"]:
     """TRL gets the total. Only if it is to normalize each reward by itself does it get them one by one."""
     if recipe.scaling != "each reward":
-        return [HandBack(part=None, logs=True)]
-    return [HandBack(name, logs=index == 0) for index, name in enumerate(recipe.signal.entries)]
+        return [PrecomputedReward(part=None, logs=True)]
+    return [PrecomputedReward(name, logs=index == 0) for index, name in enumerate(recipe.signal.entries)]
 
 
 @dataclass(frozen=True)
-class HandBack:
+class PrecomputedReward:
     """A TRL reward function that returns scores which `BatchPlayer` has already found."""
 
     part: str | None

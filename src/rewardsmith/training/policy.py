@@ -51,20 +51,20 @@ class TrainerPolicy:
         self._ranks_per_engine = trainer.args.vllm_tensor_parallel_size if trainer.use_vllm else 1
         in_lockstep = self._ranks_per_engine > 1 or trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
         self._ranks = ProcessGroup() if in_lockstep else Ranks()
-        """Those that must all take part whenever one of them generates."""
+        """The ranks that must all take part whenever one of them generates."""
 
     def generate(self, requests: Sequence[TurnRequest], greedy: bool) -> None:
-        self._take_part(Batch(requests, self.transcriber, self.trainer.max_completion_length, self.positions), greedy)
+        self._join_round(Batch(requests, self.transcriber, self.trainer.max_completion_length, self.positions), greedy)
 
     def rest(self) -> None:
         """Generate along with the other ranks, until their episodes have ended too."""
-        while self._take_part(Batch([], self.transcriber, None, None), greedy=None):
+        while self._join_round(Batch([], self.transcriber, None, None), greedy=None):
             pass
         if self.trainer.use_vllm and not self.trainer.model.training:
             self.trainer.vllm_generation.sleep()  # Within a step, TRL does this after the last generation.
 
-    def _take_part(self, batch: Batch, greedy: bool | None) -> bool:
-        """Take part in one round, and return whether any rank is still playing. One that is not has no `greedy`."""
+    def _join_round(self, batch: Batch, greedy: bool | None) -> bool:
+        """Join one round of generation, and return whether any rank is still playing. One that is done passes None."""
         asked = self._ranks.gather([(greedy, batch.max_tokens, len(batch.contexts))])
         greedy_by_rank, limits, counts = zip(*asked, strict=True)
         if any(counts):

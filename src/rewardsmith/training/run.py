@@ -129,7 +129,7 @@ def _open_run(folder: RunFolder, prepared: Prepared, args: GRPOConfig) -> Start:
 
 
 def _check_engine_of(start: Start, args: GRPOConfig) -> None:
-    """Another engine would not find the optimizer's state, and might go on without it."""
+    """Another engine would not find the optimizer's state, and might resume without it."""
     running = "DEEPSPEED" if args.deepspeed else engine_asked_for() or ("FSDP" if args.fsdp else None)
     saved_by = start.checkpoint and engine_of(start.checkpoint)
     if start.checkpoint and saved_by != running:
@@ -250,7 +250,7 @@ class _Fit:
 
 @contextmanager
 def _noting_a_stop_by_rewards(trainer: SafeTrainer, folder: RunFolder) -> Iterator[None]:
-    """The cure for a failure in grading, or for a guard's stop, is often an edit. The next launch then accepts one."""
+    """The fix for a failure in grading, or for a guard's stop, is often an edit. The next launch then accepts one."""
     try:
         yield
     except (FailedTogether, GuardStop) as error:

@@ -63,31 +63,31 @@ class GradableRows:
 def examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screener, findings: Findings) -> GradableRows:
     """Make the rewards ready to grade, leave out the rows that they cannot grade, and plan the run on the rest."""
     folder = RunFolder(output_dir_of(trl))
-    goes_on = False
+    is_resumed = False
     parent = None
     if findings.passed("output_dir"):
         with findings.collecting():
-            goes_on = on_main_process(lambda: holds_training(folder))
-            parent = None if goes_on else on_main_process(lambda: _parent_of(folder, trl))
+            is_resumed = on_main_process(lambda: holds_training(folder))
+            parent = None if is_resumed else on_main_process(lambda: _parent_of(folder, trl))
 
-    # A run that goes on keeps its verifiers and its rows, whatever a new look at them would find.
-    saved = on_main_process(lambda: saved_verifiers(data.recipe, folder)) if goes_on else {}
+    # A resumed run keeps its verifiers and its rows, whatever a new look at them would find.
+    saved = on_main_process(lambda: saved_verifiers(data.recipe, folder)) if is_resumed else {}
     signal = on_main_process(lambda: ready_to_grade(data.recipe, data.splits.origins, saved).signal)
     recipe = replace(data.recipe, signal=signal)
     screened: frozenset[str] = frozenset()
-    if goes_on:
+    if is_resumed:
         left_out = on_main_process(folder.read_left_out)
         describe_sources(recipe, data.splits.without(left_out), findings)
         if left_out:
             findings.facts.append(
-                f"Rows: the run in {folder.path} goes on, without the {len(left_out):,} that it left out."
+                f"Rows: the run in {folder.path} resumes, without the {len(left_out):,} that it left out."
             )
     else:
         _refuse_stale_weights(recipe, findings)
         left_out, screened = _choose_rows(recipe, data, screener, findings)
     if parent and on_main_process(lambda: _has_the_rows_of(parent, data.splits)):
         left_out = on_main_process(parent.read_left_out)  # Any other list would reshuffle the epoch.
-    if not goes_on and recipe.settings.decontaminate is not False:
+    if not is_resumed and recipe.settings.decontaminate is not False:
         source = parent.path if parent else Path(trl.complete["model_name_or_path"] or ".")
         left_out |= _leave_out_trained(data.splits.without(left_out), source, findings)
     if data.examples:
@@ -96,7 +96,7 @@ def examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screene
     splits = data.splits.without(left_out)
     steps = _count_steps(replace(data, splits=splits), trl, processes, findings)
     has_a_judge = any(entry.traits.judging for entry in signal.entries.values())
-    if has_a_judge and steps and not goes_on and recipe.settings.method == "grpo":
+    if has_a_judge and steps and not is_resumed and recipe.settings.method == "grpo":
         completions = _count_completions(recipe, trl, processes, steps, splits)
         try_judges(recipe, shuffled_problems(splits), completions, findings)
     settings = resolved_recipe(recipe, trl.complete)
@@ -104,7 +104,7 @@ def examine_rows(data: Data, trl: TrlSettings, processes: int, screener: Screene
     plan = Plan(settings, steps, processes, splits.digest, code, recipe.settings.allow_reward_edits)
     if recipe.settings.method == "sft":
         plan = replace(plan, data_digest=digest_of_data(data.splits, {*recipe.signal.columns(), "prompt", *COLUMNS}))
-    elif goes_on or parent:
+    elif is_resumed or parent:
         info = on_main_process((parent or folder).read_info) or {}
         plan = replace(plan, digest_as_stored=_digest_as_stored(data.splits, recipe.signal.columns(), info))
     return GradableRows(recipe, splits, left_out, plan, screened)

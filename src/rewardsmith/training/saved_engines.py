@@ -18,7 +18,7 @@ from rewardsmith.cluster.local_server import serving
 from rewardsmith.cluster.parallelism import fill_gpus
 from rewardsmith.cluster.plan import SERVER_DEADLINE_S
 from rewardsmith.cluster.vllm import lora_options
-from rewardsmith.errors import InputError
+from rewardsmith.errors import InputError, first_line
 from rewardsmith.generation.adapters import with_a_config
 from rewardsmith.generation.endpoint import VllmServerPolicy
 from rewardsmith.generation.local.policy import LocalPolicy, end_tokens
@@ -121,7 +121,7 @@ class Engines:
             if whole != name:
                 missing |= set(model.load_adapter(name).missing_keys)
         except (OSError, ValueError, ImportError, SafetensorError) as error:
-            raise InputError(f"{name}: cannot be loaded as a model: {str(error).strip().splitlines()[0]}") from None
+            raise InputError(f"{name}: cannot be loaded as a model: {first_line(error)}") from None
         if missing:
             raise InputError(f"{name}: {len(missing)} weights are missing, such as {min(missing)}. Name a whole model.")
         return model.eval()
@@ -152,4 +152,4 @@ def _generation_config_of(name: str, keys: Mapping[str, Any]) -> Any:
         options = {"revision": keys["model_revision"], "trust_remote_code": keys["trust_remote_code"]}
         return GenerationConfig.from_model_config(AutoConfig.from_pretrained(name, **options))
     except (OSError, ValueError) as error:
-        raise InputError(f"{name}: cannot be loaded as a model: {str(error).strip().splitlines()[0]}") from None
+        raise InputError(f"{name}: cannot be loaded as a model: {first_line(error)}") from None

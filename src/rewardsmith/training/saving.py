@@ -31,7 +31,7 @@ class CheckpointSealer(TrainerCallback):
         self.trainer = trainer
         self.folder = folder
         # transformers would delete the older checkpoints before every rank has finished the new one, and in the end
-        # the last one, from which a longer run goes on.
+        # the last one, from which a longer run resumes.
         self.checkpoints_kept = trainer.args.save_total_limit or 0
         trainer.args.save_total_limit = None
 

@@ -26,7 +26,7 @@ _SAMPLING = (
 
 
 class ServerPolicy:
-    """TRL sends all ranks' prompts in one request. Here each has its own, so that it is graded as soon as it ends."""
+    """Sends one request for each completion, which can then be graded as soon as it ends. TRL sends one for all."""
 
     works_in_batches = False
 

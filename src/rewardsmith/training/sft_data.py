@@ -85,9 +85,9 @@ class Examples:
     def _positions(self, problems: Problems) -> Numbers:
         both = self.problems + problems
         keys = both.table_numbers.astype(np.int64) << 40 | both.rows
-        own, wanted = keys[: len(self.problems)], keys[len(self.problems) :]
-        order = own.argsort()
-        positions: Numbers = order[np.searchsorted(own, wanted[np.isin(wanted, own)], sorter=order)]
+        tokenized, wanted = keys[: len(self.problems)], keys[len(self.problems) :]
+        order = tokenized.argsort()
+        positions: Numbers = order[np.searchsorted(tokenized, wanted[np.isin(wanted, tokenized)], sorter=order)]
         return positions
 
 

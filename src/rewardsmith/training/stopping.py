@@ -66,7 +66,7 @@ class GracefulStop(TrainerCallback):
             self._stop()
 
     def between_evaluation_batches(self) -> None:
-        """A launch that only evaluates goes on when its time runs short. Otherwise it could requeue for ever."""
+        """A launch that only evaluates continues when its time runs short. Otherwise it could requeue for ever."""
         if self._ranks_agree_to_stop() and (self.has_trained or not self.stop_file):
             self._stop()
 

@@ -13,21 +13,23 @@ from rewardsmith.recipe.schema import Settings
 from rewardsmith.runs.folder import TRAINED_PROMPTS
 
 _SEED = Settings().dataset_seed
-"""A prompt's key depends on the seed. Those of this one are usually at hand."""
+"""A prompt's key depends on the seed. The file always uses the default, whose keys are usually computed already."""
 
 
 def read_trained(model: Path) -> Numbers:
-    """Return the keys of the prompts that a run, or one of its checkpoints, has trained on. Any other has none."""
+    """Return the keys of the prompts that a run, or one of its checkpoints, has trained on. Other models have none."""
     file = run_of(model) / TRAINED_PROMPTS
     return np.fromfile(file, "<u8") if file.is_file() else np.zeros(0, "<u8")
 
 
 def write_trained(run: Path, train: Problems, inherited: Numbers) -> None:
+    """Store the keys of a run's training prompts, with those `inherited` from the run that it starts from."""
     with replacing(run / TRAINED_PROMPTS) as draft:
         np.union1d(_keys_of(train), inherited).astype("<u8").tofile(draft)
 
 
 def held_out_but_trained(splits: Splits, trained: Numbers) -> Problems:
+    """Return the held-out and validation problems whose prompts are among the `trained` keys."""
     evaluated = splits.held_out + splits.validation
     return evaluated[np.isin(_keys_of(evaluated), trained)] if len(trained) else Problems()
 

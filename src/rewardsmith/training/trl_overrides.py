@@ -185,7 +185,7 @@ class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
         arranged = []
         if plan.rebalances:
             rebalancer = Rebalancer(idle_below, divides_by_tokens, ProcessGroup(), plan.packs, plan.trim is Trim.RIGHT)
-            # So many micro-batches in a row belong to one optimizer step, however often they are reused.
+            # This many micro-batches in a row belong to one optimizer step, however often they are reused.
             together = math.gcd(len(batches), self.args.gradient_accumulation_steps)
             for start in range(0, len(batches), together):
                 arranged += rebalancer.rebalance(batches[start : start + together])
@@ -274,7 +274,7 @@ class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
         return output
 
     def send_weights_to_vllm(self) -> None:
-        """Do nothing if it has them already. Every rank must call this."""
+        """Send vLLM the current weights, unless it has them already. Every rank must call this."""
         if self._last_loaded_step != self.state.global_step:
             self.vllm_generation.sync_weights()
             self._last_loaded_step = self.state.global_step
@@ -286,7 +286,7 @@ class PackedGRPOTrainer(SafeTrainer, GRPOTrainer):
 
     @property
     def batches_generated(self) -> int:
-        """The count does not depend on how a step is cut into micro-batches."""
+        """The number of generation batches so far. It does not depend on how a step is cut into micro-batches."""
         return int(self._step // (self.args.steps_per_generation * self.args.num_iterations))
 
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoConfig, AutoModelForImageTextToText, LlamaForCausalLM, MixtralForCausalLM
 
-from rewardsmith.training.packing.dealing import owners_by_width
+from rewardsmith.training.packing.balancing import owners_by_width
 from rewardsmith.training.packing.padding import IGNORE_LEFT_PADDING, Trim
 from rewardsmith.training.trl_overrides import PackedGRPOTrainer
 
@@ -145,7 +145,7 @@ def test_a_model_with_code_of_its_own_keeps_its_shapes_and_with_experts_its_rows
 
 
 @given(st.lists(st.lists(st.integers(1, 50), max_size=6), min_size=2, max_size=4), st.integers(1, 3))
-def test_the_micro_batches_that_run_together_are_never_wider_than_before_the_trade(held, size):
+def test_the_micro_batches_that_run_together_are_never_wider_than_before_the_exchange(held, size):
     def widest(shares):
         """For each micro-batch, from the widest, the width that the slowest rank has."""
         ordered = [sorted(share, reverse=True) + [0] * 6 for share in shares]

@@ -40,7 +40,7 @@ class Batch:
         return max((context.max_tokens for context in self.contexts if context.max_tokens), default=None)
 
     def answer(self, index: int, ids: Sequence[int], **traced: Any) -> None:
-        """Hand on the tokens that were written after one of the contexts. `traced` holds fields of their Trace."""
+        """Answer a request with the tokens written after its context. `traced` holds fields of their Trace."""
         request, context = self.requests[index], self.contexts[index]
         trace = Trace(context.ids, **traced).first(context.max_tokens or len(ids))
         turn = self.transcriber.turn(request.conversation, ids[: context.max_tokens], trace)

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from rewardsmith.answers.completion import Messages, message_text
-from rewardsmith.errors import InputError
+from rewardsmith.errors import InputError, first_line
 
 Encoded = Mapping[str, Sequence[int]]
 """A tokenizer's output for one text, without padding."""
@@ -107,7 +107,7 @@ class Classifier(Reader):
         super().__init__(model, tokenizer)
         labels = {name: index for index, name in model.config.id2label.items()}
         if (label or len(labels) > 1) and label not in labels:
-            raise InputError(f"the model has the labels {', '.join(labels)}. Set `label` to the one to pay for.")
+            raise InputError(f"the model has the labels {', '.join(labels)}. Set `label` to the one to reward.")
         self._label = labels[label] if len(labels) > 1 else None
 
     def encode(self, prompt: Messages, response: str) -> Encoded:
@@ -159,7 +159,7 @@ def _from_pretrained(kind: Any, name: str, **options: Any) -> Any:
     try:
         return kind.from_pretrained(name, **options)
     except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
+        cause = first_line(error)
         raise InputError(f"cannot load the model {name!r}. Check the Hub id or the folder. ({cause})") from None
 
 

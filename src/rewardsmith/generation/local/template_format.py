@@ -103,9 +103,9 @@ def _write_a_call(tokenizer: ChatTokenizer, arguments_as_text: bool) -> str:
 
 def _response_templates(tokenizer: ChatTokenizer) -> Iterator[Mapping[str, Any]]:
     """TRL knows a template only by its exact text. Trying each of its descriptions also serves an edited one."""
-    own = getattr(tokenizer.tokenizer, "response_template", None)
-    if own:
-        yield own
+    declared = getattr(tokenizer.tokenizer, "response_template", None)
+    if declared:
+        yield declared
     with suppress(ValueError):
         yield chat_template_utils.add_response_schema(copy(tokenizer.tokenizer)).response_template
     for value in vars(chat_template_utils).values():

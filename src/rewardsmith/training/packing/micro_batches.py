@@ -1,7 +1,8 @@
-"""Rebalance the rows of one optimizer step over its micro-batches: idle rows nowhere, and ranks even.
+"""Rebalance the rows of one optimizer step over its micro-batches: drop idle rows, and even out the ranks.
 
-Rows that will be packed fill a budget of tokens, group by group. Rows that will be padded go with others of their
-length. A micro-batch with fewer rows than TRL's is filled up with masked ones, so that TRL's normalizers hold.
+An idle row is one that carries no gradient. Rows that will be packed fill a budget of tokens, group by group. Rows that
+will be padded go with others of their length. A micro-batch with fewer rows than TRL's is filled up with masked ones,
+so that TRL's normalizers hold.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from rewardsmith.rollouts.ranks import Ranks
-from rewardsmith.training.packing.dealing import Size, deal_by_tokens, owners_by_width
+from rewardsmith.training.packing.balancing import Size, balance_by_tokens, owners_by_width
 
 Batch = dict[str, Any]
 T = TypeVar("T")
@@ -71,35 +72,37 @@ class Rebalancer:
         size = len(batches[0]["advantages"])
         rows = [row for batch in batches for row in self._live_rows(batch)]
         # With vLLM's candidate sets, rows are too large to send to another rank.
-        trades = self.ranks.count > 1 and "sampling_mask" not in batches[0] and not self.keeps_left_padding
+        across_ranks = self.ranks.count > 1 and "sampling_mask" not in batches[0] and not self.keeps_left_padding
         if self.packs:
             padded_width = batches[0]["prompt_ids"].size(1) + batches[0]["completion_ids"].size(1)
             budget = size * max(self.ranks.gather([padded_width]))
-            micro_batches = self._deal_by_tokens(rows, budget, len(batches), trades)
+            micro_batches = self._split_by_tokens(rows, budget, len(batches), across_ranks)
         else:
-            micro_batches = self._deal_by_width(rows, size, trades)
-        # Ranks meet after each micro-batch, so all take theirs in the same order of size.
+            micro_batches = self._split_by_width(rows, size, across_ranks)
+        # Ranks synchronize after each micro-batch, so all take theirs in the same order of size.
         empty: list[list[Row]] = [[]] * (len(batches) - len(micro_batches))
         return [self._stack(rows, batches[0]) for rows in empty + micro_batches]
 
-    def _deal_by_tokens(self, rows: list[Row], budget: int, most: int, trades: bool) -> list[list[Row]]:
-        """Return at most so many micro-batches, the smallest first. `budget` is the tokens of TRL's padded one."""
-        ranks = self.ranks if trades else Ranks()
+    def _split_by_tokens(self, rows: list[Row], budget: int, most: int, across_ranks: bool) -> list[list[Row]]:
+        """Return at most `most` micro-batches, the smallest first. `budget` is the tokens of TRL's padded one."""
+        ranks = self.ranks if across_ranks else Ranks()
         sizes = ranks.gather([Size(ranks.index, hash(row.prompt), len(row.prompt), len(row)) for row in rows])
-        rounds = deal_by_tokens(sizes, ranks.count, budget, most)
+        rounds = balance_by_tokens(sizes, ranks.count, budget, most)
         owners = {index: rank for batches in rounds for rank, batch in enumerate(batches) for index in batch.rows}
         held = [index for index, size in enumerate(sizes) if size.holder == ranks.index]
-        by_index = dict(_trade(ranks, [(owners[index], (index, row)) for index, row in zip(held, rows, strict=True)]))
+        by_index = dict(
+            _exchange(ranks, [(owners[index], (index, row)) for index, row in zip(held, rows, strict=True)])
+        )
         return [[by_index[index] for index in batches[ranks.index].rows] for batches in rounds]
 
-    def _deal_by_width(self, rows: list[Row], size: int, trades: bool) -> list[list[Row]]:
+    def _split_by_width(self, rows: list[Row], size: int, across_ranks: bool) -> list[list[Row]]:
         """Return micro-batches, the narrowest first. They fill from the widest row, so none is wider than TRL's."""
-        if trades:
+        if across_ranks:
             gathered = self.ranks.gather([(self.ranks.index, row.width) for row in rows])
             holders = [rank for rank, _ in gathered]
             owners = owners_by_width([width for _, width in gathered], holders, self.ranks.count, size)
             destinations = [owner for holder, owner in zip(holders, owners, strict=True) if holder == self.ranks.index]
-            rows = _trade(self.ranks, list(zip(destinations, rows, strict=True)))
+            rows = _exchange(self.ranks, list(zip(destinations, rows, strict=True)))
         rows = sorted(rows, key=lambda row: row.width, reverse=True)
         return [rows[start : start + size] for start in reversed(range(0, len(rows), size))]
 
@@ -157,8 +160,8 @@ def loss_mask(batch: Batch) -> Tensor:
     return mask
 
 
-def _trade(ranks: Ranks, addressed: list[tuple[int, T]]) -> list[T]:
-    """Send each item to the rank that stands beside it, and return those that are for this one."""
+def _exchange(ranks: Ranks, addressed: list[tuple[int, T]]) -> list[T]:
+    """Send each item of the (rank, item) pairs to its rank, and return the items for this rank."""
     moving = ranks.gather([(owner, item) for owner, item in addressed if owner != ranks.index])
     return [item for owner, item in addressed + moving if owner == ranks.index]
 

@@ -43,7 +43,7 @@ def plan_loss_pass(args: Any, model: Any, facts: support.TrainerFacts) -> Plan |
     kernel = _kernel_for(args, model)
     reason = support.why_not_packed(args, model, kernel)
     if kernel and not reason:
-        # Packed and padded rows are dealt differently, so ranks with different GPUs must agree.
+        # Packed and padded rows are balanced differently, so ranks with different GPUs must agree.
         reason = next(filter(None, ProcessGroup().gather([why_not_trusted(kernel)])), None)
     packs = applies(reason, "Rows are not packed")
     trim = safe_trim(model)

@@ -13,7 +13,7 @@ CONFIGS: dict[TrainerKind, ConfigName] = {"sync": "GRPOConfig", "async": "AsyncG
 
 
 def configs_of(kind: TrainerKind) -> tuple[ConfigName, ...]:
-    """The trainer's own comes last, so that its defaults count."""
+    """Return the configs whose keys a recipe may set. The trainer's own comes last, so that its defaults count."""
     shared: tuple[ConfigName, ...] = ("GRPOConfig", "ModelConfig")
     return shared if kind == "sync" else (*shared, CONFIGS[kind])
 
@@ -25,6 +25,6 @@ def trl_keys(kind: TrainerKind) -> dict[str, Key]:
 
 @cache
 def options_model(kind: TrainerKind) -> type[Options]:
-    """With this, their values are read and explained like our own."""
+    """Return TRL's keys as a pydantic model, so that their values are parsed and explained like our own."""
     definitions: dict[str, Any] = {key.name: (key.hint, key.default) for key in trl_keys(kind).values()}
     return create_model("TrlOptions", __base__=Options, **definitions)

@@ -1,6 +1,7 @@
-"""Deal a step's rows to ranks and micro-batches. This sees only their lengths.
+"""Balance a step's rows across ranks and micro-batches, from their lengths alone.
 
-Ranks meet after each micro-batch, so a step takes as long as the largest micro-batch of each round, added up.
+A round is one micro-batch on every rank. The ranks synchronize after each round, so a step takes as long as the
+largest micro-batch of each round, added up.
 """
 
 import math
@@ -12,11 +13,11 @@ from typing import NamedTuple
 
 from rewardsmith.recipe.batches import REPEATED_PROMPT
 
-_SPARE_ROUNDS = 2
+_EXTRA_ROUNDS_TRIED = 2
 
 
 class Size(NamedTuple):
-    """What dealing knows of a row."""
+    """A row's lengths, and where it is."""
 
     holder: int
     """The rank that has it now."""
@@ -31,9 +32,10 @@ class MicroBatch:
     tokens: int = 0
     """With each prompt counted once."""
     memory: float = 0
+    """In tokens, with a share of the prompt counted again for each further row that reads it."""
 
 
-def deal_by_tokens(sizes: Sequence[Size], ranks: int, budget: int, most_rounds: int) -> list[list[MicroBatch]]:
+def balance_by_tokens(sizes: Sequence[Size], ranks: int, budget: int, most_rounds: int) -> list[list[MicroBatch]]:
     """Return the rounds, the smallest first, each with a micro-batch for every rank. None takes more than `budget`.
 
     The rows must fit into `most_rounds`, as they do if the budget holds as many of the widest as TRL's micro-batch.
@@ -53,12 +55,13 @@ def deal_by_tokens(sizes: Sequence[Size], ranks: int, budget: int, most_rounds: 
         return [filled[start : start + ranks] for start in range(0, len(filled), ranks)]
 
     fewest = math.ceil(len(_fill(groups, sizes, budget, budget)) / ranks)
-    most = fewest if ranks == 1 else min(fewest + _SPARE_ROUNDS, most_rounds)
+    most = fewest if ranks == 1 else min(fewest + _EXTRA_ROUNDS_TRIED, most_rounds)
     rounds = min(map(in_rounds, range(fewest, most + 1)), key=slowest_tokens)
-    return [_near_their_holders(batches, sizes) for batches in rounds]
+    return [_assign_to_ranks(batches, sizes) for batches in rounds]
 
 
 def slowest_tokens(rounds: Sequence[Sequence[MicroBatch]]) -> int:
+    """Return the tokens of each round's largest micro-batch, added up."""
     return sum(max(batch.tokens for batch in batches) for batches in rounds)
 
 
@@ -89,18 +92,18 @@ def _fill(groups: Sequence[Sequence[int]], sizes: Sequence[Size], limit: int, bu
     return [*filled, batch] if batch.rows else filled
 
 
-def _near_their_holders(batches: Sequence[MicroBatch], sizes: Sequence[Size]) -> list[MicroBatch]:
-    """Order a round by rank, so that few rows have to be sent."""
+def _assign_to_ranks(batches: Sequence[MicroBatch], sizes: Sequence[Size]) -> list[MicroBatch]:
+    """Give each micro-batch to the free rank that holds most of its rows, so that few have to be sent."""
     by_rank: dict[int, MicroBatch] = {}
-    homeless = []
+    unassigned = []
     for batch in batches:
         holders = Counter(sizes[index].holder for index in batch.rows)
         free = [rank for rank, _ in holders.most_common() if rank not in by_rank and rank < len(batches)]
         if free:
             by_rank[free[0]] = batch
         else:
-            homeless.append(batch)
-    return [by_rank.get(rank) or homeless.pop() for rank in range(len(batches))]
+            unassigned.append(batch)
+    return [by_rank.get(rank) or unassigned.pop() for rank in range(len(batches))]
 
 
 def owners_by_width(widths: Sequence[int], holders: Sequence[int], ranks: int, size: int) -> list[int]:
