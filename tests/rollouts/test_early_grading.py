@@ -6,9 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from rewardsmith.episodes import Problem, Turn
+from rewardsmith.episodes import Episode, Problem, Turn
 from rewardsmith.recipe.load import load_recipe
+from rewardsmith.rollouts.early_grading import EarlyGrader
 from rewardsmith.rollouts.groups import RolloutRunner, in_order
+from rewardsmith.rollouts.ranks import Ranks
 
 OWN = """
 def noting(responses, seen, started):
@@ -23,6 +25,12 @@ def fussy(responses):
     if "3" in responses:
         raise ValueError
     return [None if text == "6" else -int(text) for text in responses]
+
+def flaky(responses, faults):
+    return [None if faults[0] else 1] * len(responses)
+
+def one(responses):
+    return [1] * len(responses)
 """
 
 
@@ -89,3 +97,20 @@ def test_a_failure_costs_what_it_would_have_cost_in_its_group(run):
     early, late = (run("fussy", patience_s=0.3, per_completion=True, savings=on)[0] for on in (True, False))
     assert [score.parts["own"] for score in early] == [0, -1, -2, -2, -4, -5, -7, -7]
     assert early == late
+
+
+def test_a_gate_that_opens_when_it_is_graded_again_lets_its_reward_run(write):
+    write("own.py", OWN)
+    gate = {"type": "python", "function": "own.py:flaky", "per_completion": True}
+    gated = {"type": "python", "function": "own.py:one", "per_completion": True, "requires": "gate"}
+    recipe = load_recipe(write("r.yaml", {"rewards": {"gate": gate, "gated": gated}}))
+    context = replace(recipe.context(), concurrent=True)
+    row = {"answer": 5, "faults": ["no score"]}
+    episode = Episode.of(Problem("id", "Say 5.", row), [Turn("5", token_ids=[1])], recipe.rules.layout, 0)
+
+    grader = EarlyGrader(recipe.signal, context, group_size=1)
+    grader.add(episode, 0)
+    known = grader.finish([episode], Ranks(), lambda group: row)
+    row["faults"].clear()
+    (score,) = recipe.signal.score([episode], context, known=known)
+    assert score.parts == {"gate": 1, "gated": 1}

@@ -82,7 +82,7 @@ class EarlyGrader:
             if id(episode) in self._started:
                 call, place = self._started.pop(id(episode))
                 found[id(episode)] = call.result()[place]
-        return _without_failed_groups(episodes, [found.get(id(episode), {}) for episode in episodes], ranks)
+        return self._without_failed_groups(episodes, [found.get(id(episode), {}) for episode in episodes], ranks)
 
     def resume(self) -> None:
         """Start grading in the background again, after `finish`."""
@@ -113,19 +113,26 @@ class EarlyGrader:
         local_places = [place for place, (sender, _) in enumerate(sent) if sender == ranks.index]
         return [shares[place % ranks.count][place // ranks.count] for place in local_places]
 
+    def _without_failed_groups(
+        self, episodes: Sequence[Episode], known: Sequence[Grades], ranks: Ranks
+    ) -> list[Grades]:
+        """Drop a reward's grades for each group in which it failed or gave no score, so that it grades the group again.
 
-def _without_failed_groups(episodes: Sequence[Episode], known: Sequence[Grades], ranks: Ranks) -> list[Grades]:
-    """Drop a reward's grades for each group in which it failed or gave no score, so that it grades the group again.
+        The score of such a completion depends on the rest of its group. The rewards that require this one lose their
+        grades too, since their gate may be open the second time.
+        """
+        failed = []
+        for episode, grades in zip(episodes, known, strict=True):
+            for name, grade in grades.items():
+                if grade.failure or grade == NOT_APPLICABLE:
+                    failed.append((episode.group, name))
+        dropped = set(ranks.gather(failed))
 
-    The score of such a completion depends on the rest of its group.
-    """
-    failed = []
-    for episode, grades in zip(episodes, known, strict=True):
-        for name, grade in grades.items():
-            if grade.failure or grade == NOT_APPLICABLE:
-                failed.append((episode.group, name))
-    dropped = set(ranks.gather(failed))
-    return [
-        {name: grade for name, grade in grades.items() if (episode.group, name) not in dropped}
-        for episode, grades in zip(episodes, known, strict=True)
-    ]
+        def is_kept(group: Hashable, name: str) -> bool:
+            gate = self.signal.entries[name].options.requires
+            return (group, name) not in dropped and (gate is None or is_kept(group, gate))
+
+        return [
+            {name: grade for name, grade in grades.items() if is_kept(episode.group, name)}
+            for episode, grades in zip(episodes, known, strict=True)
+        ]
