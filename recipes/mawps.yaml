@@ -10,5 +10,6 @@ rewards:
 
 scale_rewards: group
 max_completion_length: 32
+gradient_checkpointing: false
 max_steps: 60
 output_dir: runs/mawps

@@ -14,7 +14,6 @@ max_completion_length: 24
 num_generations: 8
 per_device_train_batch_size: 16
 gradient_accumulation_steps: 2
-gradient_checkpointing: false
 learning_rate: 2e-5
 max_steps: 40
 

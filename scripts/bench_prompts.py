@@ -48,6 +48,7 @@ def train(run, keys):
     """Return the run's groups."""
     shared = {"extends": str(RECIPES / "quickstart.yaml"), "dataset_name": str(run.parent), "output_dir": str(run)}
     shared |= {"rewards": {"repetition_penalty": False}, "save_only_model": True, "save_total_limit": None}
+    shared |= {"gradient_checkpointing": False}
     run.with_suffix(".yaml").write_text(yaml.safe_dump(shared | keys | {"eval_max_prompts": 1}))
     rewardsmith("train", "--config", run.with_suffix(".yaml"))
     lines = [json.loads(line) for file in sorted(run.glob("rollouts/*")) for line in file.read_text().splitlines()]

@@ -109,7 +109,8 @@ def f(completion_ids, trainer_state):
     assert weight_distance(tmp_path / "run", tmp_path / "whole") == 0
 
 
-def test_under_zero3_checks_and_rewards_load_models_of_their_own(tiny_recipe, write, model):
+@pytest.mark.parametrize("per_completion", [False, True])
+def test_under_zero3_checks_and_rewards_load_models_of_their_own(tiny_recipe, write, model, per_completion):
     source = f"""
 import os
 import torch
@@ -123,6 +124,7 @@ def f(completion_ids, trainer_state):
     return [float(judge.generate(torch.tensor([ids]), max_new_tokens=1)[0, -1]) for ids in completion_ids]
 """
     write("judge.py", source)
-    rewards = {"own": {"type": "python", "function": "judge.py:f"}, "embedding_similarity": {"model": str(model)}}
+    rewards = {"own": {"type": "python", "function": "judge.py:f", "per_completion": per_completion}}
+    rewards |= {"embedding_similarity": {"model": str(model)}}
     recipe = tiny_recipe(rewards=rewards, use_peft=True, lora_target_modules=["q_proj", "v_proj"], max_steps=2)
     assert "ungraded" not in succeeded(accelerate("zero3", recipe)).stderr

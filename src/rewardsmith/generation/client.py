@@ -20,6 +20,7 @@ import tenacity
 
 from rewardsmith.errors import EndpointBusyError, EndpointError, InputError, PromptRefusedError, PromptTooLongError
 from rewardsmith.redaction import redact_message, remember_secrets
+from rewardsmith.sandbox.retry import retry_after_s
 
 T = TypeVar("T")
 
@@ -165,9 +166,7 @@ class Client:
             return self.error(f"{cause} {advice}")
         if error.status_code not in _PASSING_STATUSES:
             return PromptRefusedError(str(self.error(cause)))
-        retry_after = error.response.headers.get("Retry-After", "")
-        wait_s = float(retry_after) if retry_after.isdecimal() else 0.0
-        return _PassingFault(cause, wait_s, is_busy=error.status_code == 429)
+        return _PassingFault(cause, retry_after_s(error.response.headers), is_busy=error.status_code == 429)
 
     def _parse(self, text: str) -> dict[str, Any]:
         try:

@@ -54,6 +54,8 @@ def generate_rows(task: str | None, size: int, seed: int, options: Mapping[str, 
 
 def _generate(task: str | None, size: int, seed: int, options: str) -> list[dict[str, Any]]:
     (listing,) = ask([{}], _GENERATION_S)
+    if "error" in listing:
+        raise InputError(f"{SOURCE_NAME} cannot list its tasks: {listing['error']}")
     known = listing["tasks"]
     if task not in known:
         is_a_typo = nearest(task or "", known)

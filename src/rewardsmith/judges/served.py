@@ -93,7 +93,9 @@ class ServedJudge:
     def _ask_until_readable(self, question: Question) -> Verdict:
         verdict = self._call(question.for_a_reasoned_verdict)
         if verdict.outcome == "unreadable":
-            return self._call(question.for_a_bare_verdict, _ONLY_A_VERDICT)
+            second = self._call(question.for_a_bare_verdict, _ONLY_A_VERDICT)
+            prompt_tokens = verdict.prompt_tokens + second.prompt_tokens
+            return replace(second, prompt_tokens=prompt_tokens, reply_tokens=verdict.reply_tokens + second.reply_tokens)
         return verdict
 
     def _call(self, text: str, constraint: Mapping[str, Any] | None = None) -> Verdict:

@@ -96,7 +96,7 @@ class GuardSettings(Options):
     """The thresholds under `guards:`. null switches a guard off."""
 
     window: int = Field(default=10, ge=2)
-    """A warning's figure is taken over this many of the latest steps."""
+    """A warning's metric is averaged over this many of the latest steps."""
     flat_groups: Share | None = 0.9
     """Warn when this share of groups has equal rewards."""
     cut_off: Share | None = 0.9
@@ -169,7 +169,7 @@ class Settings(Options):
     tools: Tools = Field(default_factory=dict)
     """What the model may call: `python`, and typed functions, as in `search: {function: my_tools.py:search}`."""
     environment: Reference | None = None
-    """A class that answers the model, as `file.py:Name`. What it pays is the reward `environment`."""
+    """A class that answers the model, as `file.py:Name`. Its score is the reward `environment`."""
     max_turns: PositiveInt = 10
     """With tools or an environment, the most turns that the model takes in one episode."""
     max_tool_calls: PositiveInt = 30

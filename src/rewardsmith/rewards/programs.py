@@ -26,6 +26,9 @@ from rewardsmith.sandbox.jobs import Limits, Sandbox
 
 _reference_faults: dict[tuple[str, bytes], UngradableError | None] = {}
 """What the references of each row have shown, by the reward's fingerprint and the row's digest."""
+_ROWS_KEPT = 64
+_latest_suites: dict[tuple[str, int, bytes], tuple[Problem, Suite]] = {}
+"""A group's completions come in several calls, and its tests may be slow to read. The key has the row's `id`."""
 
 
 @dataclass(eq=False)
@@ -195,9 +198,21 @@ class ProgramReward(Reward):
                 continue
             digest = xxhash.xxh3_128_digest(pickle.dumps(cells))
             if digest not in known:
-                known[digest] = _Row(cells, digest, self._read_or_explain(cells))
+                known[digest] = _Row(cells, digest, self._suite_of(problem, cells, digest))
             rows.append(known[digest])
         return rows
+
+    def _suite_of(self, problem: Problem, cells: Mapping[str, Any], digest: bytes) -> Suite | Exception:
+        key = fingerprint(self), id(problem.row), digest
+        kept = _latest_suites.get(key)
+        if kept:
+            return kept[1]
+        suite = self._read_or_explain(cells)
+        if isinstance(suite, Suite):
+            _latest_suites[key] = problem, suite
+            for oldest in list(_latest_suites)[:-_ROWS_KEPT]:
+                _latest_suites.pop(oldest, None)
+        return suite
 
     def _read_or_explain(self, cells: Mapping[str, Any]) -> Suite | Exception:
         try:

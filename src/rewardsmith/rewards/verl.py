@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from rewardsmith.dotted import cell_at
 from rewardsmith.episodes import Episode
 
 SUPPLIED = {"data_source", "solution_str", "ground_truth", "extra_info"}
@@ -19,7 +20,7 @@ def ground_truth_in(row: Mapping[str, Any], columns: Sequence[str]) -> Any:
     for column in columns:
         cell = row.get(column)
         if column == "reward_model":
-            cell = cell.get("ground_truth") if isinstance(cell, Mapping) else None
+            cell = cell_at(cell, ["ground_truth"])
         if cell is not None:
             return cell
     return None

@@ -68,9 +68,10 @@ class RolloutRunner:
                     yield _in_groups(graded(episodes))
                 return
             for local, count in self._slices(problems, group_size):
-                (episodes,) = play_groups([local])
                 straddles = len(local) % group_size != 0
-                rollouts = graded(episodes, self.ranks.grade_in_whole_groups if straddles else None)
+                with self.ranks.playing():
+                    (episodes,) = play_groups([local])
+                    rollouts = graded(episodes, self.ranks.grade_in_whole_groups if straddles else None)
                 yield _in_groups(self._gather(rollouts))[:count]
 
     def _slices(self, problems: Sequence[StoredProblem], group_size: int) -> Iterator[tuple[list[Assignment], int]]:

@@ -19,6 +19,10 @@ class Ranks:
         """Join the items of all ranks, in the ranks' order."""
         return list(items)
 
+    def playing(self) -> AbstractContextManager[object]:
+        """Return the context in which episodes are played, while tools and slow rewards run on other threads."""
+        return nullcontext()
+
     def grading(self) -> AbstractContextManager[object]:
         """Return the context in which the rewards run."""
         return nullcontext()

@@ -133,12 +133,13 @@ class BatchPlayer:
 
         # TRL has repeated each key for a whole group, and cut the batch into a slice for each rank.
         indices = ranks.gather(local_indices)[::group_size]
-        spare = spare_problems(len(problems), indices, seed)
         is_useful = partial(differs_in_correctness, recipe.signal)
         if self.flat_prompts:
-            drawn, indices = indices, self.flat_prompts.choose(problems, indices, spare, seed)
+            drawn = indices
+            indices = self.flat_prompts.choose(problems, drawn, spare_problems(len(problems), drawn, seed), seed)
             logged.append(("skipped_prompts", len(set(drawn) - set(indices))))
         if settings.dynamic_sampling:
+            spare = spare_problems(len(problems), indices, seed)
             unit = ranks.groups_that_divide_evenly(group_size)
             groups, discarded = fill_batch(indices, spare, roll_out, is_useful, settings.dynamic_sampling_rounds, unit)
             logged.append(("discarded_groups", len(discarded)))

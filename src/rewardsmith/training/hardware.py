@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -19,6 +20,7 @@ from rewardsmith.training.swapping import swapped
 # The numbers of two parameters of glibc's `mallopt`.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
+_ZERO3_CONFIG = "_hf_deepspeed_config_weak_ref"
 
 
 def device_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,14 +79,21 @@ def engine_asked_for() -> str | None:
 
 
 @contextmanager
-def loading_whole_models() -> Iterator[None]:
+def loading_whole_models(on_this_thread: bool = True) -> Iterator[None]:
     """Within the block, a model is loaded whole, by this rank alone.
 
     Under ZeRO-3 and FSDP, transformers shards every model that is loaded, and waits for all ranks to do it. But a
-    reward's model, or one that a check builds, belongs to one rank.
+    reward's model, or one that a check builds, belongs to one rank. Without `on_this_thread`, that holds only for the
+    other threads, since a sharded model generates on this one.
     """
+    zero3_config, this_thread = getattr(deepspeed, _ZERO3_CONFIG), threading.current_thread()
+
+    def config_of_this_thread() -> object:
+        is_sharded = zero3_config and threading.current_thread() is this_thread
+        return zero3_config() if is_sharded else None
+
     with ExitStack() as switched_off:
-        switched_off.enter_context(swapped(deepspeed, "_hf_deepspeed_config_weak_ref", None))
+        switched_off.enter_context(swapped(deepspeed, _ZERO3_CONFIG, None if on_this_thread else config_of_this_thread))
         if engine_asked_for() == "FSDP":
             switched_off.enter_context(patch_environment(fsdp_cpu_ram_efficient_loading="false"))
         yield

@@ -1,7 +1,7 @@
 """Share work and results between the ranks of a run, and failures too, so that no rank is left waiting."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -53,6 +53,9 @@ class ProcessGroup(Ranks):
             if isinstance(item, FailedTogether):
                 raise item
         return gathered
+
+    def playing(self) -> AbstractContextManager[object]:
+        return loading_whole_models(on_this_thread=False)
 
     @contextmanager
     def grading(self) -> Iterator[None]:

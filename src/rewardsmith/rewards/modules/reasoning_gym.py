@@ -198,7 +198,7 @@ def _spellings(completion: Completion) -> list[str]:
 
 def _adds_to_the_gold(answer: str, row: Mapping[str, Any]) -> bool:
     """Some graders read only as far as the gold goes, and would accept a longer word or a second guess."""
-    gold = str(row.get("answer") or "")
+    gold = "" if row.get("answer") is None else str(row["answer"])
     return bool(gold and answer.startswith(gold) and _GOES_ON.match(answer, len(gold)))
 
 
