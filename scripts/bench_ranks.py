@@ -37,14 +37,18 @@ def simulate(keys, ranks, median_prompt, flat_share, chance):
 def count(keys, ranks, rows):
     """Return the tokens of stock TRL's slowest rank, of ours, and of an even share."""
     size, rounds = keys["per_device_train_batch_size"], keys["gradient_accumulation_steps"]
-    # TRL pads a rank's whole batch to one width before it cuts the micro-batches.
-    by_rank = [[row for row, _ in rows if row.holder == rank] for rank in range(ranks)]
-    widths = [max(row.prompt_tokens for row in own) + max(row.completion_tokens for row in own) for own in by_rank]
-    budget = size * max(widths)
+    # TRL sorts a rank's rows by length. It pads completions to their micro-batch's longest, and prompts to the rank's.
+    widths = []
+    for rank in range(ranks):
+        held = [row for row, _ in rows if row.holder == rank]
+        longest = sorted(row.completion_tokens for row in held)[size - 1 :: size]
+        widths.append([max(row.prompt_tokens for row in held) + tokens for tokens in longest])
+    budget = size * max(map(max, widths))
+    stock = size * sum(map(max, zip(*widths, strict=True)))
     live = [row for row, is_flat in rows if not is_flat]
     prompts = {row.prompt: row.prompt_tokens for row in live}
     even = (sum(prompts.values()) + sum(row.completion_tokens for row in live)) / ranks
-    return rounds * budget, slowest_tokens(balance_by_tokens(live, ranks, budget, rounds)), even
+    return stock, slowest_tokens(balance_by_tokens(live, ranks, budget, rounds)), even
 
 
 def main():

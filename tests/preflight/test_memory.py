@@ -56,7 +56,7 @@ def plan(cli, tiny_recipe, write, tmp_path, monkeypatch):
             fact=fact,
             fits="will not fit" not in err,
             parts={name: float(size) for name, size in parts},
-            remedies=re.findall(r"\(([\d.]+) GB, (the same|another) update\): (.*)", err),
+            remedies=re.findall(r"\(([\d.]+) GB, (the same|changes the) update\): (.*)", err),
             step=re.findall(r"^Step: .*?(?:= |at most )([\d,]+)", out, re.MULTILINE),
         )
 
@@ -135,7 +135,7 @@ def test_each_suggested_change_fits_when_it_is_pasted(plan, words, keys, named):
 
 def test_lora_is_offered_beside_more_gpus_and_nothing_where_nothing_fits(plan):
     _, (_, update, options) = plan(**VLLM).remedies
-    assert (update, "--use_peft true" in options, "--nodes" in options) == ("another", True, False)
+    assert (update, "--use_peft true" in options, "--nodes" in options) == ("changes the", True, False)
     hopeless = plan("--gpu-memory", 2, **VLLM)
     assert (hopeless.status, hopeless.remedies) == (0, [])
     assert "No change that was tried fits" in hopeless.err

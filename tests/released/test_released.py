@@ -48,7 +48,7 @@ def test_a_run_resumes_with_the_defaults_that_it_had(cli):
 def test_a_run_is_reported_on(cli):
     status, _, err = cli("report", "run", "-o", "report.html")
     assert (status, "All 4 groups (16 rollouts) are here" in err) == (0, True), err
-    assert "not finished, at step 2 of 4" in Path("report.html").read_text()
+    assert "Not finished, at step 2 of 4" in Path("report.html").read_text()
 
 
 def test_a_run_is_replayed(cli):

@@ -5,12 +5,18 @@ from fixed_rollouts import build, compare, reward, save_model, train
 from rewardsmith.generation.local.support import ARCHITECTURES
 from rewardsmith.training.trl_overrides import PackedGRPOTrainer
 
+
+def never_flat(completion_ids, **_):
+    return [sum(ids) / 100 for ids in completion_ids]
+
+
 TOLERANCE = 1e-5
 LOSSES = ["dapo", "grpo", "dr_grpo", "bnpo"]
 SETTINGS = {
     "accumulation": {},
     "one micro-batch": {"per_device_train_batch_size": 16, "gradient_accumulation_steps": 1},
     "micro-batches of one": {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 12},
+    "no flat group": {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 8, "reward_funcs": never_flat},
     "lora": {"lora": True},
     "checkpointing": {"gradient_checkpointing": True},
     "beta": {"beta": 0.5, "max_steps": 3},

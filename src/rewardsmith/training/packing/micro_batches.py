@@ -74,17 +74,18 @@ class Rebalancer:
         # With vLLM's candidate sets, rows are too large to send to another rank.
         across_ranks = self.ranks.count > 1 and "sampling_mask" not in batches[0] and not self.keeps_left_padding
         if self.packs:
-            padded_width = batches[0]["prompt_ids"].size(1) + batches[0]["completion_ids"].size(1)
-            budget = size * max(self.ranks.gather([padded_width]))
+            widths = [batch["prompt_ids"].size(1) + batch["completion_ids"].size(1) for batch in batches]
+            budget = size * max(self.ranks.gather(widths))
             micro_batches = self._split_by_tokens(rows, budget, len(batches), across_ranks)
         else:
             micro_batches = self._split_by_width(rows, size, across_ranks)
+        assert len(micro_batches) <= len(batches), "TRL would leave the further ones out of the step"
         # Ranks synchronize after each micro-batch, so all take theirs in the same order of size.
         empty: list[list[Row]] = [[]] * (len(batches) - len(micro_batches))
         return [self._stack(rows, batches[0]) for rows in empty + micro_batches]
 
     def _split_by_tokens(self, rows: list[Row], budget: int, most: int, across_ranks: bool) -> list[list[Row]]:
-        """Return at most `most` micro-batches, the smallest first. `budget` is the tokens of TRL's padded one."""
+        """Return at most `most` micro-batches, the smallest first. `budget` is the tokens of TRL's largest."""
         ranks = self.ranks if across_ranks else Ranks()
         sizes = ranks.gather([Size(ranks.index, hash(row.prompt), len(row.prompt), len(row)) for row in rows])
         rounds = balance_by_tokens(sizes, ranks.count, budget, most)
