@@ -90,6 +90,12 @@ def test_prompts_that_stay_flat_are_drawn_less_and_less(train):
     )
 
 
+@pytest.mark.parametrize(("steps", "warns"), [(3, True), (4, False)])
+def test_check_says_when_no_prompt_could_be_skipped(cli, tiny_recipe, steps, warns):
+    _, _, err = cli("check", "--config", tiny_recipe(skip_flat_prompts=True, max_steps=steps))
+    assert ("skip_flat_prompts has nothing to go by" in err) == warns
+
+
 @pytest.mark.parametrize("skips", [True, False])
 def test_filters_pass_rates_count_from_the_first_step(train, write, skips):
     rows = [{"question": f"What is {n} ?", "answer": n, "pass_rate": n % 4 // 2 if n % 2 else 0.5} for n in range(80)]

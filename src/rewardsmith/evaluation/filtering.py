@@ -57,10 +57,13 @@ def filter_prompts(job: Job, splits: Splits, band: Band, output: Output) -> str:
         rates = _rates_of(sampled)
         counts = Counter(map(band.classify, rates.values()))
         outcomes = [f"{counts[outcome]:,} {outcome}" for outcome in ("kept", "too hard", "too easy")]
+        flat = sum(rate in (0, 1) and band.keeps(rate) for rate in rates.values())
         outcomes += sampled.describe_ungraded()
         summary = f"{pluralize(len(rates), 'prompt')}, {job.settings['samples']} samples each: {', '.join(outcomes)}."
         if not counts["kept"]:
             raise InputError(f"{summary} Widen --min-pass-rate and --max-pass-rate, which needs no new sampling.")
+        if flat:
+            summary += f" Of those kept, {flat:,} were always or never solved."
         unrated = len(sampled.training) - len(rates)
         if unrated:
             summary += f" Also kept: {pluralize(unrated, 'prompt')} with no correctness reward."

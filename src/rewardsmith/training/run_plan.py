@@ -20,6 +20,7 @@ from rewardsmith.preparation.data import no_training_data
 from rewardsmith.preparation.verifiers import ready_to_grade, saved_verifiers
 from rewardsmith.probes.prober import Prober
 from rewardsmith.recipe.load import Recipe
+from rewardsmith.rollouts.flat_prompts import PASS_RATE
 from rewardsmith.runs.code import code_of_setups, code_of_signal
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.forks import checkpoint_to_fork
@@ -222,7 +223,15 @@ def _count_steps(data: Data, trl: TrlSettings, processes: int, findings: Finding
     findings.facts += describe_plan(batches, keys, len(splits.train), data.longest_prompt)
     if is_async:
         return int(trl.complete["max_steps"])
-    return batches.total_steps(len(splits.train), trl.complete["num_train_epochs"], trl.complete["max_steps"])
+    steps = batches.total_steps(len(splits.train), trl.complete["num_train_epochs"], trl.complete["max_steps"])
+    repeats_prompts = steps > batches.total_steps(len(splits.train), 1, -1)
+    has_rates = any(PASS_RATE in origin.train.columns for origin in splits.origins)
+    if data.recipe.settings.skip_flat_prompts and not (repeats_prompts or has_rates):
+        findings.warn(
+            f"{where}skip_flat_prompts has nothing to go by in a run of one epoch. Train for longer, or give the rows "
+            "a pass_rate with `rewardsmith filter`."
+        )
+    return steps
 
 
 def _count_completions(recipe: Recipe, trl: TrlSettings, processes: int, steps: int, splits: Splits) -> int:

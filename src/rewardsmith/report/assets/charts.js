@@ -2,7 +2,7 @@
 // Draws the curves. A click on one sends the event "choose-steps", which the rollout browser follows.
 
 const DASHES = ["solid", "dash", "dot", "dashdot", "longdash"];
-const AXIS = { gridcolor: "#eceff4", zerolinecolor: "#dfe3ea", automargin: true };
+const AXIS = { gridcolor: "#eceff4", zerolinecolor: "#dfe3ea", automargin: true, ticklabelstandoff: 3 };
 const SHARES = { tickformat: ".0%", hoverformat: ".1%", range: [-0.03, 1.03] };
 
 function colourOf(line) {
