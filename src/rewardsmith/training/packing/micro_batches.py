@@ -82,7 +82,11 @@ class Rebalancer:
         assert len(micro_batches) <= len(batches), "TRL would leave the further ones out of the step"
         # Ranks synchronize after each micro-batch, so all take theirs in the same order of size.
         empty: list[list[Row]] = [[]] * (len(batches) - len(micro_batches))
-        return [self._stack(rows, batches[0]) for rows in empty + micro_batches]
+        micro_batches = empty + micro_batches
+        # TRL gathers a number for each row, so the micro-batches that run at the same time need equal numbers of rows.
+        counts = zip(*self.ranks.gather([list(map(len, micro_batches))]), strict=True)
+        sizes = [max(size, *of_each_rank) for of_each_rank in counts]
+        return [self._stack(rows, size, batches[0]) for rows, size in zip(micro_batches, sizes, strict=True)]
 
     def _split_by_tokens(self, rows: list[Row], budget: int, most: int, across_ranks: bool) -> list[list[Row]]:
         """Return at most `most` micro-batches, the smallest first. `budget` is the tokens of TRL's largest."""
@@ -126,7 +130,7 @@ class Rebalancer:
                 rows.append(Row(prompt, padding, per_token, advantage * weight, loss_tokens[index]))
         return rows
 
-    def _stack(self, rows: Sequence[Row], like: Batch) -> Batch:
+    def _stack(self, rows: Sequence[Row], size: int, like: Batch) -> Batch:
         """Build a micro-batch of these rows, with the types and the device of `like`, and at least its size."""
         if self.divides_by_tokens:
             tokens = sum(row.loss_tokens for row in rows)
@@ -137,7 +141,7 @@ class Rebalancer:
         for key in PER_TOKEN_COLUMNS:
             if key in like:
                 columns[key] = [row.per_token[key] for row in rows]
-        fillers = max(len(like["advantages"]) - len(rows), 0)
+        fillers = size - len(rows)
         batch = like | {key: _padded(cells, fillers, like[key], key) for key, cells in columns.items()}
         batch["advantages"] = pad(torch.tensor([row.advantage for row in rows]), (0, fillers)).to(like["advantages"])
         return batch
