@@ -20,8 +20,7 @@ def slow(completion_ids, seconds):
     time.sleep(seconds * len(completion_ids))
     return [sum(ids) % 7 for ids in completion_ids]
 """
-TIMES = ("seconds", "seconds/generation", "seconds/grading")
-MODES = {"plain": {}, "threaded": {"threaded": True}, "per_completion": {"per_completion": True}}
+MODES = {"a plain function": {}, "threaded": {"threaded": True}, "per_completion": {"per_completion": True}}
 
 
 def main():
@@ -29,8 +28,6 @@ def main():
     parser.add_argument("mawps", type=Path)
     parser.add_argument("--vllm", action="store_true", help="Generate on a colocated vLLM, on both sides.")
     parser.add_argument("--steps", type=int, default=3)
-    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
-    parser.add_argument("--generation", type=float, help="The seconds of a batch, if they are known.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "grader.py").write_text(GRADER)
@@ -39,22 +36,21 @@ def main():
         keys |= ON_VLLM if options.vllm else {}
 
         def run(side, seconds, mode, environment=()):
-            """Return the mean of each of a step's times."""
+            """Return the mean seconds until a batch is graded, and those of the whole step."""
             slow = {"type": "python", "function": f"{folder}/grader.py:slow", "kwargs": {"seconds": seconds}, **mode}
             steps = timed_run(side, keys | {"rewards": {"slow": slow}}, environment)["steps"]
-            return {name: fmean(step.get(name, 0) for step in steps) for name in TIMES}
+            return fmean(step["generation"] for step in steps), fmean(step["seconds"] for step in steps)
 
-        generation = options.generation or run("ours", 0, {})["seconds/generation"]
+        generation, _ = run("ours", 0, {})
         grading = generation / 2
-        print(f"The grader takes {grading:.1f} s.", flush=True)
+        print(f"Generation takes {generation:.1f} s, and the grader {grading:.1f} s.", flush=True)
         hidden, whole = {}, {}
-        for name in dict.fromkeys([*options.modes, "per_completion"]):
-            times = run("ours", grading / ROWS, MODES[name])
-            hidden[name], whole[name] = 1 - times["seconds/grading"] / grading, times["seconds"]
-            spent = f"{times['seconds/generation']:.1f} s generating, {times['seconds/grading']:.1f} s waiting"
-            print(f"{name}: {hidden[name]:.0%} hidden; {spent}, in a step of {whole[name]:.1f} s", flush=True)
-        for name, environment in {"stock, our allocator": TUNED_ALLOCATOR, "stock": {}}.items():
-            seconds = run("stock", grading / ROWS, {}, environment)["seconds"]
+        for name, mode in MODES.items():
+            graded, whole[name] = run("ours", grading / ROWS, mode)
+            hidden[name] = 1 - (graded - generation) / grading
+            print(f"{name}: {hidden[name]:.0%} hidden, in a step of {whole[name]:.1f} s", flush=True)
+        for name, environment in {"stock": {}, "stock, our allocator": TUNED_ALLOCATOR}.items():
+            _, seconds = run("stock", grading / ROWS, {}, environment)
             print(f"{name}: a step of {seconds:.1f} s, {seconds / whole['per_completion']:.1f}x ours", flush=True)
     return hidden["per_completion"] >= 0.7
 

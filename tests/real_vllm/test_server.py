@@ -77,7 +77,7 @@ def test_the_async_trainer_trains_resumes_and_stops_when_every_group_is_flat(
             url = url_with_password("127.0.0.1", port, PASSWORD)
             return cli("train", "--config", vllm_recipe(**ASYNC | keys), "--vllm_server_base_url", url)
 
-        status, out, err = train(rewards=rewards)
+        status, out, err = train(rewards=rewards, eval_samples=32)
         assert (status, "Held-out accuracy on 4 prompts" in out) == (0, True), err
         for rollout in rollouts(run):
             assert rollout["parts"]["sevens"] == rollout["completion"].count("7")
@@ -85,7 +85,7 @@ def test_the_async_trainer_trains_resumes_and_stops_when_every_group_is_flat(
         assert any("rewards/sevens/advantage_share" in record for record in read_lines(run / "metrics.jsonl"))
         assert read_lines(run / "guards.jsonl") != []
 
-        status, _, err = train(rewards=rewards, max_steps=6)
+        status, _, err = train(rewards=rewards, eval_samples=32, max_steps=6)
         assert (status, logged_steps(run), (run / ".vllm_lora").exists()) == (0, [1, 2, 3, 4, 5, 6], False), err
         late = [rollout for rollout in rollouts(run) if rollout["step"] > 4]
         assert [rollout["reward"] for rollout in late] == pytest.approx([sum(r["parts"].values()) for r in late])

@@ -131,7 +131,7 @@ class Rebalancer:
         return rows
 
     def _stack(self, rows: Sequence[Row], size: int, like: Batch) -> Batch:
-        """Build a micro-batch of these rows, with the types and the device of `like`, and at least its size."""
+        """Build a micro-batch of these rows, filled up to `size`, with the types and the device of `like`."""
         if self.divides_by_tokens:
             tokens = sum(row.loss_tokens for row in rows)
             rows = [replace(row, advantage=row.advantage * tokens) for row in rows]
