@@ -4,7 +4,6 @@ import threading
 from collections.abc import Sequence
 from functools import cache, partial
 
-from requests.adapters import HTTPAdapter
 from trl.generation.vllm_client import VLLMClient
 
 from rewardsmith.background import in_background
@@ -70,6 +69,8 @@ class ServerPolicy:
 
 @cache
 def _client_of(url: str) -> VLLMClient:
+    from requests.adapters import HTTPAdapter  # It comes with the vllm extra.
+
     client = VLLMClient(base_url=url)
     retries = client.session.get_adapter(url).max_retries
     client.session.mount(url, HTTPAdapter(max_retries=retries, pool_maxsize=_REQUESTS_AT_ONCE))
