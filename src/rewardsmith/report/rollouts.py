@@ -141,13 +141,14 @@ def _weights(run: Run, step: int) -> dict[str, float]:
 
 def _correctness_pay(run: Run, step: int, task: str | None) -> float:
     """Return what the correctness rewards pay for a right answer."""
+    weights = _weights(run, step)
     total = 0.0
     for name, entry in run.recipe["rewards"].items():
         if entry["role"] != "correctness":
             continue
         if "tasks" in entry and task not in entry["tasks"]:
             continue
-        total += entry["full_marks"] * _weights(run, step)[name]
+        total += entry["full_marks"] * weights[name]
     return total
 
 
