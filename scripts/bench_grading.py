@@ -36,21 +36,21 @@ def main():
         keys |= ON_VLLM if options.vllm else {}
 
         def run(side, seconds, mode, environment=()):
-            """Return the mean seconds until a batch is graded, and those of the whole step."""
+            """Return the mean seconds until a batch is graded, those spent idle, and the whole step's."""
             slow = {"type": "python", "function": f"{folder}/grader.py:slow", "kwargs": {"seconds": seconds}, **mode}
             steps = timed_run(side, keys | {"rewards": {"slow": slow}}, environment)["steps"]
-            return fmean(step["generation"] for step in steps), fmean(step["seconds"] for step in steps)
+            return [fmean(step.get(key, 0) for step in steps) for key in ("generation", "seconds/grading", "seconds")]
 
-        generation, _ = run("ours", 0, {})
+        generation, _, _ = run("ours", 0, {})
         grading = generation / 2
         print(f"Generation takes {generation:.1f} s, and the grader {grading:.1f} s.", flush=True)
         hidden, whole = {}, {}
         for name, mode in MODES.items():
-            graded, whole[name] = run("ours", grading / ROWS, mode)
+            graded, idle, whole[name] = run("ours", grading / ROWS, mode)
             hidden[name] = 1 - (graded - generation) / grading
-            print(f"{name}: {hidden[name]:.0%} hidden, in a step of {whole[name]:.1f} s", flush=True)
+            print(f"{name}: {hidden[name]:.0%} hidden, {idle:.1f} s idle, in a step of {whole[name]:.1f} s", flush=True)
         for name, environment in {"stock": {}, "stock, our allocator": TUNED_ALLOCATOR}.items():
-            _, seconds = run("stock", grading / ROWS, {}, environment)
+            _, _, seconds = run("stock", grading / ROWS, {}, environment)
             print(f"{name}: a step of {seconds:.1f} s, {seconds / whole['per_completion']:.1f}x ours", flush=True)
     return hidden["per_completion"] >= 0.7
 

@@ -18,6 +18,8 @@ from statistics import median
 
 from timed_run import TUNED_ALLOCATOR
 
+from rewardsmith.imports import ask_for_huge_pages
+
 TEACHER, STUDENT = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("360M", "135M"))
 COMMAND = [sys.executable, "-m", "rewardsmith"]
 STAGES = {
@@ -53,6 +55,8 @@ def compare_pipelines():
 
 def time_one_side(side):
     """Print the median seconds from the end of one step to the end of the next."""
+    if side == "ours":
+        ask_for_huge_pages()
     from transformers import Trainer
 
     ends, log = [], Trainer.log

@@ -135,7 +135,7 @@ def main():
     if options.shape:
         return time_the_loss_pass(options)
     with tempfile.TemporaryDirectory() as folder:
-        scenarios = {"100 + 100 tokens": fixed_lengths(Path(folder), 83, 100, steps=2)}
+        scenarios = {"100 + 100 tokens": fixed_lengths(Path(folder), 83, 100, steps=4)}
         scenarios |= {"MAWPS": {"dataset_name": str(options.mawps.resolve()), "max_steps": 60}} if options.mawps else {}
         scenarios |= {"30 + 512 tokens": fixed_lengths(Path(folder), 13, 512, steps=1)}
         rate = arithmetic_rate()

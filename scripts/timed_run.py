@@ -15,9 +15,12 @@ from pathlib import Path
 
 import yaml
 
+from rewardsmith.imports import ask_for_huge_pages
+
 MAWPS = Path(__file__).parents[1] / "recipes/mawps.yaml"
 ON_VLLM = {"use_vllm": True, "vllm_max_model_length": 384}
 TUNED_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**31 - 1), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+TUNED_ALLOCATOR["THP_MEM_ALLOC_ENABLE"] = "1"
 
 
 def timed_run(side, keys, environment=(), saves=None, clock="steps"):
@@ -77,6 +80,8 @@ def build(side, path):
 
 
 def main(side, recipe, saves, clock):
+    if side == "ours":
+        ask_for_huge_pages()
     import torch
     from transformers import TrainerCallback
 

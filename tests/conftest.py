@@ -17,6 +17,7 @@ from rewardsmith import redaction
 from rewardsmith.cli import main
 from rewardsmith.evaluation.completion_files import open_completions, score_table
 from rewardsmith.recipe.load import load_recipe
+from rewardsmith.rewards import retries
 
 # Before any test imports huggingface_hub or torch, which read these once. Tests run side by side, on tiny models.
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", OMP_NUM_THREADS="1")
@@ -111,6 +112,12 @@ def tiny_recipe(write, model, tmp_path):
         return write("recipe.yaml", recipe | keys)
 
     return tiny_recipe
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    """As many retries of a reward as usual, without the pauses. tests/rewards/test_own_functions.py keeps those."""
+    monkeypatch.setattr(retries, "BACKOFF_S", (0.001,) * len(retries.BACKOFF_S))
 
 
 @pytest.fixture

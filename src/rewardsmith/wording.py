@@ -7,12 +7,13 @@ _MOST_EXAMPLES = 5
 _LONGEST_EXAMPLE = 400
 
 
-def pluralize(number: int, noun: str) -> str:
-    """Write a count with its noun, as in "1 row" and "2,000 rows"."""
-    if number == 1:
+def pluralize(number: float, noun: str) -> str:
+    """Write a count with its noun, as in "1 row", "2,000 rows" and "1.25 epochs"."""
+    written = f"{number:.3g}" if number < 100 else f"{number:,.0f}"
+    if written == "1":
         return f"1 {noun}"
     ending = "es" if noun.endswith("s") else "s"
-    return f"{number:,} {noun}{ending}"
+    return f"{written} {noun}{ending}"
 
 
 def join_with_and(words: Sequence[str]) -> str:

@@ -146,6 +146,7 @@ def test_an_interrupted_job_continues_where_it_stopped(run_filter, server, tmp_p
     assert (read_lines(tmp_path / "out/train.jsonl"), len(server.requests)) == (with_rates(0.25, 0.5, 0.75), 48)
 
 
+@pytest.mark.usefixtures("quick_retries")
 def test_a_row_that_could_not_be_graded_is_not_too_hard_and_is_tried_again(run_filter, write, server):
     down = write("down", "")
     source = f"""

@@ -105,3 +105,9 @@ def test_it_needs_no_model_and_shows_a_models_text_as_text(trained, write):
 
 def test_a_folder_that_is_not_a_run_is_named(replay, tmp_path):
     assert "is not a run" in replay(tmp_path, {"format": 1})[1]
+
+
+def test_a_run_takes_no_step(trained, cli, tmp_path):
+    run = trained(max_steps=1)
+    code, _, err = cli("score", "--config", tmp_path / "recipe.yaml", run, "--step", 3)
+    assert (code, "--step is for a file" in err) == (1, True)

@@ -29,7 +29,11 @@ def test_with_one_sample_a_prompt_the_interval_is_wilsons(right, prompts, expect
 
 def test_prompts_that_are_alike_count_for_more():
     # Their variance is a quarter of a coin's, so 24 count as 96.
-    assert share_interval([0.25, 0.75] * 12) == pytest.approx(share_interval([0, 1] * 48))
+    assert share_interval([0.25, 0.75] * 12, samples=8) == pytest.approx(share_interval([0, 1] * 48))
+
+
+def test_prompts_that_happen_to_agree_count_for_no_more_than_their_samples():
+    assert share_interval([0.25, 0.5], samples=4) == pytest.approx(share_interval([1] * 3 + [0] * 5))
 
 
 def test_the_interval_of_a_mean():

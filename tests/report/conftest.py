@@ -5,12 +5,19 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 
-@pytest.fixture
-def open_page():
-    """At the end, it checks that the page had no error, showed no dialog and asked for nothing."""
+@pytest.fixture(scope="module")
+def browser():
     program = (
         shutil.which("chromium") or shutil.which("google-chrome") or code_grading.missing("Chromium is not installed")
     )
+    with sync_playwright() as playwright:
+        # Chromium itself then looks up no host either.
+        yield playwright.chromium.launch(executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
+
+
+@pytest.fixture
+def open_page(browser):
+    """At the end, it checks that the page had no error, showed no dialog and asked for nothing."""
     events = []
 
     def open_page(path, width=1400, **device):
@@ -23,10 +30,9 @@ def open_page():
         page.goto(path.as_uri())
         return page
 
-    with sync_playwright() as playwright:
-        # Chromium itself then looks up no host either.
-        browser = playwright.chromium.launch(executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
-        yield open_page
+    yield open_page
+    for context in browser.contexts:
+        context.close()
     assert events == []
 
 

@@ -9,6 +9,9 @@ from code_grading import TRIPLE, TRIPLE_ROW, fenced, grade, grade_answers, requi
 from run_folders import rollouts
 
 from rewardsmith import load_signal
+from rewardsmith.episodes import Problem
+from rewardsmith.rewards import programs
+from rewardsmith.rewards.modules.code_execution import CodeExecution
 
 THREE_TESTS = stdio(("4", "12"), ("7", "21"), ("4", "12"))
 
@@ -100,3 +103,14 @@ def test_training_with_the_code_recipes_rewards_learns_the_right_program(cli, wr
     evaluation = json.loads((tmp_path / "run/eval.json").read_text())
     before, after = (evaluation[moment]["figures"]["accuracy"]["mean"] for moment in ("before", "after"))
     assert after > before + 0.2
+
+
+@pytest.mark.parametrize(("bytes_kept", "readings"), [(programs._BYTES_KEPT, 1), (10, 2)])
+def test_a_rows_tests_are_read_once_for_its_group_unless_they_are_too_large_to_keep(monkeypatch, bytes_kept, readings):
+    require_sandbox()
+    read, seen = CodeExecution.read, []
+    monkeypatch.setattr(CodeExecution, "read", lambda reward, cells: seen.append(cells) or read(reward, cells))
+    monkeypatch.setattr(programs, "_BYTES_KEPT", bytes_kept)
+    reward, problem = CodeExecution(), Problem("row", "Triple it.", dict(TRIPLE_ROW))
+    assert [reward.row_faults([problem]) for _ in range(2)] == [[None], [None]]
+    assert len(seen) == readings

@@ -101,6 +101,7 @@ def test_masked_completions_carry_no_gradient(train):
     assert "stopped at step 6" in err
 
 
+@pytest.mark.usefixtures("quick_retries")
 def test_grading_that_keeps_failing_stops_a_run_that_resumes_once_it_is_mended(train, write, run):
     down = write("down", "")
     status, err, fired = train({"outage": {}}, max_steps=20)

@@ -43,6 +43,7 @@ def test_the_model_learns_and_the_run_folder_is_whole(train, run):
     assert AutoModelForCausalLM.from_pretrained(run).config.use_cache
 
 
+@pytest.mark.usefixtures("quick_retries")
 def test_an_ungraded_completion_stays_out_of_its_groups_baseline(train, run, write, caplog):
     source = """
 import rewardsmith

@@ -125,6 +125,7 @@ def test_trls_table_shows_the_prompts_that_were_trained_on(train, tmp_path):
     assert list(table["prompt"]) == trained
 
 
+@pytest.mark.usefixtures("quick_retries")
 def test_each_reward_is_normalized_by_itself_and_an_ungraded_completion_stays_out(train, tmp_path):
     rewards = own("right", role="correctness") | own("flaky", weight={"start": 0.5, "end": 2, "end_step": 3})
     groups = train(rewards=rewards, multi_objective_aggregation="normalize_then_sum")

@@ -36,6 +36,8 @@ def score(
     if path.is_dir() and not labels:
         from rewardsmith.cli.replay import replay_run
 
+        if step:
+            raise InputError("--step is for a file of completions. A run's rollouts are scored as of their own steps.")
         replay_run(recipe, path)
     else:
         _score_file(recipe, path, step, labels)

@@ -8,7 +8,7 @@ import typer
 
 from rewardsmith.cli.streams import unfailing_output
 from rewardsmith.cluster.exit_codes import signal_exit_code
-from rewardsmith.imports import importing_much
+from rewardsmith.imports import ask_for_huge_pages, importing_much
 
 log = logging.getLogger(__name__)
 
@@ -17,6 +17,7 @@ def train(context: typer.Context, config: Annotated[Path, typer.Option(help="The
     """Train a model, or resume its run. Any recipe key can follow, as --key value."""
     from rewardsmith.recipe.load import load_recipe
 
+    ask_for_huge_pages()
     # Before torch is imported, so that a mistake in our own keys shows at once.
     recipe = load_recipe(config, context.args, to_train=True)
 

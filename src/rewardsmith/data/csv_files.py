@@ -23,10 +23,10 @@ def read_csv(path: Path, expected: Collection[str]) -> Iterator[TextRow]:
     delimiters = "\t,;" if format_of(path) == ".tsv" else ",;\t|"
     with open_text(path) as file:
         first_lines = file.readlines(_HEADER_SEARCH_CHARACTERS)
-        delimiter, header_index = _find_header(first_lines, expected, delimiters)
-        reader = csv.reader(chain(first_lines, file), delimiter=delimiter, skipinitialspace=True, strict=True)
         line = 1
         try:
+            delimiter, header_index = _find_header(first_lines, expected, delimiters)
+            reader = csv.reader(chain(first_lines, file), delimiter=delimiter, skipinitialspace=True, strict=True)
             header = _parse_header(next(islice(reader, header_index, None), []), path)
             line = reader.line_num + 1
             for cells in reader:

@@ -18,6 +18,7 @@ from rewardsmith.evaluation.shards import Shards
 from rewardsmith.recipe.document import ONE_SOURCE, dump_document, with_full_paths
 from rewardsmith.recipe.load import Recipe
 from rewardsmith.redaction import redact_settings
+from rewardsmith.rollouts.flat_prompts import PASS_RATE
 from rewardsmith.runs.files import write_atomically
 
 log = logging.getLogger(__name__)
@@ -141,7 +142,8 @@ def _source_keys(recipe: Recipe, origin: OpenSource, folder: str, has_train: boo
 def _write_training_rows(path: Path, train: Table, kept: Problems, rates: Mapping[str, float | None]) -> bool:
     """Write the kept problems of one table in its order, with a `pass_rate` column. Return whether there are any."""
     problems = kept.of_table(train).in_row_order()
-    return _save(path, train, problems.rows.tolist(), pass_rate=[rates.get(problem.id) for problem in problems])
+    added = {PASS_RATE: [rates.get(problem.id) for problem in problems]}
+    return _save(path, train, problems.rows.tolist(), **added)
 
 
 def _copy_split(stem: Path, split: Table | None, train: Table, chosen: Problems) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -75,7 +76,8 @@ def summarize(
     values = []
     for prompt in attempts:
         values.append({name: _value(name, prompt) for name in names})
-    return counts | _overall_and_by_task(attempts, values, share_interval) | {"task_counts": task_counts}
+    interval_of_shares = partial(share_interval, samples=counts["samples_per_prompt"])
+    return counts | _overall_and_by_task(attempts, values, interval_of_shares) | {"task_counts": task_counts}
 
 
 def _ungraded(attempts: Sequence[Attempts]) -> int:

@@ -24,16 +24,16 @@ def mean_interval(values: Sequence[float]) -> Interval:
     return mean - half_width, mean + half_width
 
 
-def share_interval(shares: Sequence[float]) -> Interval:
-    """Return Wilson's interval, at the sample size that the prompts' spread implies.
+def share_interval(shares: Sequence[float], samples: int = 1) -> Interval:
+    """Return Wilson's interval, at the sample size that the prompts' spread implies. Each has so many `samples`.
 
-    For shares of 0 or 1, that size is their number.
+    For shares of 0 or 1, that size is their number. It is never above the number of all samples.
     """
     mean = fmean(shares)
     spread = fmean((share - mean) ** 2 for share in shares)
     pull = _Z**2 / len(shares)  # Wilson's z²/n, which pulls the centre towards 1/2.
     if spread > 1e-12:
-        pull *= spread / (mean * (1 - mean))
+        pull *= max(spread / (mean * (1 - mean)), 1 / samples)
     half_width = math.sqrt(pull * mean * (1 - mean) + pull**2 / 4)
     low = (mean + pull / 2 - half_width) / (1 + pull)
     high = (mean + pull / 2 + half_width) / (1 + pull)

@@ -49,10 +49,10 @@ def _describe_run(batches: BatchPlan, trl: Mapping[str, Any], train_prompts: int
         steps = batches.total_steps(train_prompts, trl["num_train_epochs"], trl["max_steps"])
         prompts_per_step = batches.rows_per_step / batches.num_generations
         epochs = steps * prompts_per_step / batches.num_iterations / train_prompts
-        return f"Run: {pluralize(steps, 'step')}, {epochs:.3g} epochs of {pluralize(train_prompts, 'prompt')}."
+        return f"Run: {pluralize(steps, 'step')}, {pluralize(epochs, 'epoch')} of {pluralize(train_prompts, 'prompt')}."
     if trl["max_steps"] > 0:
         return f"Run: {pluralize(trl['max_steps'], 'step')}."
-    return f"Run: {trl['num_train_epochs']:g} epochs."
+    return f"Run: {pluralize(trl['num_train_epochs'], 'epoch')}."
 
 
 def _describe_tokens(batches: BatchPlan, longest_completion: int, longest_prompt: int | None) -> str:

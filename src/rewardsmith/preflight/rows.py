@@ -61,7 +61,7 @@ def screen_with_retry(recipe: Recipe, problems: Sequence[ProblemRef], screener: 
 
 def _describe_screening(recipe: Recipe, screening: Screening, total: int) -> str:
     if not screened_entries(recipe):
-        return "Rows: no built-in reward reads a column, so none was tried."
+        return "Rows: no built-in reward reads a column, so none is left out as ungradable."
     tried = len(screening.seen)
     outcome = f"{len(screening.left_out):,} cannot" if screening.left_out else "all can"
     if any(not entry.traits.is_built_in for entry in recipe.signal.entries.values()):

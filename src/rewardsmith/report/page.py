@@ -38,10 +38,10 @@ def write_report(paths: Sequence[Path], output: Path) -> list[str]:
     Each path is a run folder, or a file from `eval --rollouts`.
     """
     named = {path.resolve(): path for path in paths}  # A run that is named twice counts once.
-    files = [path for path in named.values() if path.suffix.lower() == ".jsonl" and not path.is_dir()]
-    folders = _with_their_parents({key: RunFolder(path) for key, path in named.items() if path not in files})
+    eval_files = [path for path in named.values() if path.suffix.lower() == ".jsonl" and not path.is_dir()]
+    folders = _with_their_parents({key: RunFolder(path) for key, path in named.items() if path not in eval_files})
     runs = [Run.read(name, folder) for name, folder in zip(_short_names(list(folders)), folders.values(), strict=True)]
-    runs += [run for file in files for run in Run.of_completions(file)]
+    runs += [run for file in eval_files for run in Run.of_completions(file)]
     if len(runs) > MOST_RUNS:
         raise InputError(f"{len(runs)} runs are named, and a report can tell {MOST_RUNS} apart. Name fewer.")
     selections = [select_groups(run, _ROLLOUT_BYTES // len(runs)) for run in runs]

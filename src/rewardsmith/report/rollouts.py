@@ -72,13 +72,13 @@ def select_groups(run: Run, budget: int) -> Selection:
     rare_counts: Counter[str] = Counter()
     group_count = 0
     rollout_count = 0
-    correctness_pay = cache(partial(_correctness_pay, run))
+    correctness_reward_at = cache(partial(_correctness_reward, run))
     weights_at = cache(partial(_weights, run))
     for group in run.groups():
         group_count += 1
         rollout_count += len(group)
-        pay = correctness_pay(group[0].step, group[0].episode.problem.task)
-        high_but_wrong = _high_but_wrong(group, pay)
+        correctness_reward = correctness_reward_at(group[0].step, group[0].episode.problem.task)
+        high_but_wrong = _high_but_wrong(group, correctness_reward)
         key = chance.random()
         extras = [{"highButWrong": is_so} for is_so in high_but_wrong]
         as_json = partial(group_json, group, weights_at(group[0].step), extras, budget, key)
@@ -139,8 +139,8 @@ def _weights(run: Run, step: int) -> dict[str, float]:
     }
 
 
-def _correctness_pay(run: Run, step: int, task: str | None) -> float:
-    """Return what the correctness rewards pay for a right answer."""
+def _correctness_reward(run: Run, step: int, task: str | None) -> float:
+    """Return the weighted sum of the correctness rewards, for a right answer."""
     weights = _weights(run, step)
     total = 0.0
     for name, entry in run.recipe["rewards"].items():
@@ -152,14 +152,14 @@ def _correctness_pay(run: Run, step: int, task: str | None) -> float:
     return total
 
 
-def _high_but_wrong(group: Group, correctness_pay: float) -> list[bool]:
+def _high_but_wrong(group: Group, correctness_reward: float) -> list[bool]:
     """Return for each rollout whether it is wrong, and yet has a high total.
 
-    A total is high if it reaches that of a right answer in the group, or half of what correctness pays.
+    A total is high if it reaches that of a right answer in the group, or half of `correctness_reward`.
     """
     scores = scores_of(group)
     thresholds = [score.reward for score in scores if score.correct and score.reward is not None]
-    if correctness_pay > 0:
-        thresholds.append(correctness_pay / 2)
+    if correctness_reward > 0:
+        thresholds.append(correctness_reward / 2)
     high = min(thresholds, default=math.inf) - 1e-9
     return [score.correct is False and score.reward is not None and score.reward >= high for score in scores]

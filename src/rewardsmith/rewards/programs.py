@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import xxhash
 from pydantic import Field, PositiveInt
@@ -27,7 +27,18 @@ from rewardsmith.sandbox.jobs import Limits, Sandbox
 _reference_faults: dict[tuple[str, bytes], UngradableError | None] = {}
 """What the references of each row have shown, by the reward's fingerprint and the row's digest."""
 _ROWS_KEPT = 64
-_latest_suites: dict[tuple[str, int, bytes], tuple[Problem, Suite]] = {}
+_BYTES_KEPT = 1 << 28
+
+
+class _KeptSuite(NamedTuple):
+    suite: Suite
+    size: int
+    """The bytes of the cells that it was read from."""
+    problem: Problem
+    """While this is held, no other row can get its row's `id`."""
+
+
+_latest_suites: dict[tuple[str, int, bytes], _KeptSuite] = {}
 """A group's completions come in several calls, and its tests may be slow to read. The key has the row's `id`."""
 
 
@@ -196,22 +207,22 @@ class ProgramReward(Reward):
             if rows and all(cells[name] is rows[-1].cells[name] for name in cells):
                 rows.append(rows[-1])
                 continue
-            digest = xxhash.xxh3_128_digest(pickle.dumps(cells))
+            pickled = pickle.dumps(cells)
+            digest = xxhash.xxh3_128_digest(pickled)
             if digest not in known:
-                known[digest] = _Row(cells, digest, self._suite_of(problem, cells, digest))
+                known[digest] = _Row(cells, digest, self._suite_of(problem, cells, digest, len(pickled)))
             rows.append(known[digest])
         return rows
 
-    def _suite_of(self, problem: Problem, cells: Mapping[str, Any], digest: bytes) -> Suite | Exception:
+    def _suite_of(self, problem: Problem, cells: Mapping[str, Any], digest: bytes, size: int) -> Suite | Exception:
         key = fingerprint(self), id(problem.row), digest
         kept = _latest_suites.get(key)
         if kept:
-            return kept[1]
+            return kept.suite
         suite = self._read_or_explain(cells)
         if isinstance(suite, Suite):
-            _latest_suites[key] = problem, suite
-            for oldest in list(_latest_suites)[:-_ROWS_KEPT]:
-                _latest_suites.pop(oldest, None)
+            _latest_suites[key] = _KeptSuite(suite, size, problem)
+            _forget_old_suites()
         return suite
 
     def _read_or_explain(self, cells: Mapping[str, Any]) -> Suite | Exception:
@@ -231,6 +242,14 @@ class ContestReward(ProgramReward):
 
     def grade_of(self, result: TestResult) -> Grade:
         return Grade(result.score, f"{result.verdict}: {result.why}", result.verdict)
+
+
+def _forget_old_suites() -> None:
+    total = 0
+    for age, (key, kept) in enumerate(reversed(list(_latest_suites.items()))):
+        total += kept.size
+        if age >= _ROWS_KEPT or total > _BYTES_KEPT:
+            _latest_suites.pop(key, None)
 
 
 def _submission(episode: Episode, suite: Suite | Exception) -> Submission | TestResult | Exception:

@@ -98,6 +98,7 @@ class KeepFlatPrompts(TrainerCallback):
         self.flat_prompts.streaks = dict(state.stateful_callbacks.get("flat_prompts", {}))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
+        # A copy, because a step that fails half-way is saved as of the one before.
         state.stateful_callbacks["flat_prompts"] = dict(self.flat_prompts.streaks)
 
 

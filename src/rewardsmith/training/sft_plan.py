@@ -69,13 +69,14 @@ def count_steps(trl: TrlSettings, processes: int, examples: Examples, splits: Sp
     steps_per_epoch = math.ceil(rows / batches.rows_per_step)
     steps = int(keys["max_steps"] if keys["max_steps"] > 0 else math.ceil(keys["num_train_epochs"] * steps_per_epoch))
 
+    epochs = pluralize(steps / steps_per_epoch, "epoch")
     noun = "packed row" if keys["packing"] else "row"
     findings.facts += [
         f"Conversations: a median of {median(lengths):,.0f} tokens, and at most {max(lengths):,} "
         f"(measured: {len(lengths):,}).",
         f"Step: {pluralize(batches.rows_per_step, noun)} ({batches.per_device} per device x "
         f"{pluralize(processes, 'process')} x {pluralize(batches.accumulation, 'accumulation step')}).",
-        f"Run: {pluralize(steps, 'step')} of SFT, {steps / steps_per_epoch:.3g} epochs of {pluralize(rows, noun)}.",
+        f"Run: {pluralize(steps, 'step')} of SFT, {epochs} of {pluralize(rows, noun)}.",
     ]
     unused = [key for key in unused_keys(trl.given) if key not in OUR_DEFAULTS]  # A run's own recipe has those.
     if unused:

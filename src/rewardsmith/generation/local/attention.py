@@ -91,17 +91,21 @@ def attend_causally(query: Tensor, key: Tensor, value: Tensor, window: int | Non
 
 
 def _attend_by_products(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-    """SDPA's kernel for a CPU gains nothing from bf16. Two plain products do, and for a short row their scores fit."""
+    """For a short row on a CPU, two plain products are faster than SDPA.
+
+    The scores stay in fp32. Qwen2's reach the thousands, where bf16 would round their differences away.
+    """
     _, key_heads, keys, channels = key.shape
     grouped = query.reshape(key_heads, -1, channels)
     mask = _causal_mask(query.size(2), keys).repeat(query.size(1) // key_heads, 1)
-    scores = torch.baddbmm(mask, grouped, key[0].mT, alpha=scale or channels**-0.5)
-    return torch.bmm(scores.softmax(dim=2), value[0]).view(query.shape)
+    with torch.autocast("cpu", enabled=False):
+        scores = torch.baddbmm(mask, grouped.float(), key[0].float().mT, alpha=scale or channels**-0.5)
+    return torch.bmm(scores.softmax(dim=2).to(value.dtype), value[0]).view(query.shape)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=16)
 def _causal_mask(queries: int, keys: int) -> Tensor:
-    return torch.full((queries, keys), -torch.inf, dtype=torch.bfloat16).triu(keys - queries + 1)
+    return torch.full((queries, keys), -torch.inf, dtype=torch.float32).triu(keys - queries + 1)
 
 
 def _attend_in_blocks(query: Tensor, key: Tensor, value: Tensor, window: int | None, **sdpa_options: Any) -> Tensor:
