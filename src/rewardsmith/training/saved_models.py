@@ -95,7 +95,8 @@ class SavedModels:
             yield engines.local_policy(locate(name))
 
     def _endpoint_policy(self, url: str, name: str, samples: int) -> EndpointPolicy:
-        from rewardsmith.generation.client import Client  # Its SDK takes half a second to import.
+        with importing_much():
+            from rewardsmith.generation.client import Client
 
         client = Client(url, os.environ.get("OPENAI_API_KEY", "").strip())
         policy = EndpointPolicy(
@@ -121,7 +122,7 @@ class SavedModels:
         """A served model can do without, unless the recipe renders or measures its prompts."""
         is_needed = not self.endpoint or recipe.settings.chat_template or recipe.settings.max_prompt_length
         if not (is_needed or recipe.rules.has_several_turns or recipe.model.trust_remote_code):
-            with suppress(InputError):
+            with suppress(InputError), importing_much():
                 return recipe.chat_tokenizer(recipe.load_tokenizer(locate(name), as_saved=True))
         try:
             with importing_much():
