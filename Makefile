@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 MODEL_FILES := --include '*.json' --include '*.safetensors' --include '*.model' --include '*.txt'
 
 .PHONY: install quickstart lint test test-cluster test-vllm test-install test-gpu reference bench bench-learning bench-rewards \
-	bench-grading bench-ranks bench-prompts bench-commands \
+	bench-grading bench-ranks bench-prompts bench-commands bench-interfaces \
 	bench-episodes bench-tasks bench-pipeline bench-judge bench-answers bench-sandbox bench-synth bench-contests bench-checks bench-report bench-scaling bench-memory
 
 install: $(INSTALLED)
@@ -13,6 +13,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,e2b,embeddings,reasoning-gym]'
+	$(BIN)/python -m compileall -q src  # As pip does for an install that is not editable.
 	touch $@
 
 quickstart: install
@@ -71,6 +72,9 @@ bench-prompts: install
 
 bench-commands: install
 	$(BIN)/python scripts/bench_commands.py $(ARGS)
+
+bench-interfaces: install
+	$(BIN)/python scripts/bench_interfaces.py $(ARGS)
 
 bench-episodes: install
 	$(BIN)/python scripts/bench_episodes.py $(ARGS)
