@@ -94,6 +94,11 @@ def test_equal_rewards_warn_and_then_stop_the_run(train, run):
     assert logged_steps(run) == list(range(1, 61))
 
 
+def test_a_run_that_skips_flat_prompts_is_not_told_to(train):
+    _, err, _ = train({"zero": {"role": "correctness"}}, max_steps=2, guards={"window": 2}, skip_flat_prompts=True)
+    assert "To sample fewer such prompts, run `rewardsmith filter`." in err
+
+
 def test_masked_completions_carry_no_gradient(train):
     keys = {"generation_kwargs": {"suppress_tokens": [0, 1]}, "mask_truncated_completions": True, "num_iterations": 2}
     status, err, fired = train({"digits": {}}, guards={"no_gradient_steps": 3}, **keys)

@@ -48,6 +48,8 @@ class Guards:
     """The statistics of each step that generated completions."""
     warned: set[str] = field(default_factory=set)
     """The guards that have given their warning."""
+    suggests_skipping: bool = True
+    """False where `skip_flat_prompts` is already on, or cannot work."""
 
     def observe(self, stats: StepStats) -> list[Alert]:
         """Record a step, and return its alerts. A warning comes once in a run, a stop whenever its cause holds."""
@@ -81,7 +83,8 @@ class Guards:
                 f"so no advantage. The most common cause: {_FLAT_GROUP_ADVICE[cause]}."
             )
             if cause in ("right", "wrong"):
-                message += " To sample fewer such prompts, set skip_flat_prompts: true, or run `rewardsmith filter`."
+                skipping = "set skip_flat_prompts: true, or " if self.suggests_skipping else ""
+                message += f" To sample fewer such prompts, {skipping}run `rewardsmith filter`."
             yield Alert("flat_groups", message)
 
     def _cut_off(self) -> Iterator[Alert]:

@@ -33,7 +33,9 @@ class GuardCallback(TrainerCallback):
         records = list(self.folder.read_log("guards.jsonl")) if logger.is_main else []
         history = [StepStats.from_record(record) for record in records]
         said = {alert["guard"] for record in records for alert in record["alerts"]}
-        self.guards = Guards(recipe.settings.guards, recipe.signal, recipe.scaling, history, said)
+        settings = recipe.settings
+        suggests_skipping = settings.trainer == "sync" and not settings.skip_flat_prompts
+        self.guards = Guards(settings.guards, recipe.signal, recipe.scaling, history, said, suggests_skipping)
         self.reason_to_stop: str | None = None
 
     def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
