@@ -18,6 +18,11 @@ def f(completion_ids, answer, trainer_state):
 
 def even(completion_ids, answer):
     return [float(gold % 2 == 0 and ids[0] % 2) for ids, gold in zip(completion_ids, answer)]
+
+def brittle(completion_ids, trainer_state):
+    if trainer_state.train_batch_size and any(sum(ids) % 4 == 0 for ids in completion_ids):
+        raise ValueError("it cannot read this one")
+    return [1 + sum(ids) % 3 for ids in completion_ids]
 """
 
 
@@ -33,6 +38,20 @@ def test_each_prompts_slow_grading_is_shared_and_the_update_stays(tiny_recipe, w
     graded = [Counter(gold for call in read_lines(file) for gold in call) for file in tmp_path.glob("calls-*")]
     assert (sum(graded, Counter()), [len(golds) for golds in graded]) == ({1: 16, 2: 16}, [2, 2])
     assert rollouts(tmp_path / "early") == rollouts(tmp_path / "late")
+    assert weight_distance(tmp_path / "early", tmp_path / "late") == 0
+
+
+def test_a_failure_in_a_group_that_two_ranks_share_is_scored_as_without_early_grading(tiny_recipe, write, tmp_path):
+    write("slow.py", SLOW)
+    for name, options in {"late": {}, "early": {"per_completion": True}}.items():
+        rewards = {"brittle": {"type": "python", "function": "slow.py:brittle", **options}}
+        recipe = tiny_recipe(rewards=rewards, per_device_train_batch_size=3, output_dir=str(tmp_path / name))
+        succeeded(accelerate("ddp", recipe))
+    lines = rollouts(tmp_path / "early")
+    # Of a step's 12 completions each rank has 6, so both have a part of the second group.
+    shared = [line for place, line in enumerate(lines) if place % 12 in range(4, 8)]
+    assert {"it cannot read this one" in line["why"]["brittle"] for line in shared} == {True, False}
+    assert lines == rollouts(tmp_path / "late")
     assert weight_distance(tmp_path / "early", tmp_path / "late") == 0
 
 
