@@ -22,7 +22,7 @@ def build_tokenizer(template=TEMPLATE, more_words=()):
     return tokenizer
 
 
-def save_model(folder, more_words=(), hidden_size=16):
+def save_model(folder, more_words=(), hidden_size=16, **options):
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -37,6 +37,7 @@ def save_model(folder, more_words=(), hidden_size=16):
         pad_token_id=tokenizer.pad_token_id,
         eos_token_id=tokenizer.eos_token_id,
         bos_token_id=None,
+        **options,
     )
     LlamaForCausalLM(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)

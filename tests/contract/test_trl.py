@@ -97,6 +97,7 @@ OVERRIDES = {
     "_prepare_inputs": ["generation_batch"],
     "_get_per_token_logps_and_entropies": ["model", "input_ids", "attention_mask", "logits_to_keep"],
     "_save_checkpoint": ["model", "trial"],
+    "_issue_warnings_after_load": ["load_result"],
     "_run_epoch": ["model", "epoch"],
 }
 CALLED = {"_generate_single_turn": ["prompt_ids", "images", "num_generations"]}

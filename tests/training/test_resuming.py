@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+import tiny_model
 import yaml
 from run_folders import forget_functions, read_lines, weight_distance
 
@@ -40,6 +41,16 @@ def test_a_comment_or_a_longer_time_limit_is_no_change(trained, own):
     trained(rewards=own[0], max_steps=1)
     own[1].write_text(f"# A coin.\r\n{own[1].read_text()}")
     trained(rewards={"coin": own[0]["coin"] | {"timeout_s": 999}}, max_steps=2)
+
+
+def test_a_head_that_is_tied_to_the_embeddings_resumes_and_is_not_called_missing(trained, tmp_path, monkeypatch):
+    warnings = []
+    monkeypatch.setattr("transformers.trainer.logger.warning", warnings.append)
+    tiny_model.save_model(tmp_path / "tied", tie_word_embeddings=True)
+    keys = {"model_name_or_path": str(tmp_path / "tied")}
+    trained(**keys, max_steps=2)
+    assert weight_distance(trained(**keys), trained("whole", **keys)) == 0
+    assert [warning for warning in warnings if "missing keys" in warning] == []
 
 
 def test_filter_notices_an_edit_too(cli, tiny_recipe, own, tmp_path):

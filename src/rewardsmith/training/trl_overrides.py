@@ -1,6 +1,6 @@
 """Our subclasses of TRL's trainers. Every private name of TRL's that we use stands in this file.
 
-Six private methods are overridden, and each says why nothing public would do. `tests/contract/` pins what they rely
+Seven private methods are overridden, and each says why nothing public would do. `tests/contract/` pins what they rely
 on, so that an upgrade of TRL that changes one fails there.
 """
 
@@ -95,6 +95,12 @@ class SafeTrainer(Trainer):
         check_weights(self.model, step)
         with explaining_a_failed_save(f"checkpoint-{step}", Path(self.args.output_dir)), privacy.keeping_secrets(self):
             super()._save_checkpoint(model, trial)
+
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        """A tied weight is saved once, and transformers would call its other name missing at every resume."""
+        tied = self.bare(self.model).all_tied_weights_keys
+        missing = [name for name in load_result.missing_keys if name not in tied]
+        super()._issue_warnings_after_load(load_result._replace(missing_keys=missing))
 
     def _run_epoch(self, *arguments: Any, **options: Any) -> None:
         """Resumed from its very last step, transformers trains one more before it asks any callback whether to stop."""
