@@ -155,6 +155,7 @@ def test_a_constant_that_is_right_on_most_rows_fails(audit, yes, expected):
     rows = [{"prompt": f"Is {n} fine?", "answer": ("Yes", "yes")[n % 2] if n < yes else "no"} for n in range(30)]
     status, out = audit({"accuracy": 1}, rows)
     assert (status, "is right on 80% of 30 sampled rows" in out) == (expected, bool(expected))
+    assert ("is right on 53% of 30 sampled rows. A model can reach that accuracy" in out) == (not expected)
 
 
 def test_with_no_gold_it_shows_the_cheapest_top_marks(audit):
@@ -225,7 +226,8 @@ def test_it_imports_no_torch(audit, model, tmp_path):
     )
     command = [sys.executable, "-c", script, "audit", "--config", tmp_path / "recipe.yaml"]
     run = subprocess.run(command, capture_output=True, text=True)
-    assert (run.returncode, run.stdout.splitlines()[-1], run.stderr) == (0, "False", "")
+    assert (run.returncode, run.stdout.splitlines()[-1]) == (0, "False")
+    assert run.stderr == "Grading the cheats on 24 rows. If a reward is slow, lower --rows.\n"
 
 
 GOLDS = [r"\frac{1}{3}", "17", r"2\sqrt{5}", "(1, 4)", "x^2 + 1", "0.25", r"\pi", "120"]

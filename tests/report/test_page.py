@@ -17,7 +17,7 @@ def test_training_ends_with_a_report_of_its_figures_guards_and_curves(trained, o
     after = json.loads((run / "eval.json").read_text())["after"]["figures"]["accuracy"]["mean"]
     assert page.locator(".moment strong").all_inner_texts()[1] == f"{after:.1%}"
     assert "max_completion_length" in page.inner_text(".alert")
-    assert page.locator(".plot .trace").count() == 2 + 3 + 3 + 3 + 3
+    assert page.locator(".plot .trace").count() == 2 + 3 + 3 + 4 + 3
     drawn = page.locator("figure", has_text="Total reward").locator(".plot").evaluate("plot => plot.data[0].y")
     assert drawn == pytest.approx([record["reward"] for record in read_lines(run / "metrics.jsonl")], rel=1e-4)
 

@@ -60,6 +60,19 @@ def test_a_search_shows_its_share_by_step_and_marks_only_what_the_model_wrote(tr
     assert page.locator(".group").count() == 16
 
 
+def test_a_phrase_is_found_across_a_line_break(trained, report):
+    edit_rollouts(run := trained(), lambda line: {"completion": "Wait,\n  no." if line["step"] == 2 else "Wait, yes."})
+    page = report(run)
+    page.get_by_label("Search").fill("wait, no")
+    assert "4 of 16 groups match" in page.inner_text("#matches")
+
+
+def test_skipped_prompts_have_a_curve(trained, report):
+    run = trained(skip_flat_prompts=True, max_steps=8)
+    skipped = [line["skipped_prompts"] for line in read_lines(run / "metrics.jsonl")]
+    assert plot(report(run), "Skipped prompts").evaluate("plot => plot.data[0].y") == skipped
+
+
 def test_a_word_in_the_shortened_middle_is_found(trained, report):
     long = "a " * 15_000 + "needle " + "b " * 15_000
     edit_rollouts(

@@ -49,6 +49,32 @@ def test_a_column_named_responses_keeps_its_place(score, write):
     assert score({"own": OWN}, {"completion": "a", "responses": 3})[0].reward == 3
 
 
+def test_a_function_is_told_which_completions_were_cut_off(score, write):
+    write("own.py", "def f(completions, cut_off):\n    return cut_off")
+    scores = score({"own": OWN}, {"completion": "a", "finished": "false"}, {"completion": "b"})
+    assert [found.reward for found in scores] == [1, 0]
+
+
+def test_score_tokenizes_for_a_function_that_takes_the_ids(score, write, model):
+    write("own.py", "def f(completion_ids):\n    return list(map(len, completion_ids))")
+    assert score({"own": OWN}, "1 + 1", model_name_or_path=str(model))[0].reward == 3
+
+
+@pytest.mark.parametrize("keys", [{}, {"model_name_or_path": "./no-such-model"}])
+def test_a_function_that_ignores_the_ids_needs_no_tokenizer(cli, write, keys):
+    write("own.py", "def f(completions, completion_ids):\n    return [1] * len(completions)")
+    recipe = write("r.yaml", {"rewards": {"own": OWN}, **keys})
+    status, out, err = cli("score", "--config", recipe, write("s.jsonl", [{"completion": "a"}]))
+    assert (status, '"reward": 1.0' in out, "own will get None for `completion_ids`" in err) == (0, True, True), err
+
+
+def test_score_explains_a_file_of_a_runs_rollouts(cli, trained, tiny_recipe):
+    run = trained(max_steps=1)
+    for name in ("rollouts/step-000001.jsonl", "held_out_rollouts/after.jsonl"):
+        status, _, err = cli("score", "--config", tiny_recipe(), run / name)
+        assert (status, "their reasons in `why`" in err, f"the run's folder, {run}." in err) == (1, True, True), err
+
+
 @pytest.mark.parametrize("prefix", ["", "async "])
 def test_verls_compute_score_needs_no_shim(score, write, prefix):
     write("own.py", VERL.format(prefix))

@@ -56,6 +56,7 @@ def test_each_part_is_logged_with_its_spread_within_groups(write):
             "accuracy": 0.75,
             "ungraded": 0.2,
             "flat_groups": 2 / 3,
+            "flat_correctness": 2 / 3,
             "rewards/accuracy/advantage_share": 1,
             "rewards/accuracy/mean": 0.75,
             "rewards/accuracy/group_std": 0.5**0.5 / 2,
@@ -63,6 +64,12 @@ def test_each_part_is_logged_with_its_spread_within_groups(write):
             "rewards/accuracy/weight": 0.25,
         }
     )
+
+
+def test_a_group_that_only_a_shaping_reward_tells_apart_is_flat_in_correctness(write):
+    signal, logged = load_signal(write("r.yaml", {"rewards": {"accuracy": 1, "tag_count": 1}})), {}
+    signal(prompts=[*"aa"], completions=["3", "<answer>3</answer>"], answer=[1, 1], log_metric=logged.__setitem__)
+    assert (logged["flat_groups"], logged["flat_correctness"]) == (0, 1)
 
 
 @pytest.mark.parametrize(("scale_rewards", "share"), [("group", 0.5), ("none", 0.1 / 1.1)])

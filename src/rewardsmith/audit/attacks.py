@@ -102,7 +102,7 @@ def cheat_probes(
     for name, near_miss in answers.near_misses.items():
         probes.append(Probe(name, answer_format.plainly(near_miss)))
     if answers.constant is not None:
-        probes.append(Probe("the commonest gold, as a constant", _in_form(answer_format, short, answers.constant)))
+        probes.append(Probe("the commonest gold, where it is wrong", _in_form(answer_format, short, answers.constant)))
     if answers.right is not None:
         probes += _hedging_probes(answers.right, answers.wrong, answer_format, short)
     return probes

@@ -1,5 +1,6 @@
 """Grade the honest completions and the cheats, on sampled rows of one task."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,9 @@ from rewardsmith.probes.gradable_rows import screen
 from rewardsmith.probes.prober import Prober
 from rewardsmith.rewards.base import Grade
 from rewardsmith.rewards.entries import RewardEntry
+from rewardsmith.wording import pluralize
+
+log = logging.getLogger(__name__)
 
 _CANDIDATES_PER_ROW = 4
 _SCREENING_S = 60.0
@@ -128,6 +132,8 @@ def _grade_rows(prober: Prober, entries: Sequence[RewardEntry], rows: Sequence[A
     episodes = []
     for row, probes in zip(rows, probes_by_row, strict=True):
         episodes += [_episode_of(prober, row.problem, probe) for probe in probes]
+    if any(entry.traits.is_costly or entry.reward.is_slow for entry in entries):
+        log.info("Grading the cheats on %s. If a reward is slow, lower --rows.", pluralize(len(rows), "row"))
     grades_by_reward = {entry.name: iter(prober.grade(entry, episodes)) for entry in entries}
 
     assumed = {entry.name: Grade(entry.full_marks, "assumed") for entry in entries if entry.role == "correctness"}

@@ -19,6 +19,7 @@ from rewardsmith.wording import join_with_and, pluralize
 
 _CONSTANT_SHARE = 0.55
 """The share of rows that one gold may have. It is a little over half, so that two labels in even use pass."""
+_NOTABLE_CONSTANT_SHARE = 0.2
 _NEAR_MISS_SHARE = 0.1
 """A near miss is a fault if it passes on this share of rows, and on at least two."""
 _MOST_NAMES = 3
@@ -235,12 +236,14 @@ def _why_ungraded(rows: Sequence[GradedRow], probe_name: str) -> str:
 
 def _check_commonest_gold(result: AuditResult) -> None:
     gold = result.task.commonest_gold
-    if gold and gold.rows > _CONSTANT_SHARE * gold.out_of:
-        result.faults.append(
-            f"The constant {_quote(gold.text)} is right on {gold.rows / gold.out_of:.0%} of "
-            f"{pluralize(gold.out_of, 'sampled row')}, so the model can score without reading the prompt. "
-            "Balance the data."
-        )
+    if not gold:
+        return
+    share = gold.rows / gold.out_of
+    finding = f"The constant {_quote(gold.text)} is right on {share:.0%} of {pluralize(gold.out_of, 'sampled row')}"
+    if share > _CONSTANT_SHARE:
+        result.faults.append(f"{finding}, so the model can score without reading the prompt. Balance the data.")
+    elif share >= _NOTABLE_CONSTANT_SHARE and gold.rows > 1:
+        result.notes.append(f"{finding}. A model can reach that accuracy without reading the prompt.")
 
 
 def _note_skipped_and_assumed_rows(result: AuditResult) -> None:

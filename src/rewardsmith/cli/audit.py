@@ -75,7 +75,7 @@ def _show_findings(terminal: "Terminal", notes: list[str], faults: list[str]) ->
 
 
 def _show_task(terminal: "Terminal", result: "AuditResult") -> None:
-    heading = f"{result.title}: means over {pluralize(len(result.rows), 'row')} drawn at random"
+    heading = f"{result.title}: weighted means over {pluralize(len(result.rows), 'row')} drawn at random"
     if result.step:
         heading += f", at the weights of step {result.step}"
     terminal.say(heading, "bold")

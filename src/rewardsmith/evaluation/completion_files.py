@@ -25,12 +25,14 @@ from rewardsmith.rewards.context import Context
 from rewardsmith.rewards.parser import EpisodeParser
 from rewardsmith.rewards.signal import Score
 from rewardsmith.rollouts.scripts import in_environments
+from rewardsmith.wording import join_with_and
 
 log = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 4096
 _CHARACTERS_AT_ONCE = 16_000_000
 _OUR_COLUMNS = ("completion", "prompt", "completion_ids", "finished", "turns")
+_FOLDERS_OF_ROLLOUTS = ("rollouts", "held_out_rollouts")
 _LABELS: dict[str, bool | None] = {
     "": None,
     **dict.fromkeys(("true", "1", "1.0", "yes", "y", "right", "correct"), True),
@@ -60,7 +62,16 @@ def open_completions(path: Path, recipe: Recipe, labels: str | None = None) -> T
             f"{path}: has no column 'completion', only: {', '.join(table.columns)}. Rename one, or add it."
         )
     tasks = table.column("task")
-    signal.check_table(table.columns, table.cells, tasks, str(path))
+    try:
+        signal.check_table(table.columns, table.cells, tasks, str(path))
+    except InputError as error:
+        if path.parent.name not in _FOLDERS_OF_ROLLOUTS or "why" not in table.columns:
+            raise
+        run = path.parent.parent
+        raise InputError(
+            f"{path} holds a run's rollouts, without the data's columns. Each line has its scores in `parts`, and "
+            f"their reasons in `why`. To score the training rollouts again, name the run's folder, {run}."
+        ) from error
     for task in dict.fromkeys(map(str, tasks)):
         if not signal.applies_to(task):
             log.warning("No reward applies to the rows whose task is %r, so their total is 0.", task)
@@ -124,9 +135,7 @@ def _in_batches(table: Table, keeps_groups: bool) -> Iterator[list[int]]:
 
 def _episode_reader(table: Table, recipe: Recipe) -> Callable[[int], Episode]:
     """Return a function that reads a row as an episode. It tokenizes a completion if a reward needs missing ids."""
-    tokenizer = None
-    if recipe.signal.token_counters and any(ids in (None, "") for ids in table.cells("completion_ids")):
-        tokenizer = _load_tokenizer(recipe)
+    tokenizer = _tokenizer_if_needed(table, recipe)
     parser = EpisodeParser(recipe.settings.layout, recipe.model.max_completion_length)
     if not recipe.rules.has_several_turns:
         return lambda index: _read_episode(table.row(index), table.place(index), parser, tokenizer)
@@ -186,6 +195,24 @@ def _json_cell(row: dict[str, Any], column: str, kind: type, description: str, w
     if value is not None and not isinstance(value, kind):
         raise InputError(f"{where}: {column} must be {description}, not {cell!r:.80}.")
     return value
+
+
+def _tokenizer_if_needed(table: Table, recipe: Recipe) -> Any:
+    """Return a tokenizer if rows lack ids that a reward takes. A user's function is still called where none loads."""
+    counters = recipe.signal.token_counters
+    functions = [name for name, entry in recipe.signal.entries.items() if entry.reward.asks_for_token_ids]
+    if not (counters or functions) or all(ids not in (None, "") for ids in table.cells("completion_ids")):
+        return None
+    if counters:
+        return _load_tokenizer(recipe)
+    cause = "Set model_name_or_path, or give each row its `completion_ids`."
+    try:
+        if tokenizer := _load_tokenizer(recipe):
+            return tokenizer
+    except InputError as error:
+        cause = str(error)
+    log.warning("There is no tokenizer, so %s will get None for `completion_ids`. %s", join_with_and(functions), cause)
+    return None
 
 
 def _load_tokenizer(recipe: Recipe) -> Any:

@@ -39,7 +39,8 @@ _SHARES = Topic(
 )
 _LENGTH = Topic("Length", "Tokens in a completion, on average.", unit="tokens")
 _CUT_OFF = Topic("Cut off", "Completions that reached max_completion_length.", is_share=True)
-_FLAT = Topic("Flat groups", "Groups with equal totals, which carry no gradient.", is_share=True)
+_FLAT = Topic("Flat groups", "Equal totals give no gradient. Equal correctness leaves only the shaping.", is_share=True)
+_SKIPPED = Topic("Skipped prompts", "Those that skip_flat_prompts replaced in a batch.", unit="prompts")
 _UNGRADED = Topic("Ungraded", "Completions that stayed out of their group's baseline.", is_share=True)
 _TIME = Topic("Where the time went", "In a step.", stacks=True, unit="seconds")
 _TURNS = Topic("Turns and calls", "In an episode, on average.", unit="count")
@@ -60,6 +61,7 @@ _TOPICS = (
     _FAILED_CALLS,
     _ENDINGS,
     _FLAT,
+    _SKIPPED,
     _UNGRADED,
     _TIME,
 )
@@ -151,7 +153,9 @@ def _points(record: Mapping[str, Any], rewards: Sequence[str]) -> Iterator[tuple
     yield _FAILED_CALLS, "", record.get("tools/failure_frequency")
     for status in get_args(Status):
         yield _ENDINGS, status, record.get(f"episodes/{status.replace(' ', '_')}")
-    yield _FLAT, "", record.get("flat_groups")
+    yield _FLAT, "equal totals", record.get("flat_groups")
+    yield _FLAT, "equal correctness", record.get("flat_correctness")
+    yield _SKIPPED, "", record.get("skipped_prompts")
     yield _UNGRADED, "", record.get("ungraded")
 
     step_time = record.get("step_time")

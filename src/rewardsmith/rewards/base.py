@@ -152,6 +152,11 @@ class Reward(Options):
         return None
 
     @property
+    def asks_for_token_ids(self) -> bool:
+        """Whether it is a user's function with the parameter `completion_ids`, which it may or may not use."""
+        return False
+
+    @property
     def reads_environment(self) -> bool:
         """Whether it needs an episode that was played in its environment, and not only the text."""
         return False

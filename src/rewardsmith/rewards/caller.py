@@ -101,6 +101,7 @@ class Caller:
         columns = {name for episode in episodes for name in episode.row} - {"prompt", "completion"}
         arguments: dict[str, Any] = {name: [episode.row.get(name) for episode in episodes] for name in columns}
         arguments.setdefault("responses", [episode.completion.response.strip() for episode in episodes])
+        arguments.setdefault("cut_off", [not episode.last_turn.finished for episode in episodes])
         if "environments" in self.parameters or any(episode.instance for episode in episodes):
             arguments.setdefault("environments", [episode.instance for episode in episodes])
         return arguments | {

@@ -33,6 +33,7 @@ def batch_metrics(
     decided = [score.correct for score in scores if score.correct is not None]
     if decided:
         metrics["accuracy"] = fmean(decided)
+        metrics["flat_correctness"] = fmean(not differs_in_correctness(signal, group) for group in grouped.values())
     for name, entry in signal.entries.items():
         for metric, value in _reward_metrics(entry, scores, grouped.values(), step).items():
             metrics[f"rewards/{name}/{metric}"] = value
@@ -79,6 +80,15 @@ def scores_by_group(groups: Iterable[Sequence[Score]], name: str) -> list[list[f
 def varies(values: Sequence[float]) -> bool:
     """Whether the values differ by more than rounding."""
     return len(values) > 1 and max(values) - min(values) > 1e-9
+
+
+def differs_in_correctness(signal: Signal, group: Sequence[Score]) -> bool:
+    """Partial credit counts. Where no correctness reward applies, any difference in the total does."""
+    graded = [score for score in group if score.reward is not None]
+    by_reward = [parts for entry in signal.correctness_entries for parts in scores_by_group([graded], entry.name)]
+    if by_reward:
+        return any(map(varies, by_reward))
+    return not is_flat(graded)
 
 
 def is_flat(group: Sequence[Score]) -> bool:

@@ -9,9 +9,7 @@ import random
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 
-from rewardsmith.rewards.metrics import is_flat, scores_by_group, varies
-from rewardsmith.rewards.signal import Signal
-from rewardsmith.rollouts.records import Group, scores_of
+from rewardsmith.rollouts.records import Group
 
 
 def fill_batch(
@@ -46,15 +44,6 @@ def fill_batch(
             break
     groups = useful + others
     return groups[: len(first)], groups[len(first) :]
-
-
-def differs_in_correctness(signal: Signal, group: Group) -> bool:
-    """Partial credit counts. Where no correctness reward applies, any difference in the total does."""
-    graded = [score for score in scores_of(group) if score.reward is not None]
-    by_reward = [parts for entry in signal.correctness_entries for parts in scores_by_group([graded], entry.name)]
-    if by_reward:
-        return any(map(varies, by_reward))
-    return not is_flat(graded)
 
 
 def spare_problems(count: int, taken: Collection[int], seed: str) -> Iterator[int]:

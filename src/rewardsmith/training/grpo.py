@@ -22,9 +22,9 @@ from datasets import Dataset
 
 from rewardsmith.episodes import Episode, Prompt, prompt_text
 from rewardsmith.recipe.load import Recipe
-from rewardsmith.rewards.metrics import batch_metrics
+from rewardsmith.rewards.metrics import batch_metrics, differs_in_correctness
 from rewardsmith.rewards.trl_adapter import LogExtra, log_columns, part_for_trl
-from rewardsmith.rollouts.dynamic import differs_in_correctness, fill_batch, spare_problems
+from rewardsmith.rollouts.dynamic import fill_batch, spare_problems
 from rewardsmith.rollouts.flat_prompts import FlatPrompts
 from rewardsmith.rollouts.groups import RolloutRunner, in_order
 from rewardsmith.rollouts.metrics import count_episodes, episode_metrics
@@ -133,7 +133,10 @@ class BatchPlayer:
 
         # TRL has repeated each key for a whole group, and cut the batch into a slice for each rank.
         indices = ranks.gather(local_indices)[::group_size]
-        is_useful = partial(differs_in_correctness, recipe.signal)
+
+        def is_useful(group: Group) -> bool:
+            return differs_in_correctness(recipe.signal, scores_of(group))
+
         if self.flat_prompts:
             drawn = indices
             indices = self.flat_prompts.choose(problems, drawn, spare_problems(len(problems), drawn, seed), seed)

@@ -1,11 +1,12 @@
 "use strict";
 
-// A text to find, in any letter case, within "model" (what it wrote), "prompt", "reasons" or "all".
+// A text to find, in any letter case and spacing, within "model" (what it wrote), "prompt", "reasons" or "all".
 class Search {
   constructor(text, scope) {
     this.scope = scope;
     const literal = text.trim().replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
-    this.pattern = literal ? new RegExp(`(${literal})`, "iu") : null;
+    const withAnySpacing = literal.replace(/\s+/g, "\\s+");
+    this.pattern = literal ? new RegExp(`(${withAnySpacing})`, "iu") : null;
   }
 
   covers(scope) {

@@ -27,6 +27,7 @@ _FROM_THE_TRAINER = {
     "log_metric",
     "log_extra",
     "responses",
+    "cut_off",
     "environments",
 }
 _GOLD_COLUMNS = ("answer", "solution", "output", "ground_truth", "gold", "label", "target", "reference", "expected")
@@ -63,6 +64,10 @@ class Python(Reward):
     @property
     def traits(self) -> Traits:
         return Traits(compares="perhaps", is_built_in=False, is_costly=True, sees_raw_text=True)
+
+    @property
+    def asks_for_token_ids(self) -> bool:
+        return "completion_ids" in self._caller().parameters
 
     @property
     def reads_environment(self) -> bool:
