@@ -53,6 +53,13 @@ def test_a_head_that_is_tied_to_the_embeddings_resumes_and_is_not_called_missing
     assert [warning for warning in warnings if "missing keys" in warning] == []
 
 
+def test_check_says_where_training_would_start(cli, tiny_recipe, trained):
+    assert "Start:" not in cli("check", "--config", tiny_recipe())[1]
+    run = trained(max_steps=2)
+    assert "Start: the run in output_dir is finished." in cli("check", "--config", tiny_recipe(max_steps=2))[1]
+    assert f"Start: from {run / 'checkpoint-2'}." in cli("check", "--config", tiny_recipe())[1]
+
+
 def test_filter_notices_an_edit_too(cli, tiny_recipe, own, tmp_path):
     words = ["filter", "--config", tiny_recipe(rewards=own[0]), "-o", tmp_path / "out"]
     assert cli(*words)[0] == 0

@@ -88,7 +88,11 @@ def check_recipe(
         plan_without_data(recipe, trl, processes, findings)
     elif not findings.errors and not trl.complete.get("packing"):  # Packed rows are counted only in training.
         with findings.collecting():
-            start_in(RunFolder(output_dir_of(trl)), plan)
+            start = start_in(RunFolder(output_dir_of(trl)), plan)
+            if start.already_finished:
+                findings.facts.append("Start: the run in output_dir is finished. A larger max_steps continues it.")
+            elif start.checkpoint:
+                findings.facts.append(f"Start: from {start.checkpoint}.")
 
     if model.config is None or not findings.passed("settings", "batch keys", "training keys"):
         return
