@@ -75,9 +75,10 @@ def test_by_the_async_trainer(recipe, url, cli, tmp_path, monkeypatch):
 
 
 def test_through_an_endpoint_in_both_forms(recipe, serve, cli, tmp_path):
-    """The server has no parser for calls."""
+    """The server has no parser for calls, and reads each prompt in chunks, as a busy one does."""
     served = tool_model.save_model(tmp_path / "served", "qwen2_5")
     command = ["vllm", "serve", served, "--served-model-name", "tiny", "--dtype", "float32", "--max-model-len", 2048]
+    command += ["--max-num-batched-tokens", 512]
     with serve(lambda port: [*command, "--host", "127.0.0.1", "--port", port]) as port:
         for template in ("qwen2_5", "chatml"):
             path, output = recipe(template, use_vllm=False, eval_samples=8), tmp_path / "out.json"

@@ -17,6 +17,7 @@ def register():
     from vllm.model_executor.layers.rotary_embedding.base import RotaryEmbedding
     from vllm.v1.sample.ops.topk_topp_sampler import TopKTopPSampler
     from vllm.v1.worker.block_table import BlockTable
+    from vllm.v1.worker.cpu_model_runner import CPUModelRunner
 
     torch.ops._C.init_cpu_memory_env = lambda nodes: None
     torch.ops._C.greedy_argmax = lambda logits: logits.argmax(-1)
@@ -26,8 +27,23 @@ def register():
     ops.cpu_attention_with_kv_cache = attend
     RotaryEmbedding.forward_cpu = RotaryEmbedding.forward_native
     TopKTopPSampler.forward_cpu = TopKTopPSampler.forward_native
+    CPUModelRunner.sample_tokens = without_rewinding(CPUModelRunner.sample_tokens)
     nccl_engine.worker_init_process_group = join_as_worker
     nccl_engine.packed_nccl_broadcast_consumer = receive
+
+
+def without_rewinding(sample_tokens):
+    """vLLM samples in the middle of a chunked prompt too, and then rewinds its generator, which only a GPU's can do."""
+
+    def sample_with_those_generators_aside(runner, *arguments, **options):
+        generators = runner.input_batch.generators
+        aside = {index: generators.pop(index) for index in list(generators) if runner.discard_request_mask.np[index]}
+        try:
+            return sample_tokens(runner, *arguments, **options)
+        finally:
+            generators.update(aside)
+
+    return sample_with_those_generators_aside
 
 
 def map_slots(table, requests, starts, positions):
